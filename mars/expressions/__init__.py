@@ -1,0 +1,1 @@
+"""Expression trees: parsing, printing, simplifying and evaluating."""

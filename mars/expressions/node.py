@@ -1,0 +1,44 @@
+"""The expression tree that describes every model to the printers and exporters."""
+
+from typing import Any, NamedTuple
+
+
+class Node(NamedTuple):
+    """One operation on the encoded columns of a table.
+
+    ============================== ==========================================================
+    op                             meaning
+    ============================== ==========================================================
+    const                          the number `value`
+    column                         the number in column `value`; NaN where it is missing
+    param                          the parameter with index `value`; none is left in an export
+    offset                         the row's offset
+    add, mul                       the sum or product of two or more arguments
+    sub, div, pow, max, min        of two arguments
+    mod                            the remainder, with the sign of the second argument
+    neg, abs, sqrt, exp, log,      of one argument
+    sin, cos, tan, tanh, arctan
+    below                          args[2] where args[0] < args[1], otherwise args[3]
+    missing                        1 where the column args[0] is missing, otherwise 0
+    fill                           the column args[0], or `value` where it is missing
+    lookup                         `value[code]` for the level in the column args[0];
+                                   `value[-1]` for a level that is not in the schema
+    ============================== ==========================================================
+    """
+
+    op: str
+    args: tuple["Node", ...] = ()
+    value: Any = None
+
+
+def const(value: float) -> Node:
+    return Node("const", value=float(value))
+
+
+def column(index: int) -> Node:
+    return Node("column", value=index)
+
+
+def apply(op: str, *args: Node | float) -> Node:
+    """Build an operation, taking bare numbers as constants."""
+    return Node(op, tuple(arg if isinstance(arg, Node) else const(arg) for arg in args))

@@ -1,0 +1,1 @@
+"""Likelihoods, evidence, criteria and divergences, shared by every kind of model."""

@@ -1,0 +1,29 @@
+project(
+  'mars-splines', 'c', 'cython',
+  default_options: ['buildtype=release', 'c_std=gnu11'],
+  meson_version: '>=1.3',
+)
+
+python = import('python').find_installation(pure: false)
+compiler = meson.get_compiler('c')
+
+# Neither flag changes a result; without them gcc leaves loops with a comparison or a root scalar.
+c_args = compiler.get_supported_arguments('-fno-math-errno', '-fno-trapping-math')
+checks = get_option('bounds_checks') ? 'True' : 'False'
+directives = [
+  'language_level=3', 'cdivision=True', 'wraparound=False',
+  'boundscheck=' + checks, 'initializedcheck=' + checks,
+]
+
+foreach kernel : ['_core', '_evaluate']
+  python.extension_module(
+    kernel, 'mars' / kernel + '.pyx',
+    c_args: c_args,
+    cython_args: ['-X', ','.join(directives)],
+    dependencies: compiler.find_library('m', required: false),
+    install: true,
+    subdir: 'mars',
+  )
+endforeach
+
+install_subdir('mars', install_dir: python.get_install_dir(), install_tag: 'python-runtime')
