@@ -1,5 +1,6 @@
 """The expression tree that describes every model to the printers and exporters."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 
@@ -42,3 +43,21 @@ def column(index: int) -> Node:
 def apply(op: str, *args: Node | float) -> Node:
     """Build an operation, taking bare numbers as constants."""
     return Node(op, tuple(arg if isinstance(arg, Node) else const(arg) for arg in args))
+
+
+def param(index: int) -> Node:
+    return Node("param", value=index)
+
+
+def walk(tree: Node) -> Iterator[Node]:
+    """Yield every node, each before its arguments."""
+    yield tree
+    for arg in tree.args:
+        yield from walk(arg)
+
+
+def substitute(tree: Node, **leaves: Sequence[Node]) -> Node:
+    """Replace leaves by index: `substitute(tree, param=[...], column=[...])`."""
+    if tree.op in leaves:
+        return leaves[tree.op][tree.value]
+    return tree._replace(args=tuple(substitute(arg, **leaves) for arg in tree.args))

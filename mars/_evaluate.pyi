@@ -1,0 +1,23 @@
+from mars.arrays import Floats
+
+OPERATIONS: tuple[str, ...]
+
+class Program:
+    n_params: int
+    n_columns: int
+    linear: list[bool]
+    def __init__(self, code: list[float], n_params: int) -> None: ...
+    def evaluate(
+        self, matrix: Floats, params: Floats, out: Floats, slopes: Floats | None = None
+    ) -> None: ...
+    def fit(
+        self,
+        matrix: Floats,
+        y: Floats,
+        root_weights: Floats,
+        params: Floats,
+        iterations: int,
+        tolerance: float,
+        gram: Floats | None = None,
+    ) -> float: ...
+    def has_pole(self, matrix: Floats, params: Floats) -> bool: ...
