@@ -1,12 +1,19 @@
 """The immutable description of a fitted model, behind prediction, printing, export and saving."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Protocol
+
+import numpy as np
+from scipy.special import stdtrit
 
 from mars.arrays import Floats
 from mars.expressions.node import Node
-from mars.stats.families import Family
+from mars.stats.distributions import Categorical, successes
+from mars.stats.families import Binomial, Family, Multinomial, Quantile
 from mars.tables import Schema
+
+_BLOCK_ROWS = 4096
 
 
 class Equation(Protocol):
@@ -24,6 +31,8 @@ class Equation(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A fitted model. Its methods take the encoded table, and an offset of shape (rows,)."""
+
     schema: Schema
     equation: Equation
     family: Family
@@ -34,3 +43,106 @@ class Model:
     classes: tuple[Any, ...] | None = None  # two classes have one output, more have one each
     has_offset: bool = False
     flat: bool = True  # the response was one-dimensional, so predictions are
+
+    def linear_predictor(self, matrix: Floats, offset: Floats | None = None) -> Floats:
+        """Return eta: shape (rows,) if the model is flat with one output, else (rows, outputs)."""
+        return self._shaped(self._eta(matrix, offset))
+
+    def mean(self, matrix: Floats, offset: Floats | None = None) -> Floats:
+        """Return the prediction, shaped like eta. With two classes, it is the second's chance."""
+        return self._shaped(self.family.mean(self._eta(matrix, offset)))
+
+    def probabilities(self, matrix: Floats, offset: Floats | None = None) -> Floats:
+        """Return a classifier's probabilities, shape (rows, classes)."""
+        eta = self._eta(matrix, offset)
+        return self.family.mean(np.hstack([-eta, eta]) if eta.shape[1] == 1 else eta)
+
+    def eta_variance(self, matrix: Floats) -> Floats:
+        """Return the posterior variance of eta, shape (rows, outputs)."""
+        variance = np.zeros((len(matrix), len(self.covariance)))
+        for start in range(0, len(matrix), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            jacobian = self.equation.jacobian(matrix[rows])
+            for output, covariance in enumerate(self.covariance):
+                variance[rows, output] = np.einsum("ij,ij->i", jacobian @ covariance, jacobian)
+        return np.maximum(variance, 0)
+
+    def distribution(self, matrix: Floats, offset: Floats | None = None, trials: Any = None) -> Any:
+        """Return each row's predictive distribution, as a frozen SciPy distribution.
+
+        The family's distribution is widened by the variance of the estimated mean, about the same
+        prediction: Gaussian noise gives Student's t, and Poisson counts a negative binomial. For
+        the binomial family it is that of the successes in `trials`, by default one. A classifier
+        gives a `Categorical`.
+        """
+        if trials is not None and not isinstance(self.family, Binomial):
+            raise ValueError(f"trials apply to the binomial family, not to {self.family.name}.")
+        if self.classes is not None:
+            return Categorical(self.probabilities(matrix, offset), self.classes)
+        mean = self.family.mean(self._eta(matrix, offset))
+        doubt = self.eta_variance(matrix) * self.family.link.slope(mean) ** 2
+        if trials is not None:
+            return successes(trials, self._shaped(mean), self._shaped(doubt))
+        dispersion = self.dispersion * np.ones_like(mean)
+        if self.spread is not None:
+            power = 1 if isinstance(self.family, Quantile) else 2  # its dispersion is a scale
+            factor = np.exp(self.spread.evaluate(matrix))
+            dispersion, doubt = dispersion * factor**power, doubt * factor**2
+        mean, dispersion, doubt = map(self._shaped, (mean, dispersion, doubt))
+        law, arguments = self.family.law(mean, dispersion, doubt, self._dof)
+        return law(*arguments)
+
+    def interval(
+        self,
+        matrix: Floats,
+        level: float = 0.95,
+        offset: Floats | None = None,
+        kind: str = "observation",
+        trials: Any = None,
+    ) -> Floats:
+        """Return central intervals for a new observation or for the mean, on the scale of y.
+
+        The shape is (rows, 2), or (rows, outputs, 2) for several outputs. A classifier's are
+        always for the mean, which is a probability.
+        """
+        if not isinstance(level, Real) or not 0 < float(level) < 1:
+            raise ValueError(f"level must lie strictly between 0 and 1; got {level!r}.")
+        if kind not in ("observation", "mean"):
+            raise ValueError(f"kind must be 'observation' or 'mean'; got {kind!r}.")
+        if kind == "mean" or self.classes is not None:
+            return self._mean_interval(matrix, level, offset)
+        bounds = np.stack(self.distribution(matrix, offset, trials).interval(level), axis=-1)
+        return bounds if trials is None else (bounds.T / np.asarray(trials)).T
+
+    def _mean_interval(self, matrix: Floats, level: float, offset: Floats | None) -> Floats:
+        eta, error = self._eta(matrix, offset), np.sqrt(self.eta_variance(matrix))
+        if self.spread is not None:
+            error = error * np.exp(self.spread.evaluate(matrix))
+        link = self.family.link
+        if isinstance(self.family, Multinomial):
+            # Each class against the rest. Outputs that sum to zero have covariance -variance/(K-1).
+            link, classes = Binomial().link, eta.shape[1]
+            eta = link(np.clip(self.family.mean(eta), 1e-300, 1 - 1e-16))
+            error = error * classes / (classes - 1)
+        reach = error * stdtrit(min(self._dof, 1e12), (1 + level) / 2)
+        with np.errstate(over="ignore"):
+            ends = [self._shaped(link.inverse(eta + sign * reach)) for sign in (-1, 1)]
+        return np.stack([np.minimum(*ends), np.maximum(*ends)], axis=-1)
+
+    @property
+    def _dof(self) -> float:
+        return max(self.residual_dof, 1.0) if self.family.has_dispersion else np.inf
+
+    def _eta(self, matrix: Floats, offset: Floats | None) -> Floats:
+        eta = self.equation.evaluate(matrix)
+        if offset is not None:
+            return eta + offset.reshape(len(eta), -1)
+        if self.has_offset:
+            raise ValueError(
+                "The model was fitted with an offset, so it needs one to predict: pass offset=..., "
+                "with zeros for a unit of exposure."
+            )
+        return eta
+
+    def _shaped(self, values: Floats) -> Floats:
+        return values[:, 0] if self.flat and values.shape[1] == 1 else values

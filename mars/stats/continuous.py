@@ -1,0 +1,219 @@
+"""Exponential families for measurements."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import stats
+from scipy.special import digamma, expit, gammaln, zeta
+
+from mars.arrays import Floats
+from mars.stats import shapes
+from mars.stats.likelihood import TINY, Family, Law, RowTotal, Shape, row_count, row_sum
+from mars.stats.support import Support
+from mars.stats.tweedie import tweedie, tweedie_log_density
+
+REAL_LINKS = ("identity", "log", "logit", "inverse", "inverse_squared")
+
+
+@dataclass(frozen=True)
+class Gaussian(Family):
+    """Normal noise. The dispersion is its variance."""
+
+    name: ClassVar[str] = "gaussian"
+    links: ClassVar[tuple[str, ...]] = REAL_LINKS
+    positive: ClassVar[bool] = False
+
+    @property
+    def least_squares(self) -> bool:
+        return self.link.name == "identity"
+
+    def variance(self, mean: Floats) -> Floats:
+        return np.ones_like(mean)
+
+    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
+        return (y - mean) ** 2
+
+    def _derivatives(self, eta: Floats, mean: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
+        if not self.least_squares:
+            return super()._derivatives(eta, mean, y)
+        residual = y - mean
+        return np.ones_like(residual), residual, residual * residual
+
+    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
+        return -0.5 * ((y - mean) ** 2 / dispersion + np.log(2 * np.pi * dispersion))
+
+    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
+        scale = np.sqrt(dispersion + doubt)
+        return (stats.norm, (mean, scale)) if dof == np.inf else (stats.t, (dof, mean, scale))
+
+
+@dataclass(frozen=True)
+class _Positive(Family):
+    def objection(self, support: Support) -> str | None:
+        if support.low > 0:
+            return None
+        hint = "; 'tweedie' allows zeros" if support.low == 0 else ""
+        return f"needs positive values, but the smallest is {support.low:g}{hint}"
+
+
+@dataclass(frozen=True)
+class Gamma(_Positive):
+    """Positive values whose spread is proportional to the mean. The dispersion is 1 / shape."""
+
+    name: ClassVar[str] = "gamma"
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean * mean
+
+    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
+        ratio = y / mean
+        return 2 * (ratio - 1 - np.log(ratio))
+
+    def dispersion(self, deviance: Any, count: float) -> Any:
+        if not self.has_dispersion:
+            return np.ones_like(deviance)
+        # Solve log(shape) - digamma(shape) = gap, from the root of its asymptotic series.
+        gap = np.maximum(deviance / (2 * count), 1e-32)
+        series = 12 * gap / (3 + np.sqrt(9 + 12 * gap))
+        shape = 1 / np.maximum(series, 1e-4)
+        for _ in range(3):
+            error = np.log(shape) - digamma(shape) - np.maximum(gap, 5e-5)
+            shape = 1 / (1 / shape + error / (shape - shape**2 * zeta(2, shape)))
+        return np.where(series < 1e-4, series, 1 / shape)
+
+    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
+        shape = 1 / np.asarray(dispersion)
+        exact = shape * np.log(shape) - shape - gammaln(shape)
+        stirling = 0.5 * np.log(shape / (2 * np.pi)) - 1 / (12 * shape)
+        constant = np.where(shape < 1e4, exact, stirling)
+        return constant - 0.5 * shape * self.unit_deviance(mean, y) - np.log(y)
+
+    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
+        dispersion = dispersion + (1 + dispersion) * relative_doubt(doubt, mean)
+        return stats.gamma, (1 / dispersion, 0.0, mean * dispersion)
+
+
+@dataclass(frozen=True)
+class Exponential(Gamma):
+    """Waiting times: the gamma family with a dispersion of 1."""
+
+    name: ClassVar[str] = "exponential"
+    has_dispersion: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class InverseGaussian(_Positive):
+    """Positive values with variance dispersion * mean**3."""
+
+    name: ClassVar[str] = "inverse_gaussian"
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean * mean * mean
+
+    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
+        return (y / mean - 1) ** 2 / y
+
+    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
+        constant = np.log(2 * np.pi * dispersion) + 3 * np.log(y)
+        return -0.5 * (self.unit_deviance(mean, y) / dispersion + constant)
+
+    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
+        relative = dispersion * mean
+        relative = relative + (1 + 3 * relative) * relative_doubt(doubt, mean)
+        return stats.invgauss, (relative, 0.0, mean / relative)
+
+
+@dataclass(frozen=True)
+class Tweedie(Family):
+    """Amounts with exact zeros, such as claim costs, with variance scale * mean**power.
+
+    Parameters
+    ----------
+    power : float between 1 and 2, optional
+    scale : float, optional
+        The dispersion. Both are estimated unless given.
+    """
+
+    power: Shape = None
+    scale: Shape = None
+
+    name: ClassVar[str] = "tweedie"
+    shapes: ClassVar[tuple[str, ...]] = ("power", "scale")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.power is not None and not all(1 < p < 2 for p in np.atleast_1d(self.power)):
+            raise ValueError(f"power must lie strictly between 1 and 2; got {self.power!r}.")
+
+    @property
+    def noise_parameters(self) -> int:
+        return len(self.free_shapes)
+
+    def objection(self, support: Support) -> str | None:
+        if support.low < 0:
+            return f"needs non-negative values, but the smallest is {support.low:g}"
+        return None if support.high > 0 else "needs some positive values"
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean ** np.asarray(self.power)
+
+    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
+        a, b = 1 - np.asarray(self.power), 2 - np.asarray(self.power)
+        return 2 * (y**b / (a * b) + mean**a * (mean / b - y / a))
+
+    def dispersion(self, deviance: Any, count: float) -> Any:
+        if self.scale is None:
+            return super().dispersion(deviance, count)
+        return np.asarray(self.scale) * np.ones_like(deviance)
+
+    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
+        return tweedie_log_density(y, mean, dispersion, np.asarray(self.power))
+
+    def _log_cell(self, log_density: Floats, mean: Floats, y: Floats, dispersion: Any) -> Floats:
+        return np.minimum(log_density + (y > 0) * np.log(self.resolution), 0)
+
+    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
+        power = np.asarray(self.power)
+        return tweedie, (
+            mean,
+            dispersion + relative_doubt(doubt, mean) * mean ** (2 - power),
+            power,
+        )
+
+    def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
+        power, link = self.power or 1.5, self.link
+
+        def moments(eta: Floats, y: Floats, weight: Floats | None) -> tuple:
+            mean = link.inverse(eta)
+            sums = row_sum((y - mean) ** 2, weight), row_sum(mean**power, weight)
+            return *sums, row_sum(np.log(mean), weight), row_count(y, weight)
+
+        squares, variances, logs, count = total(moments)
+        # In units of a typical mean, the scale hardly moves with the power.
+        typical = np.exp(logs / count) if "scale" in self.free_shapes else 1.0
+        scale = self.scale or max(squares / variances, TINY)
+        now = {"power": (power - 1) / (2 - power), "scale": scale * typical ** (power - 2)}
+
+        def decode(free: dict[str, float]) -> dict[str, float]:
+            point = now | free
+            power = 1 + expit(np.log(point["power"]))
+            return {"power": power, "scale": point["scale"] * typical ** (2 - power)}
+
+        def log_density(free: dict[str, float], eta: Floats, y: Floats) -> Floats:
+            point = decode(free)
+            return tweedie_log_density(y, link.inverse(eta), point["scale"], point["power"])
+
+        # Near a power of 1 the density turns into spikes, which rounded data would reward.
+        bounds = {"power": (1 / 9, 49), "scale": (1e-12, 1e300)}
+        start = {name: now[name] for name in self.free_shapes}
+        best = shapes.maximise(log_density, total, start, bounds, max_iter)
+        return self.with_shapes(**decode(best))
+
+
+def relative_doubt(doubt: Any, mean: Floats) -> Floats:
+    """Return the squared coefficient of variation of an estimated mean.
+
+    Beyond the cap, widening at a fixed mean would only pile the probability up at zero.
+    """
+    return np.minimum(doubt / np.maximum(mean * mean, TINY), 4.0)

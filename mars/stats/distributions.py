@@ -1,0 +1,99 @@
+"""Predictive distributions that SciPy lacks, or has only in a slow form."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from scipy.special import entr
+
+from mars.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Categorical:
+    """The distribution of each row's class.
+
+    `pmf`, `logpmf` and `rvs` work with labels. The other methods need an order, and work with
+    positions in `classes`.
+    """
+
+    probabilities: Floats  # (rows, classes)
+    classes: tuple[Any, ...]
+
+    def pmf(self, labels: Any) -> Floats:
+        labels = np.asarray(labels, dtype=object)
+        pairs = zip(self.probabilities.T, self.classes, strict=True)
+        return np.sum([chance * (labels == label) for chance, label in pairs], axis=0)
+
+    def logpmf(self, labels: Any) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.pmf(labels))
+
+    def cdf(self, position: Any) -> Floats:
+        return (self.probabilities * (self._positions <= np.expand_dims(position, -1))).sum(axis=-1)
+
+    def sf(self, position: Any) -> Floats:
+        return (self.probabilities * (self._positions > np.expand_dims(position, -1))).sum(axis=-1)
+
+    def ppf(self, q: Any) -> Floats:
+        return (self.probabilities.cumsum(axis=1)[:, :-1] < np.expand_dims(q, -1)).sum(axis=-1)
+
+    def interval(self, confidence: float) -> tuple[Floats, Floats]:
+        return self.ppf((1 - confidence) / 2), self.ppf((1 + confidence) / 2)
+
+    def median(self) -> Floats:
+        return self.ppf(0.5)
+
+    def mean(self) -> Floats:
+        return self.probabilities @ self._positions
+
+    def var(self) -> Floats:
+        return (self.probabilities * (self._positions - self.mean()[:, None]) ** 2).sum(axis=1)
+
+    def std(self) -> Floats:
+        return np.sqrt(self.var())
+
+    def entropy(self) -> Floats:
+        return entr(self.probabilities).sum(axis=1)
+
+    def rvs(self, size: Any = None, random_state: Any = None) -> Floats:
+        shape = len(self.probabilities) if size is None else size
+        chances = stats.uniform.rvs(size=shape, random_state=random_state)
+        return np.asarray(self.classes)[self.ppf(chances)]
+
+    @property
+    def _positions(self) -> Floats:
+        return np.arange(len(self.classes))
+
+
+class _BetaBinomial(type(stats.betabinom)):  # type: ignore[misc]
+    """SciPy's, with quantiles found for all rows together."""
+
+    def _ppf(self, q: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
+        q, n, a, b = np.broadcast_arrays(q, n, a, b)
+        mean, variance = self._stats(n, a, b)[:2]
+        count = np.maximum(np.floor(mean - 12 * np.sqrt(variance) - 10), 0)
+        below = self._pmf(count, n, a, b)
+        rows = np.flatnonzero((below < q) & (count < n))
+        while len(rows):
+            count[rows] += 1
+            below[rows] += self._pmf(count[rows], n[rows], a[rows], b[rows])
+            rows = rows[(below[rows] < q[rows]) & (count[rows] < n[rows])]
+        return count
+
+
+_beta_binomial = _BetaBinomial(name="betabinom")
+
+
+def successes(trials: Any, mean: Floats, doubt: Floats) -> Any:
+    """Return the distribution of the successes in `trials`, at a chance with variance `doubt`."""
+    trials = np.asarray(trials, dtype=float)
+    if trials.shape not in ((), mean.shape[:1]):
+        raise ValueError(f"trials must be one number, or one for each of the {len(mean)} rows.")
+    if not (np.isfinite(trials) & (trials >= 1) & (trials == np.rint(trials))).all():
+        raise ValueError("trials must be positive integers.")
+    mean = np.clip(mean, 1e-15, 1 - 1e-15)
+    strength = np.clip(mean * (1 - mean) / np.maximum(doubt, 1e-300) - 1, 1, 1e7)
+    trials = (trials * np.ones_like(mean).T).T.astype(int)
+    return _beta_binomial(trials, mean * strength, (1 - mean) * strength)

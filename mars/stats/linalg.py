@@ -1,0 +1,48 @@
+"""Symmetric systems that may be badly scaled or singular."""
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
+
+from mars.arrays import Floats
+
+_SMALLEST_PIVOT = 1e-13  # of the equilibrated matrix; below it, rounding is all that is left
+
+
+class Factor:
+    """A positive semi-definite matrix, factored. Its null space is left out of every result."""
+
+    def __init__(self, matrix: Floats) -> None:
+        diagonal = matrix.diagonal()
+        self.scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+        self.unit = matrix * self.scale * self.scale[:, None]
+        self._lower, failed = dpotrf(self.unit, lower=True)
+        self._pivots = self._lower.diagonal() ** 2
+        self.smallest_pivot = 0.0 if failed else float(self._pivots.min(initial=1.0))
+        self._pseudo_inverse = None
+        if not self.smallest_pivot > _SMALLEST_PIVOT:
+            sizes, axes = np.linalg.eigh(self.unit)
+            kept = sizes > 1e-15 * len(sizes) * sizes[-1]
+            self._pivots = sizes[kept]
+            self._pseudo_inverse = (axes[:, kept] / sizes[kept]) @ axes[:, kept].T
+
+    @property
+    def rank(self) -> int:
+        return len(self._pivots)
+
+    @property
+    def log_determinant(self) -> float:
+        return float(np.log(self._pivots).sum() - 2 * np.log(self.scale).sum())
+
+    def solve(self, right: Floats) -> Floats:
+        scale = self.scale if right.ndim == 1 else self.scale[:, None]
+        if self._pseudo_inverse is not None:
+            return scale * (self._pseudo_inverse @ (scale * right))
+        return scale * dpotrs(self._lower, scale * right, lower=True)[0]
+
+    def inverse(self) -> Floats:
+        inverse = self._pseudo_inverse
+        if inverse is None:
+            half = dpotri(self._lower, lower=True)[0]
+            inverse = half + half.T
+            inverse.flat[:: len(half) + 1] /= 2
+        return inverse * self.scale * self.scale[:, None]

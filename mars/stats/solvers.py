@@ -1,0 +1,228 @@
+"""Iterations that minimise deviance + sum(ridge * coefs**2) through sums over rows."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.stats.design import Block, Design, predictor, weighted_gram
+from mars.stats.families import Family, Multinomial, Quantile
+from mars.stats.likelihood import RowTotal, row_count, row_sum
+from mars.stats.linalg import Factor
+
+_STEP_LENGTHS = np.array([0, 1 / 256, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1, 2])
+
+
+class Sums(NamedTuple):
+    """The quadratic approximation to the deviance. Classes are laid end to end."""
+
+    gram: Floats
+    gradient: Floats
+    deviance: float
+    rows: float
+
+
+class Solution(NamedTuple):
+    family: Family
+    coefs: Floats
+    sums: Sums
+    penalty: Floats  # the matrix that was added to the Gram matrix
+    converged: bool
+    separated: bool = False
+
+
+def constant_start(design: Design, family: Family) -> Floats:
+    """Return coefficients (k, outputs) near those of the best constant."""
+    logarithmic = family.link.name == "log"
+
+    def sums(block: Block) -> tuple:
+        offset = np.zeros(len(block.y)) if block.offset is None else block.offset.ravel()
+        shift = row_sum(np.exp(np.minimum(offset, 600)) if logarithmic else offset, block.weight)
+        totals = row_sum(block.y, block.weight), row_sum(np.abs(block.y), block.weight)
+        return np.zeros(block.basis.shape[1]), *totals, shift, row_count(block.y, block.weight)
+
+    zeros, total, size, shift, count = design.total(sums)
+    mean = total / count
+    if family.link.name == "logit":
+        mean = np.clip(mean, 0.1 / (count + 1), 1 - 0.1 / (count + 1))
+    elif logarithmic or family.link.positive:
+        mean = np.where(mean > 0, mean, np.where(size > 0, size, 0.1) / count)
+    coefs = np.zeros((len(zeros), len(mean)))
+    coefs[0] = family.link(mean) - (np.log(shift / count) if logarithmic else shift / count)
+    return coefs
+
+
+def _output_sums(family: Family, coefs: Floats, expected: bool, block: Block) -> tuple:
+    approximate = family.expected if expected else family.quadratic
+    weight, score, deviance = approximate(predictor(block, coefs), block.y[:, 0], block.weight)
+    count = row_count(block.y, block.weight)
+    if not deviance < np.inf:
+        return 0.0, 0.0, np.inf, count
+    return weighted_gram(block.basis, weight), score @ block.basis, deviance, count
+
+
+def _class_sums(family: Family, coefs: Floats, block: Block) -> tuple:
+    basis, (rows, size), classes = block.basis, block.basis.shape, block.y.shape[1]
+    mean = family.mean(predictor(block, coefs.reshape(classes, size).T))
+    weight = np.ones(rows) if block.weight is None else block.weight
+    gram = np.zeros((classes, size, classes, size))
+    # Each row of the information, diag(p) - pp', sums to zero, so the pairs give the diagonal too.
+    for first in range(classes):
+        for second in range(first):
+            pair = weighted_gram(basis, weight * mean[:, first] * mean[:, second])
+            gram[first, :, second] = gram[second, :, first] = -pair
+            gram[first, :, first] += pair
+            gram[second, :, second] += pair
+    gradient = ((block.y - mean).T * weight) @ basis
+    deviance = (weight @ family.unit_deviance(mean, block.y)).sum()
+    return gram.reshape(len(coefs), -1), gradient.ravel(), deviance, weight.sum()
+
+
+def sums_at(design: Design, family: Family, coefs: Floats, expected: bool = False) -> Sums:
+    if isinstance(family, Multinomial):
+        return Sums(*design.total(partial(_class_sums, family, coefs)))
+    return Sums(*design.total(partial(_output_sums, family, coefs, expected)))
+
+
+def _rows_at(design: Design, coefs: Floats) -> RowTotal:
+    def total(function: Callable) -> tuple:
+        return design.total(lambda b: function(predictor(b, coefs), b.y[:, 0], b.weight))
+
+    return total
+
+
+def _valid_start(design: Design, family: Family, coefs: Floats) -> tuple[Floats, Sums]:
+    sums = sums_at(design, family, coefs)
+    if sums.deviance == np.inf:
+        coefs = constant_start(design, family).T.ravel()
+        sums = sums_at(design, family, coefs)
+    if sums.deviance == np.inf:
+        raise ValueError(
+            f"The {family.name} likelihood is not finite at a constant under the "
+            f"{family.link.name} link. Check the offset and the size of y, or change the link."
+        )
+    return coefs, sums
+
+
+def newton(
+    design: Design,
+    family: Family,
+    ridge: Floats,
+    start: Floats,
+    tol: float,
+    max_iter: int,
+    stop_if_separated: bool = False,
+) -> Solution:
+    """Iteratively reweighted least squares, with step halving, in turn with the shapes."""
+    coefs, ridge = start.T.ravel(), ridge.T.ravel()
+    shapes_move = bool(family.free_shapes)
+    if not family.ready:
+        family = family.fit_shapes(_rows_at(design, coefs), max_iter=2)
+    coefs, sums = _valid_start(design, family, coefs)
+    penalty = np.diag(ridge)
+    if start.ndim == 2:
+        # Adding one vector to every class changes nothing, so pin that direction to zero.
+        size, classes = start.shape
+        scale = sums.gram.diagonal().reshape(classes, size).mean(axis=0) / classes
+        penalty += np.kron(np.ones((classes, classes)), np.diag(scale))
+    last_gain, creeping = np.inf, 0
+    for _ in range(max_iter):
+        gradient = sums.gradient - ridge * coefs
+        step = Factor(sums.gram + penalty).solve(gradient)
+        gain = float(step @ gradient)
+        noise = _noise(family, sums)
+        if gain <= tol * noise + 1e-15 * sums.deviance and not shapes_move:
+            after = sums.gradient - sums.gram @ step
+            deviance = max(sums.deviance - float(step @ (sums.gradient + after)), 0.0)
+            sums = Sums(sums.gram, after, deviance, sums.rows)
+            return Solution(family, coefs + step, sums, penalty, True)
+        # Toward a maximum at infinity each step gains 1/e of the last; a finite one is far quicker.
+        creeping = creeping + 1 if 0.3 * last_gain < gain < 0.45 * min(last_gain, 1) else 0
+        if stop_if_separated and creeping == 4:
+            return Solution(family, coefs, sums, penalty, False, separated=True)
+        last_gain = gain
+        moved = _descend(design, family, ridge, coefs, sums, step)
+        if moved is None and not shapes_move:
+            return Solution(family, coefs, sums, penalty, gain < 1e-4 * noise)
+        coefs, sums = moved or (coefs, sums)
+        if shapes_move and (family.robust or gain < 100 * noise or moved is None):
+            before, family = family, family.fit_shapes(_rows_at(design, coefs), max_iter=3)
+            sums = sums_at(design, family, coefs)
+            shapes_move = _shape_change(before, family) > max(min(np.sqrt(tol), 0.02), 1e-4)
+            shapes_move |= moved is not None and gain > max(tol, 1e-3) * noise
+    return Solution(family, coefs, sums, penalty, False)
+
+
+def _noise(family: Family, sums: Sums) -> float:
+    if not family.has_dispersion:
+        return 1.0
+    return float(family.dispersion(sums.deviance, sums.rows))
+
+
+def _shape_change(before: Family, after: Family) -> float:
+    return max(abs(np.log(getattr(after, s) / getattr(before, s))) for s in after.shapes)
+
+
+def _descend(
+    design: Design, family: Family, ridge: Floats, coefs: Floats, sums: Sums, step: Floats
+) -> tuple[Floats, Sums] | None:
+    """Shorten the step until it does not raise the objective."""
+    ceiling = (sums.deviance + ridge @ coefs**2) * (1 + 1e-13)
+    for halvings in range(12):
+        trial = coefs + step
+        found = sums_at(design, family, trial)
+        if found.deviance + ridge @ trial**2 <= ceiling:
+            return trial, found
+        step = step / (2 if halvings < 3 else 8)
+    return None
+
+
+def minimise_pinball(
+    design: Design, family: Quantile, ridge: Floats, start: Floats, tol: float, max_iter: int
+) -> Solution:
+    """Newton's method on the pinball loss, with a rounded corner that is sharpened by stages."""
+    coefs, penalty, converged = start, np.diag(ridge), False
+    width = family.typical_residual(_rows_at(design, coefs))[0]
+    sharpness = float(np.clip(np.sqrt(tol), 1e-7, 0.03))
+    for _ in range(max_iter):
+        *parts, roots = design.total(partial(_rounded_sums, family, coefs, width))
+        sums = Sums(*parts)
+        typical = (roots / sums.rows) ** 8
+        step = Factor(sums.gram + penalty).solve(sums.gradient - ridge * coefs)
+        trials = coefs[:, None] + step[:, None] * _STEP_LENGTHS
+        losses = design.total(partial(_rounded_losses, family, trials, width))[0]
+        losses = np.nan_to_num(losses + ridge @ trials**2, nan=np.inf)
+        best = int(np.argmin(losses))
+        coefs = trials[:, best]
+        if losses[0] - losses[best] <= width * len(coefs) / 2:
+            if converged := width <= sharpness * typical or width < 1e-14 * np.abs(coefs[0]):
+                break
+            width = max(min(width, typical) / 5, 1e-100)
+    family = family.fit_shapes(_rows_at(design, coefs))
+    return Solution(family, coefs, sums, penalty, converged)
+
+
+def _rounded_sums(family: Quantile, coefs: Floats, width: float, block: Block) -> tuple:
+    mean = family.mean(predictor(block, coefs))
+    residual = block.y[:, 0] - mean
+    inverse = 1 / np.sqrt(residual * residual + width * width)
+    # A trace of the reweighted least-squares weight keeps far rows from making the step wild.
+    weight = 0.5 * inverse * ((width * inverse) ** 2 + 1e-3)
+    score = 0.5 * residual * inverse + (family.quantile - 0.5)
+    if family.link.name != "identity":
+        slope = family.link.slope(mean)
+        weight, score = weight * slope**2, score * slope
+    if block.weight is not None:
+        weight, score = weight * block.weight, score * block.weight
+    roots = row_sum(np.sqrt(np.sqrt(np.sqrt(np.abs(residual)))), block.weight)
+    count = row_count(block.y, block.weight)
+    return weighted_gram(block.basis, weight), score @ block.basis, 0.0, count, roots
+
+
+def _rounded_losses(family: Quantile, trials: Floats, width: float, block: Block) -> tuple:
+    with np.errstate(all="ignore"):
+        residual = block.y - family.mean(predictor(block, trials))
+        loss = np.sqrt(residual * residual + width * width) + (2 * family.quantile - 1) * residual
+        return (row_sum(loss, block.weight),)

@@ -1,0 +1,41 @@
+"""What values a response takes, in figures that can be gathered block by block."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mars.arrays import Floats
+
+
+class Support(NamedTuple):
+    """Enough about a response to say which families can have produced it."""
+
+    low: float = np.inf
+    high: float = -np.inf
+    least_positive: float = np.inf
+    whole: bool = True
+
+    @classmethod
+    def of(cls, y: Floats) -> "Support":
+        """Describe one block of the response, which may be empty."""
+        y = np.asarray(y, dtype=float)
+        return cls(
+            float(y.min(initial=np.inf)),
+            float(y.max(initial=-np.inf)),
+            float(np.where(y > 0, y, np.inf).min(initial=np.inf)),
+            bool((y == np.rint(y)).all()),
+        )
+
+    def merge(self, other: "Support") -> "Support":
+        """Describe two blocks together."""
+        return Support(
+            min(self.low, other.low),
+            max(self.high, other.high),
+            min(self.least_positive, other.least_positive),
+            self.whole and other.whole,
+        )
+
+    @property
+    def resolution(self) -> float:
+        """The width of the cell that a recorded value stands for."""
+        return 1.0 if self.whole else self.least_positive
