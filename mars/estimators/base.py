@@ -46,15 +46,20 @@ class EquationEstimator(BaseEstimator):
         """
         return self._predict_with(Model.mean, X, offset)
 
-    def predict_distribution(self, X: Any, offset: Any = None) -> Any:
+    def predict_distribution(self, X: Any, offset: Any = None, trials: Any = None) -> Any:
         """Return each row's predictive distribution, with SciPy's method names.
 
-        The parameters are those of `predict`.
+        The parameters are those of `predict_interval`.
         """
-        return self._predict_with(Model.distribution, X, offset)
+        return self._predict_with(Model.distribution, X, offset, trials=trials)
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, offset: Any = None, kind: str = "observation"
+        self,
+        X: Any,
+        level: float = 0.95,
+        offset: Any = None,
+        kind: str = "observation",
+        trials: Any = None,
     ) -> Floats:
         """Return lower and upper bounds for each row.
 
@@ -66,12 +71,14 @@ class EquationEstimator(BaseEstimator):
             The probability that the bounds hold the value.
         kind : {"observation", "mean"}
             Whether to bound a new observation or its expected value.
+        trials : int or array of shape (rows,), optional
+            For the binomial family, the number of trials in a new observation.
 
         Returns
         -------
         ndarray of shape (rows, 2), or (rows, responses, 2)
         """
-        return self._predict_with(Model.interval, X, offset, level=level, kind=kind)
+        return self._predict_with(Model.interval, X, offset, level=level, kind=kind, trials=trials)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -96,11 +103,6 @@ class EquationEstimator(BaseEstimator):
     def _predict_with(self, method: Callable[..., Any], X: Any, offset: Any, **options: Any) -> Any:
         """Call `method(model, matrix, offset=..., **options)`. Every prediction passes here."""
         matrix = self._encode(X)
-        if offset is None and self.model_.has_offset:
-            raise ValueError(
-                "This model was fitted with an offset, so it needs one to predict: pass "
-                "offset=..., or offset=0 for the rate per unit of exposure."
-            )
         return method(self.model_, matrix, offset=check_offset(offset, len(matrix)), **options)
 
     @property

@@ -9,7 +9,7 @@ from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import get_pandas, is_pandas_series
+from narwhals.dependencies import get_pandas
 
 from mars.arrays import Floats
 from mars.tables.column import Level, as_level, is_number_type
@@ -23,6 +23,7 @@ class Cells(NamedTuple):
     data: Floats
     labels: Sequence[Level] = ()
     zone: object = None
+    were_times: bool = False  # the labels were written from dates, durations or times of day
 
     def spread(self, per_label: Any) -> Floats:
         """Give each row its label's number, or NaN."""
@@ -33,9 +34,9 @@ def read_cells(source: Any, name: str, as_labels: bool = False) -> Cells:
     """Read a 1-D array or a series. With `as_labels`, numbers and dates are labels too."""
     if isinstance(source, np.ndarray):
         return _read_array(source, name, as_labels)
-    if is_pandas_series(source):
-        return _read_pandas(source, name, as_labels)
-    return _read_narwhals(source, name, as_labels)
+    if isinstance(source, nw.Series):
+        return _read_narwhals(source, name, as_labels)
+    return _read_pandas(source, name, as_labels)
 
 
 def _read_array(values: np.ndarray, name: str, as_labels: bool) -> Cells:
@@ -208,4 +209,4 @@ def _timed(cells: Cells, name: str, as_labels: bool) -> Cells:
         return cells
     seconds, codes = np.unique(cells.data, return_inverse=True)
     labels = [None if np.isnan(value) else format_time(value, cells.kind) for value in seconds]
-    return _labelled(codes, labels, name)
+    return _labelled(codes, labels, name)._replace(were_times=True)

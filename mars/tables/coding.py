@@ -22,6 +22,7 @@ _CONTENTS = {
     "ordered": "ordered categories",
 }
 _TYPES = {str: "text", bool: "booleans", int: "numbers", float: "numbers"}
+_TIME = re.compile(r"-?\d+(-\d\d-|:\d\d| day)")
 _DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+([eE][-+]?\d+)?\s*")
 
 
@@ -89,6 +90,8 @@ def _encode_levels(cells: Cells, column: Column) -> Floats:
     codes = [code_of(label, unseen) for label in cells.labels]
     if unseen and unseen in codes:
         strangers = [cells.labels[rank] for rank in _occurring(cells) if codes[rank] == unseen]
+        if cells.were_times and not _TIME.match(str(column.levels[0])):
+            raise _changed(column, f"labels ({listed(column.levels, 3)})", "dates or times")
         _refuse_other_types(strangers, column)
     return cells.spread(codes)
 
