@@ -208,5 +208,7 @@ def _timed(cells: Cells, name: str, as_labels: bool) -> Cells:
     if not as_labels:
         return cells
     seconds, codes = np.unique(cells.data, return_inverse=True)
-    labels = [None if np.isnan(value) else format_time(value, cells.kind) for value in seconds]
+    labels = [
+        None if np.isnan(value) else format_time(value, cells.kind) for value in seconds.tolist()
+    ]
     return _labelled(codes, labels, name)._replace(were_times=True)
