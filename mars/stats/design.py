@@ -74,6 +74,10 @@ def edited(block: Block, **changes: Any) -> Block:
     return Block(block.basis, block.y, block.weight, block.offset, group)._replace(**changes)
 
 
+def one_output(design: Design, index: int) -> Design:
+    return MappedDesign(design, lambda block: edited(block, y=block.y[:, index : index + 1]))
+
+
 def predictor(block: Block, coefs: Floats) -> Floats:
     """Return eta, for coefficients of shape (k,) or (k, outputs)."""
     eta = (coefs.T @ block.basis.T).T  # column-major, so that sums over outputs are quick

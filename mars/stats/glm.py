@@ -17,8 +17,7 @@ from mars.stats.design import (
     Block,
     DenseDesign,
     Design,
-    MappedDesign,
-    edited,
+    one_output,
     predictor,
     weighted_gram,
 )
@@ -55,6 +54,20 @@ class LinearFit:
     count: float  # the sum of the weights
     converged: bool = True
     joint_gram: Floats | None = None  # (outputs * k, outputs * k), where the outputs interact
+
+    def output(self, index: int) -> "LinearFit":
+        """Return the fit of one of several independent outputs."""
+        own = slice(index, index + 1)
+        return LinearFit(
+            self.family.output(index),
+            self.coefs[:, own],
+            self.deviance[own],
+            self.gram[own],
+            self.gradient[:, own],
+            self.unscaled_covariance[own],
+            self.count,
+            self.converged,
+        )
 
     @property
     def effective_parameters(self) -> Floats:
@@ -113,7 +126,7 @@ def fit_linear(
         return _fit_classes(design, family, prior, start, tol, max_iter)
     fits = [
         _fit_output(
-            design if outputs == 1 else MappedDesign(design, partial(_one_output, index)),
+            design if outputs == 1 else one_output(design, index),
             family.output(index),
             None if prior is None else prior[:, index],
             start[:, index],
@@ -122,7 +135,7 @@ def fit_linear(
         )
         for index in range(outputs)
     ]
-    return fits[0] if outputs == 1 else _stack(fits)
+    return fits[0] if outputs == 1 else stack_outputs(fits)
 
 
 def fit_gram(
@@ -156,11 +169,9 @@ def log_likelihood(design: Design, fit: LinearFit) -> Floats:
     )[0]
 
 
-def _one_output(index: int, block: Block) -> Block:
-    return edited(block, y=block.y[:, index : index + 1])
+def stack_outputs(fits: list[LinearFit]) -> LinearFit:
+    """Undo `LinearFit.output`."""
 
-
-def _stack(fits: list[LinearFit]) -> LinearFit:
     def joined(name: str, axis: int) -> Floats:
         return np.concatenate([getattr(fit, name) for fit in fits], axis=axis)
 

@@ -1,7 +1,7 @@
 """Symmetric systems that may be badly scaled or singular."""
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
+from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dtrtrs
 
 from mars.arrays import Floats
 
@@ -46,3 +46,17 @@ class Factor:
             inverse = half + half.T
             inverse.flat[:: len(half) + 1] /= 2
         return inverse * self.scale * self.scale[:, None]
+
+
+def whiten_in_order(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
+    """Return the solution of L x = right and the pivots, for the Cholesky factor L of `matrix`.
+
+    From the first column at which the matrix is not positive definite, they are 0 and infinity.
+    """
+    lower, failed = dpotrf(matrix, lower=True)
+    size = failed - 1 if failed else len(matrix)
+    solution, pivots = np.zeros_like(right), np.full(len(matrix), np.inf)
+    if size:
+        solution[:size] = dtrtrs(lower[:size, :size], right[:size], lower=True)[0]
+        pivots[:size] = lower.diagonal()[:size] ** 2
+    return solution, pivots

@@ -54,7 +54,7 @@ def constant_start(design: Design, family: Family) -> Floats:
     return coefs
 
 
-def _output_sums(family: Family, coefs: Floats, expected: bool, block: Block) -> tuple:
+def output_sums(family: Family, coefs: Floats, expected: bool, block: Block) -> tuple:
     approximate = family.expected if expected else family.quadratic
     weight, score, deviance = approximate(predictor(block, coefs), block.y[:, 0], block.weight)
     count = row_count(block.y, block.weight)
@@ -83,7 +83,7 @@ def _class_sums(family: Family, coefs: Floats, block: Block) -> tuple:
 def sums_at(design: Design, family: Family, coefs: Floats, expected: bool = False) -> Sums:
     if isinstance(family, Multinomial):
         return Sums(*design.total(partial(_class_sums, family, coefs)))
-    return Sums(*design.total(partial(_output_sums, family, coefs, expected)))
+    return Sums(*design.total(partial(output_sums, family, coefs, expected)))
 
 
 def _rows_at(design: Design, coefs: Floats) -> RowTotal:

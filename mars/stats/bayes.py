@@ -1,0 +1,162 @@
+"""The two-level Bayesian fit of a generalised linear model."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.stats import evidence
+from mars.stats.design import Block, Design, MappedDesign, edited, one_output, predictor
+from mars.stats.evidence import Expansion, Posterior
+from mars.stats.families import Family, Multinomial, Quantile
+from mars.stats.glm import LinearFit, fit_linear, log_likelihood, stack_outputs
+from mars.stats.solvers import output_sums
+
+_REFITS = 5
+_SETTLED = 0.1  # squared standard errors by which a new α may still move the coefficients
+
+
+@dataclass(frozen=True, eq=False)
+class BayesianFit:
+    fit: LinearFit  # at the posterior mode; with noise groups, for a row of average precision
+    alpha: Floats  # (k, outputs): prior precisions, 0 for the intercept
+    beta: Floats  # (noise groups, outputs): 1 / dispersion
+    log_evidence: float
+
+
+def fit_bayesian(
+    design: Design,
+    family: Family,
+    alpha: Any = "shared",
+    noise_groups: int = 1,
+    start: LinearFit | None = None,
+    tol: float = 1e-4,
+) -> BayesianFit:
+    """Fit coefficients under normal priors whose precisions maximise the evidence.
+
+    Parameters
+    ----------
+    design : Design
+    family : Family
+    alpha : "shared", "parameter", or a label for each column
+    noise_groups : int
+        Above 1, each group in the blocks' `group` has its own dispersion.
+    start : LinearFit, optional
+        A fit of this family on this design. With one, least squares needs no pass over the rows.
+    tol : float
+        As in `fit_linear`.
+    """
+    if noise_groups > 1 and (family.shapes or not family.has_dispersion):
+        raise ValueError(
+            f"noise_groups needs the gaussian, gamma or inverse_gaussian family, not {family.name}."
+        )
+    start = start or fit_linear(design, family, tol=tol)
+    outputs = start.coefs.shape[1]
+    if outputs == 1 or isinstance(family, Multinomial):
+        return _fit_jointly(design, start, alpha, noise_groups, tol)
+    results = [
+        _fit_jointly(one_output(design, index), start.output(index), alpha, noise_groups, tol)
+        for index in range(outputs)
+    ]
+    return BayesianFit(
+        stack_outputs([result.fit for result in results]),
+        np.hstack([result.alpha for result in results]),
+        np.hstack([result.beta for result in results]),
+        sum(result.log_evidence for result in results),
+    )
+
+
+def _fit_jointly(
+    design: Design, fit: LinearFit, alpha: Any, noise_groups: int, tol: float
+) -> BayesianFit:
+    family, (size, outputs) = fit.family, fit.coefs.shape
+    groups = np.tile(evidence.alpha_groups(alpha, size), outputs)
+    variances = np.tile(evidence.column_variances(fit.gram.sum(axis=0)), outputs)
+    exact = family.least_squares and noise_groups == 1
+    refits = 0 if exact else 1 if isinstance(family, Quantile) else _REFITS
+    for refit in range(refits + 1):
+        parts = [_expansion(fit)] if noise_groups == 1 else _by_group(design, fit, noise_groups)
+        coefs = fit.coefs.T.ravel()
+        found = evidence.maximise(fit.family, parts, coefs, 0.0, groups, variances)
+        step = found.coefs - coefs
+        moved = found.beta @ [step @ part.gram @ step for part in parts]
+        if refit == refits or (refit and moved < _SETTLED):
+            break
+        fit = _refit(design, fit, parts, found, tol)
+    if noise_groups == 1:
+        height = log_likelihood(design, fit).sum()
+    else:
+        height = _grouped_log_likelihood(design, fit, parts)
+    if outputs > 1:
+        height += 0.5 * np.log(fit.count)  # one of the classes' intercepts is redundant
+    return BayesianFit(
+        _moved_to_mode(fit, parts[0], found) if exact else fit,
+        found.alpha.reshape(outputs, size).T,
+        np.repeat(found.beta[:, None], outputs, axis=1),
+        found.log_evidence + float(height),
+    )
+
+
+def _expansion(fit: LinearFit) -> Expansion:
+    gram = fit.gram[0]
+    if fit.joint_gram is not None:
+        # Pin the sum of the classes' intercepts, which neither the data nor a prior determines.
+        gram, size = fit.joint_gram.copy(), len(gram)
+        gram[::size, ::size] += gram[0, 0]
+    return Expansion(gram, fit.gradient.T.ravel(), float(fit.deviance.sum()), fit.count)
+
+
+def _moved_to_mode(fit: LinearFit, part: Expansion, found: Posterior) -> LinearFit:
+    step = found.coefs - fit.coefs[:, 0]
+    return replace(
+        fit,
+        coefs=found.coefs[:, None],
+        deviance=np.array([part.deviance_after(step)]),
+        gradient=(part.gradient - part.gram @ step)[:, None],
+        unscaled_covariance=found.covariance[None] * found.beta[0],
+    )
+
+
+def _refit(
+    design: Design, fit: LinearFit, parts: list[Expansion], found: Posterior, tol: float
+) -> LinearFit:
+    precision = np.average(found.beta, weights=[part.rows for part in parts])
+    if len(parts) > 1:
+        design = MappedDesign(design, partial(_reweighted, found.beta / precision))
+    prior = found.alpha.reshape(-1, len(fit.coefs)).T / precision
+    return fit_linear(design, fit.family, prior, fit.coefs, tol)
+
+
+def _reweighted(factors: Floats, block: Block) -> Block:
+    weight = factors[block.group]
+    return edited(block, weight=weight if block.weight is None else weight * block.weight)
+
+
+def _rows_of(block: Block, group: int) -> Block:
+    rows = np.flatnonzero(np.asarray(block.group) == group)
+    return Block(*(array if array is None else array[rows] for array in edited(block)))
+
+
+def _by_group(design: Design, fit: LinearFit, count: int) -> list[Expansion]:
+    family, coefs = fit.family, fit.coefs[:, 0]
+
+    def sums(block: Block) -> tuple:
+        found = [output_sums(family, coefs, True, _rows_of(block, g)) for g in range(count)]
+        return tuple(np.array(field) for field in zip(*found, strict=True))
+
+    parts = [Expansion(*fields) for fields in zip(*design.total(sums), strict=True)]
+    if min(part.rows for part in parts) < 2:
+        raise ValueError("Each noise group needs at least 2 rows, to estimate its noise.")
+    return parts
+
+
+def _grouped_log_likelihood(design: Design, fit: LinearFit, parts: list[Expansion]) -> float:
+    family, coefs = fit.family, fit.coefs[:, 0]
+    dispersions = np.array([family.dispersion(part.deviance, part.rows) for part in parts])
+    return design.total(
+        lambda b: (
+            family.log_likelihood(predictor(b, coefs), b.y[:, 0], b.weight, dispersions[b.group]),
+        )
+    )[0]

@@ -1,0 +1,214 @@
+"""The two levels of Bayesian inference, from a quadratic expansion of the deviance.
+
+The priors make evidence comparable between families, links and kinds of model:
+
+- A parameter is normal about zero. Its precision is α times the variance of its column, so α does
+  not depend on the columns' units. Each α is estimated, and pays for that.
+- The intercept, the dispersion and each shape parameter have a prior about the estimate that is
+  worth one row, which costs log(rows) / 2 in any units and under any link.
+
+Multiplying y by c therefore lowers the log evidence of every density by rows * log(c).
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mars.arrays import Floats, Ints
+from mars.stats.families import Family
+from mars.stats.linalg import Factor, whiten_in_order
+
+_STRONGEST = 1e8  # the largest prior precision, as a multiple of what the data give
+_ALPHA_RANGE = 10.0  # e-folds over which an α is plausible beforehand
+
+
+class Expansion(NamedTuple):
+    """The deviance of some rows near given parameters, with J the Jacobian of eta."""
+
+    gram: Floats  # J' diag(weight) J, from `Family.expected`
+    gradient: Floats  # J' score
+    deviance: float
+    rows: float  # the sum of their weights
+
+    def deviance_after(self, step: Floats) -> float:
+        change = step @ (self.gram @ step - 2 * self.gradient)
+        return max(self.deviance + float(change), 1e-16 * self.deviance, 1e-300)
+
+
+class Posterior(NamedTuple):
+    coefs: Floats  # the mode
+    covariance: Floats
+    alpha: Floats  # each parameter's prior precision, in its own units; 0 for an intercept
+    beta: Floats  # 1 / dispersion, for each noise group
+    gamma: Floats  # how far the data determine each parameter, from 0 to 1
+    log_marginal: float  # the log evidence if α and β had been known
+    log_evidence: float  # after paying for their estimates, and those of the shapes
+
+
+def log_evidence(
+    log_likelihood: float, hessian: Floats, coefs: Floats, alpha: Floats, rows: float = 1.0
+) -> float:
+    """Return Laplace's approximation at the posterior mode, for given prior precisions.
+
+    `hessian` is that of minus the log-likelihood. Parameters with an `alpha` of zero get the prior
+    that is worth one of the `rows`.
+    """
+    return _laplace(log_likelihood, hessian, Factor(hessian + np.diag(alpha)), coefs, alpha, rows)
+
+
+def _laplace(
+    log_likelihood: float, hessian: Floats, both: Factor, coefs: Floats, alpha: Floats, rows: float
+) -> float:
+    vague = alpha == 0
+    log_prior = np.log(alpha[~vague]).sum() - alpha @ coefs**2
+    if vague.any():
+        known = Factor(hessian[vague][:, vague])
+        log_prior += known.log_determinant - known.rank * np.log(max(rows, 1.0))
+    return float(log_likelihood + (log_prior - both.log_determinant) / 2)
+
+
+def column_variances(gram: Floats, intercept: int | None = 0) -> Floats:
+    """Return each column's weighted variance; without an intercept, its sum of squares."""
+    squares = gram.diagonal()
+    if intercept is not None and squares[intercept] > 0:
+        squares = squares / squares[intercept]
+        means = gram[intercept] / gram[intercept, intercept]
+        squares = np.maximum(squares - means**2, 1e-14 * squares)
+    return np.where(squares > 0, squares, 1.0)
+
+
+def alpha_groups(alpha: Any, size: int, intercept: int | None = 0) -> Ints:
+    """Number the parameters that share an α. The intercept has none, and gets -1."""
+    if isinstance(alpha, str) and alpha in ("shared", "parameter"):
+        groups = np.zeros(size, dtype=int) if alpha == "shared" else np.arange(size)
+    elif np.shape(alpha) == (size,):
+        groups = np.unique(alpha, return_inverse=True)[1]
+    else:
+        raise ValueError(
+            f"alpha must be 'shared', 'parameter' or a label for each of the {size} parameters; "
+            f"got {alpha!r}."
+        )
+    if intercept is not None:
+        groups[intercept] = -1
+    return groups
+
+
+def posterior(
+    family: Family,
+    expansion: Expansion | Sequence[Expansion],
+    coefs: Floats,
+    log_likelihood: float,
+    alpha: Any = "shared",
+    intercept: int | None = 0,
+) -> Posterior:
+    """Estimate α and β for one output, and return the posterior and the evidence.
+
+    Parameters
+    ----------
+    family : Family
+    expansion : Expansion, or one for each noise group
+        Taken at `coefs`, which should be near the mode. For least squares they may be anywhere.
+    coefs : array of shape (k,)
+    log_likelihood : float
+        At `coefs`, with each group's dispersion at `family.dispersion(deviance, rows)`.
+    alpha : "shared", "parameter", or a label for each parameter
+    intercept : int or None
+        The parameter that only adds a constant to eta, if there is one.
+    """
+    parts = [expansion] if isinstance(expansion, Expansion) else list(expansion)
+    variances = column_variances(np.sum([part.gram for part in parts], axis=0), intercept)
+    groups = alpha_groups(alpha, len(coefs), intercept)
+    return maximise(family, parts, coefs, log_likelihood, groups, variances)
+
+
+def maximise(
+    family: Family,
+    parts: Sequence[Expansion],
+    coefs: Floats,
+    log_likelihood: float,
+    groups: Ints,
+    variances: Floats,
+    tol: float = 1e-3,
+) -> Posterior:
+    """Iterate MacKay's updates, with a prior precision of α[group] * variance on each parameter."""
+    grams, gradients, deviances, rows = (np.array(field) for field in zip(*parts, strict=True))
+    first_beta = beta = 1 / family.dispersion(deviances, rows)
+    shrunk, fit_noise = groups >= 0, family.name == "gaussian"
+    members = (groups == np.unique(groups[shrunk])[:, None]).astype(float)
+    information = members @ (beta @ grams.diagonal(axis1=1, axis2=2) / variances)
+    information = np.where(information > 0, information, 1.0) / members.sum(axis=1)
+    effects = members @ (variances * coefs**2) + members.sum(axis=1) / information
+    strength, before = members.sum(axis=1) / effects, np.inf
+    for iteration in range(200):
+        alpha = strength @ members * variances
+        hessian = (beta @ grams.reshape(len(parts), -1)).reshape(grams.shape[1:])
+        factor = Factor(hessian + np.diag(alpha))
+        covariance, step = factor.inverse(), factor.solve(beta @ gradients - alpha * coefs)
+        mode, gamma = coefs + step, np.clip(1 - alpha * covariance.diagonal(), 0, 1)
+        after = np.array([part.deviance_after(step) for part in parts])
+        state = np.concatenate([gamma, np.log(beta), np.log(np.minimum(strength, information))])
+        if np.abs(state - before).max() < tol or iteration == 199:
+            break
+        before = state
+        supported = np.maximum(members @ gamma, 1 / _STRONGEST)
+        effects = np.maximum(members @ (variances * mode**2), supported / information / _STRONGEST)
+        strength = supported / effects
+        if fit_noise:
+            spent = beta * (grams * covariance).sum(axis=(1, 2))
+            beta = np.maximum(rows - spent, np.minimum(rows / 2, 1)) / after
+    log_likelihood += (first_beta @ deviances - beta @ after + rows @ np.log(beta / first_beta)) / 2
+    marginal = _laplace(log_likelihood, hessian, factor, mode, alpha, rows.sum())
+    cost = _alpha_cost(members @ gamma).sum() + noise_cost(family, rows)
+    return Posterior(mode, covariance, alpha, beta, gamma, marginal, float(marginal - cost))
+
+
+def _alpha_cost(determined: Floats) -> Floats:
+    """The posterior variance of log(α) is 2 / γ."""
+    return 0.5 * np.log(_ALPHA_RANGE**2 / (4 * np.pi) * np.maximum(determined, 1))
+
+
+def noise_cost(family: Family, rows: Any) -> float:
+    """Return what the evidence pays for the dispersions and shapes, given each group's rows."""
+    return float(0.5 * family.noise_parameters * np.log(np.maximum(rows, 1)).sum())
+
+
+def path_evidence(
+    gram: Floats, moments: Floats, squares: Floats, rows: float, dispersion: Any = None
+) -> Floats:
+    """Return the log evidence of the first 1, 2, ..., k columns, each with its best shared α.
+
+    The arguments are those of `glm.fit_gram`, with the intercept first; outputs are summed. Without
+    a dispersion the noise is Gaussian, and its variance is estimated for each size. With one, they
+    describe a GLM's working response, and the result lacks a term that is the same at every size.
+    """
+    moments = moments.reshape(len(gram), -1)
+    total = np.maximum(squares - moments[0] ** 2 / gram[0, 0], 1e-300)
+    scale = 1 / np.sqrt(column_variances(gram)[1:] * gram[0, 0])
+    means = gram[0, 1:] / gram[0, 0]
+    unit = (gram[1:, 1:] - np.outer(means, gram[0, 1:])) * scale * scale[:, None]
+    moments = (moments[1:] - np.outer(means, moments[0])) * scale[:, None]
+    ridges = np.exp(np.arange(-24.0, 4.0))
+    explained, volume = np.zeros((2, len(ridges), len(gram), moments.shape[1]))
+    for index, ridge in enumerate(ridges if len(unit) else ()):
+        whitened, pivots = whiten_in_order(unit + ridge * np.eye(len(unit)), moments)
+        explained[index, 1:] = np.cumsum(whitened**2, axis=0)
+        volume[index, 1:] = np.cumsum(np.log(pivots / ridge))[:, None]
+    left = np.maximum(total - explained, 1e-15 * total)
+    if dispersion is None:
+        dof = max(rows - 1, 1)
+        misfit = rows * np.log(2 * np.pi * left / dof) + dof + np.log(rows)
+    else:
+        misfit = left / dispersion
+    cost = _alpha_cost(np.arange(len(gram))) * (np.arange(len(gram)) > 0)
+    best = -0.5 * (misfit + volume + np.log(rows)).min(axis=0)
+    return (best - cost[:, None]).sum(axis=1)
+
+
+def probabilities(log_evidences: Any) -> Floats:
+    """Return the models' posterior probabilities, from equal priors. NaN stays NaN."""
+    values = np.asarray(log_evidences, dtype=float)
+    if not np.isfinite(values).any():
+        return np.full(values.shape, np.nan)
+    odds = np.exp(values - np.nanmax(values))
+    return odds / np.nansum(odds)
