@@ -31,10 +31,10 @@ def test_criteria_match_their_definitions(data, ridge):
 
 @pytest.mark.parametrize("criterion", [mars.regularity, mars.consistency, mars.noise_immunity])
 def test_weights_equal_repeated_rows_in_any_units(data, criterion):
-    X, y, _ = data
+    X, y, a = data
     counts = np.arange(40) % 3 + 1
-    repeated = criterion(X.repeat(counts, axis=0), y.repeat(counts))
-    assert criterion(X * [1e-12, 1, 1e12], y, sample_weight=counts) == pytest.approx(repeated)
+    repeated = criterion(X.repeat(counts, axis=0), y.repeat(counts), a.repeat(counts))
+    assert criterion(X * [1e-12, 1, 1e12], y, a, sample_weight=counts) == pytest.approx(repeated)
 
 
 def test_default_split_ignores_row_order_when_y_has_ties(data):

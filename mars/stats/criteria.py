@@ -121,7 +121,7 @@ def _starts_of_runs(rows: Floats) -> Bools:
 def split_rows(split: Any, X: Floats, y: Floats) -> Bools:
     """Return a mask of the rows A, from any form of `split` that `regularity` takes."""
     if split is None:
-        return _deal_by_response(X, y)
+        return deal(sort_rows(X, y)[0])
     is_pair = isinstance(split, tuple | list) and len(split) == 2 and np.ndim(split[0]) == 1
     in_a = _as_mask(split[0] if is_pair else split, len(y))
     if is_pair and (in_a == _as_mask(split[1], len(y))).any():
@@ -144,11 +144,8 @@ def _as_mask(rows: ArrayLike, n_rows: int) -> Bools:
     return mask
 
 
-def _deal_by_response(X: Floats, y: Floats) -> Bools:
-    """Give both halves the whole range of y, whatever the order of the rows.
-
-    Copies of a row stay together, or B would test the fit on rows that it has seen.
-    """
+def sort_rows(X: Floats, y: Floats) -> tuple[Ints, Bools]:
+    """Order the rows by y, then by X. Also say which, in that order, differ from the one before."""
     order = np.argsort(y)
     distinct = _starts_of_runs(y[order, None])
     tied = np.flatnonzero(~distinct | np.append(~distinct[1:], False))
@@ -157,8 +154,13 @@ def _deal_by_response(X: Floats, y: Floats) -> Bools:
         among_tied = np.lexsort(rows.T[::-1])
         order[tied] = order[tied][among_tied]
         distinct[tied] = _starts_of_runs(rows[among_tied])
-    in_a = np.empty(len(y), dtype=bool)
-    in_a[order] = np.cumsum(distinct) % 2 == 1
+    return order, distinct
+
+
+def deal(order: Ints) -> Bools:
+    """Give the rows to A and B in turn, and return the mask of A."""
+    in_a = np.zeros(len(order), dtype=bool)
+    in_a[order[::2]] = True
     return in_a
 
 
@@ -197,7 +199,7 @@ def linear_criteria(
         raise ValueError("sample_weight must hold one finite number, 0 or more, for each row.")
     in_a = split_rows(split, design, target)
     if not (weights[in_a].any() and weights[~in_a].any()):
-        raise ValueError("Both halves of the split need a distinct row of positive weight.")
+        raise ValueError("Both halves of the split need a row of positive weight.")
     from_a, from_b, from_all = (
         design @ _ridge_fit(design[rows], target[rows], weights[rows], ridge)
         for rows in (in_a, ~in_a, slice(None))

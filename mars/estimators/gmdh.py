@@ -1,0 +1,220 @@
+"""Polynomials chosen by the group method of data handling."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_scalar
+
+from mars.arrays import Floats
+from mars.estimators.base import EquationEstimator
+from mars.expressions.custom import resolve_functions
+from mars.expressions.node import Node
+from mars.expressions.parser import parse
+from mars.expressions.printer import to_text
+from mars.gmdh.front import Front
+from mars.gmdh.inputs import choose_inputs, values_of_inputs
+from mars.gmdh.sample import Sample, split_sample
+from mars.gmdh.search import (
+    SMALL,
+    Outcome,
+    count_candidates,
+    fit_given,
+    search_combinatorial,
+    search_stepwise,
+)
+from mars.gmdh.selection import criterion_weights
+from mars.stats.criteria import Criteria
+from mars.tables import Schema, check_target, check_weights, learn_schema
+from mars.threads import one_blas_thread
+
+_SEARCHES = ("auto", "combinatorial", "stepwise", "multilayer")
+_MAX_DEGREE = 32
+
+
+class GMDHRegressor(RegressorMixin, EquationEstimator):
+    """A short polynomial, whose terms are chosen by how a fit to some rows does on the others.
+
+    The rows are split into A and B. Of the structures that the search proposes, the one with the
+    lowest external criterion is kept, after each term is charged what a useless one could gain by
+    chance. Its coefficients are then fitted to all rows.
+
+    Parameters
+    ----------
+    max_degree : int, default=2
+        The most inputs in one product. In a multilayer search, that is per layer.
+    criterion : str, dict or three numbers, default="regularity"
+        "regularity", "consistency" or "noise_immunity", or weights on them. The last two choose
+        only among models that also fit.
+    functions : list or dict, optional
+        Functions of one input, such as `["log", "sqrt", {"decay": "exp(-u)"}]`. Each adds an
+        input for every column over whose range it is defined.
+    ridge : float, default=0.0
+        γ in the penalty γ²‖w‖² on the printed coefficients, the intercept excepted.
+    search : {"auto", "combinatorial", "stepwise", "multilayer"}, default="auto"
+        "auto" tries every subset of up to 14 candidate terms, and is stepwise beyond.
+        "combinatorial" takes up to 20. "multilayer" multiplies the terms that survive one layer
+        with each other and with the inputs, so layer k reaches degree `max_degree ** k`.
+    max_layers : int, default=3
+        A multilayer search stops sooner if a layer brings no gain.
+    max_terms : int, default=100
+        The most terms in a model, with the intercept.
+    split : boolean mask, row numbers or a pair of either, optional
+        The rows A, or the rows A and B. By default the rows are sorted by y and dealt in turn.
+    terms : list of str, optional
+        Fit these terms, written as in `terms_`, and skip the search.
+    weight_type : {"relative", "frequency"}, default="relative"
+        Whether `sample_weight` holds relative weights or counts of repeated rows.
+
+    Attributes
+    ----------
+    expression_ : str
+        The polynomial, at full precision.
+    terms_ : list of str
+        Its terms, without the intercept.
+    term_coefs_ : ndarray of shape (n_terms_ - 1,)
+    intercept_ : float
+    n_terms_ : int
+        With the intercept.
+    criteria_ : dict
+        The three external criteria.
+    rss_, rsq_, log_evidence_ : float
+        On all rows.
+    front_ : list of GMDHRegressor
+        The Pareto front of the best models of each size, on size and the three criteria.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(200, 4))
+    >>> GMDHRegressor().fit(X, 1 + 2 * X[:, 0] * X[:, 3]).terms_
+    ['x0*x3']
+    """
+
+    def __init__(
+        self,
+        max_degree: int = 2,
+        criterion: Any = "regularity",
+        functions: Any = None,
+        ridge: float = 0.0,
+        *,
+        search: str = "auto",
+        max_layers: int = 3,
+        max_terms: int = 100,
+        split: Any = None,
+        terms: Sequence[str] | None = None,
+        weight_type: str = "relative",
+    ) -> None:
+        self.max_degree = max_degree
+        self.criterion = criterion
+        self.functions = functions
+        self.ridge = ridge
+        self.search = search
+        self.max_layers = max_layers
+        self.max_terms = max_terms
+        self.split = split
+        self.terms = terms
+        self.weight_type = weight_type
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Choose the terms and fit their coefficients.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            Numbers, booleans, dates or durations, with no missing values.
+        y : array of shape (rows,)
+        sample_weight : array of shape (rows,), optional
+        """
+        self._check_parameters()
+        alpha = criterion_weights(self.criterion)
+        schema, matrix = learn_schema(X, allow_missing=False, allow_categories=False)
+        target = check_target(y, len(matrix))[0][:, 0]
+        weights = check_weights(sample_weight, len(matrix), self.weight_type)
+        with one_blas_thread():
+            matrix, sample = split_sample(matrix, target, weights, self.weight_type, self.split)
+            if self.terms is None:
+                inputs, outcome = self._search(matrix, sample, alpha)
+            else:
+                inputs, outcome = self._fit_terms(self.terms, matrix, sample, schema)
+            front = Front.of(outcome, inputs, sample, float(self.ridge))
+            return self._adopt(front, outcome.best, schema)
+
+    @cached_property
+    def front_(self) -> list["GMDHRegressor"]:
+        """The fitted models on the Pareto front, smallest first. A clone keeps its terms."""
+        schema, front = self._fitted_model().schema, self.structures_
+        members = []
+        for index in range(len(front.subsets)):
+            member = GMDHRegressor(ridge=front.ridge, weight_type=self.weight_type)
+            member._adopt(front.only(index), 0, schema)
+            member.terms = list(member.terms_)
+            members.append(member)
+        return members
+
+    def summary(self) -> str:
+        """Return the fitted polynomial, one term a line, and its figures."""
+        names = self._fitted_model().schema.names
+        coefs = [f"{'-' if coef < 0 else '+'} {abs(coef):.7g}" for coef in self.term_coefs_]
+        width = max(map(len, coefs), default=0)
+        sums = {to_text(t, names) for t in self.structures_.terms if t.op in ("add", "sub")}
+        factors = (f"({term})" if term in sums else term for term in self.terms_)
+        criteria = ", ".join(f"{name} {value:.4g}" for name, value in self.criteria_.items())
+        return "\n".join(
+            [
+                f"y = {self.intercept_:.7g}",
+                *(f"  {coef:<{width}} * {term}" for coef, term in zip(coefs, factors, strict=True)),
+                "",
+                f"Terms: {self.n_terms_}   R²: {self.rsq_:.6g}   RSS: {self.rss_:.6g}   "
+                f"log evidence: {self.log_evidence_:.6g}",
+                f"Criteria: {criteria.replace('_', ' ')}",
+            ]
+        )
+
+    def _check_parameters(self) -> None:
+        for name in "max_degree", "max_layers", "max_terms":
+            check_scalar(getattr(self, name), name, Integral, min_val=1)
+        if not isinstance(self.ridge, Real) or not 0 <= float(self.ridge) < np.inf:
+            raise ValueError(f"ridge must be a finite number, 0 or more; got {self.ridge!r}.")
+        if self.search not in _SEARCHES:
+            raise ValueError(f"search must be one of {_SEARCHES}; got {self.search!r}.")
+        if isinstance(self.terms, str):
+            raise TypeError(f"terms must be a list of strings, such as [{self.terms!r}].")
+        if self.max_degree > _MAX_DEGREE:
+            raise ValueError(f"max_degree must be at most {_MAX_DEGREE}; got {self.max_degree}.")
+
+    def _search(self, matrix: Floats, sample: Sample, alpha: Floats) -> tuple[list[Node], Outcome]:
+        degree, layers = int(self.max_degree), self.max_layers if self.search == "multilayer" else 1
+        degrees = sorted({min(degree ** (k + 1), _MAX_DEGREE) for k in range(min(layers, 5))})
+        functions = resolve_functions([] if self.functions is None else self.functions)
+        inputs, values = choose_inputs(matrix, functions.values(), degrees[-1])
+        sample, settings = sample._replace(values=values), (alpha, self.ridge, self.max_terms)
+        small = count_candidates(len(inputs), degree) <= SMALL
+        if self.search == "combinatorial" or (self.search == "auto" and small):
+            return inputs, search_combinatorial(sample, degree, *settings)
+        return inputs, search_stepwise(sample, degrees, *settings)
+
+    def _fit_terms(
+        self, terms: Sequence[str], matrix: Floats, sample: Sample, schema: Schema
+    ) -> tuple[list[Node], Outcome]:
+        inputs = [parse(term, schema.names, params=())[0] for term in terms]
+        values = values_of_inputs(inputs, matrix)
+        for term, row in zip(terms, values, strict=False):
+            if not np.isfinite(row).all():
+                raise ValueError(f"The term {term!r} is undefined or infinite on some rows of X.")
+        return inputs, fit_given(sample._replace(values=values), self.ridge)
+
+    def _adopt(self, front: Front, member: int, schema: Schema) -> Self:
+        fit = front.polynomial(member, schema)
+        self._store(fit.model)
+        vars(self).pop("front_", None)
+        self.structures_ = front
+        self.expression_ = to_text(fit.model.equation.expressions()[0], schema.names)
+        self.terms_ = [to_text(term, schema.names) for term in fit.terms]
+        self.intercept_, self.term_coefs_ = float(fit.coefs[0]), fit.coefs[1:].copy()
+        self.n_terms_ = len(fit.coefs)
+        self.criteria_ = dict(zip(Criteria._fields, front.criteria[member].tolist(), strict=True))
+        self.rss_, self.rsq_, self.log_evidence_ = fit.rss, fit.rsq, fit.log_evidence
+        return self
