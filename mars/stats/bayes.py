@@ -8,7 +8,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.stats import evidence
-from mars.stats.design import Block, Design, MappedDesign, edited, one_output, predictor
+from mars.stats.design import Block, Design, MappedDesign, edited, one_output, predictor, take
 from mars.stats.evidence import Expansion, Posterior
 from mars.stats.families import Family, Multinomial, Quantile
 from mars.stats.glm import LinearFit, fit_linear, log_likelihood, stack_outputs
@@ -135,8 +135,7 @@ def _reweighted(factors: Floats, block: Block) -> Block:
 
 
 def _rows_of(block: Block, group: int) -> Block:
-    rows = np.flatnonzero(np.asarray(block.group) == group)
-    return Block(*(array if array is None else array[rows] for array in edited(block)))
+    return take(edited(block), np.flatnonzero(np.asarray(block.group) == group))
 
 
 def _by_group(design: Design, fit: LinearFit, count: int) -> list[Expansion]:

@@ -70,7 +70,7 @@ class Gamma(_Positive):
         ratio = y / mean
         return 2 * (ratio - 1 - np.log(ratio))
 
-    def dispersion(self, deviance: Any, count: float) -> Any:
+    def dispersion(self, deviance: Any, count: Any) -> Any:
         if not self.has_dispersion:
             return np.ones_like(deviance)
         # Solve log(shape) - digamma(shape) = gap, from the root of its asymptotic series.
@@ -162,7 +162,7 @@ class Tweedie(Family):
         a, b = 1 - np.asarray(self.power), 2 - np.asarray(self.power)
         return 2 * (y**b / (a * b) + mean**a * (mean / b - y / a))
 
-    def dispersion(self, deviance: Any, count: float) -> Any:
+    def dispersion(self, deviance: Any, count: Any) -> Any:
         if self.scale is None:
             return super().dispersion(deviance, count)
         return np.asarray(self.scale) * np.ones_like(deviance)

@@ -46,12 +46,9 @@ class DenseDesign:
         group: Ints | None = None,
     ) -> None:
         y = np.asarray(y, dtype=float)
-        arrays: Any = basis, y[:, None] if y.ndim == 1 else y, weight, offset, group
+        whole = Block(basis, y[:, None] if y.ndim == 1 else y, weight, offset, group)
         rows = max(_BLOCK_VALUES // basis.shape[1], 2048)
-        self.blocks = [
-            Block(*(array if array is None else array[start : start + rows] for array in arrays))
-            for start in range(0, len(y), rows)
-        ]
+        self.blocks = [take(whole, slice(start, start + rows)) for start in range(0, len(y), rows)]
 
     def total(self, function: Callable[[Block], tuple]) -> tuple:
         return add_up(map(function, self.blocks))
@@ -72,6 +69,10 @@ def edited(block: Block, **changes: Any) -> Block:
     """Copy any kind of block, with changes."""
     group = getattr(block, "group", None)
     return Block(block.basis, block.y, block.weight, block.offset, group)._replace(**changes)
+
+
+def take(block: Block, rows: Any) -> Block:
+    return Block._make(array if array is None else array[rows] for array in block)
 
 
 def one_output(design: Design, index: int) -> Design:

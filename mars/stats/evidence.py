@@ -139,7 +139,7 @@ def maximise(
     information = members @ (beta @ grams.diagonal(axis1=1, axis2=2) / variances)
     information = np.where(information > 0, information, 1.0) / members.sum(axis=1)
     effects = members @ (variances * coefs**2) + members.sum(axis=1) / information
-    strength, before = members.sum(axis=1) / effects, np.inf
+    strength, before = members.sum(axis=1) / effects, np.array(np.inf)
     for iteration in range(200):
         alpha = strength @ members * variances
         hessian = (beta @ grams.reshape(len(parts), -1)).reshape(grams.shape[1:])

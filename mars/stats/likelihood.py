@@ -181,7 +181,7 @@ class Family:
     def deviance(self, eta: Floats, y: Floats, weight: Floats | None = None) -> Floats:
         return self.quadratic(eta, y, weight).deviance
 
-    def dispersion(self, deviance: Any, count: float) -> Any:
+    def dispersion(self, deviance: Any, count: Any) -> Any:
         """Estimate the dispersion from the deviance of `count` rows, or degrees of freedom."""
         if not self.has_dispersion:
             return np.ones_like(deviance)

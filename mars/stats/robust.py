@@ -96,7 +96,7 @@ class Quantile(_Robust):
     def score_variance(self, dispersion: Any) -> Any:
         return self._balance * np.asarray(self.sparsity) * np.ones_like(dispersion)
 
-    def dispersion(self, deviance: Any, count: float) -> Any:
+    def dispersion(self, deviance: Any, count: Any) -> Any:
         return np.maximum(deviance / (2 * count), _SMALLEST_SCALE)
 
     def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
@@ -168,7 +168,7 @@ class StudentT(_Robust):
     def _information(self) -> Any:
         return (np.asarray(self.df) + 1) / (np.asarray(self.df) + 3)
 
-    def dispersion(self, deviance: Any, count: float) -> Any:
+    def dispersion(self, deviance: Any, count: Any) -> Any:
         if self.scale is None:
             return super().dispersion(deviance, count)
         return np.square(self.scale) * np.ones_like(deviance)

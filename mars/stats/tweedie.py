@@ -1,15 +1,17 @@
 """The Tweedie distribution with a power between 1 and 2: a Poisson number of gamma amounts."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy import stats
+from scipy.interpolate import CubicSpline
 from scipy.special import gammainc, gammaincc, gammaln, xlogy
 
 from mars.arrays import Floats
 
-_TERMS = 40
+_GRID = np.r_[np.arange(-30, -3, 0.1), np.arange(-3, 4, 0.01), np.arange(4, 14, 0.1)]
 _REACH = 8.5  # standard deviations on each side of the largest term
 
 
@@ -19,8 +21,9 @@ def compound(mean: Any, dispersion: Any, power: Any) -> tuple[Floats, Floats, Fl
     return rate, (2 - power) / (power - 1), dispersion * (power - 1) * mean ** (power - 1)
 
 
-def _counts(peak: Floats, width: Floats, terms: int) -> Iterator[tuple[Floats, Floats]]:
+def _counts(peak: Floats, width: Floats, detail: int = 1) -> Iterator[tuple[Floats, Floats]]:
     """Yield the counts around a peak, and their spacing: a smooth bell needs only every few."""
+    terms = int(min(12 + 2.3 * _REACH * np.max(width, initial=0), 40 * detail))
     stride = np.maximum(np.ceil(2 * _REACH * width / terms), 1)
     first = np.maximum(np.rint(peak - 0.45 * terms * stride), 1)
     for index in range(terms):
@@ -32,10 +35,24 @@ def _log_series(log_peak: Floats, shape: Any) -> Floats:
     peak = np.exp(np.minimum(log_peak, np.log(1e6)))
     log_z = (1 + shape) * np.log(peak) + shape * np.log(shape)
     total = np.full(np.shape(log_z), -np.inf)
-    for count, stride in _counts(peak, np.sqrt(peak / (1 + shape)), _TERMS):
+    for count, stride in _counts(peak, np.sqrt(peak / (1 + shape))):
         term = count * log_z - gammaln(count + 1) - gammaln(count * shape) + np.log(stride)
         total = np.logaddexp(total, term)
     return total - (1 + shape) * peak + 0.5 * (log_peak - np.log(peak))
+
+
+@lru_cache(maxsize=32)
+def _series_table(shape: float) -> CubicSpline:
+    return CubicSpline(_GRID, _log_series(_GRID, shape))
+
+
+def _quick_log_series(log_peak: Floats, shape: Any) -> Floats:
+    """At one power, the series is a smooth function of one variable, so many rows share a table."""
+    if np.size(log_peak) < len(_GRID) or np.ptp(shape) > 0 or np.max(shape) > 10:
+        return _log_series(log_peak, shape)
+    inside = np.clip(log_peak, _GRID[0], _GRID[-1])
+    beyond = (log_peak - inside) * np.where(log_peak < 0, 1 + shape, 0.5)
+    return _series_table(float(np.max(shape)))(inside) + beyond
 
 
 def tweedie_log_density(y: Floats, mean: Floats, dispersion: Any, power: Any) -> Floats:
@@ -45,17 +62,19 @@ def tweedie_log_density(y: Floats, mean: Floats, dispersion: Any, power: Any) ->
     log_amount = np.log(amount)
     log_peak = (2 - power) * log_amount - np.log(dispersion * (2 - power))
     exponent = (1 + shape) * np.exp(log_peak) - amount / scale - rate
-    density = _log_series(log_peak, shape) + exponent - log_amount
+    density = _quick_log_series(log_peak, shape) + exponent - log_amount
     return np.where(y > 0, density, np.where(y == 0, -rate, -np.inf))
 
 
 def _tail(function: Any, y: Floats, rate: Floats, shape: Floats, scale: Floats) -> Floats:
     total = np.zeros(np.broadcast(y, rate, shape, scale).shape)
-    terms = int(min(12 + 2.3 * _REACH * np.sqrt(rate.max(initial=0)), 100))
-    for count, stride in _counts(rate, np.sqrt(rate), terms):
-        chance = np.exp(xlogy(count, rate) - rate - gammaln(count + 1))
-        total += stride * chance * function(count * shape, y / scale)
-    return total
+    mass = np.exp(-rate)
+    # Given y, the count is narrower than its Poisson distribution, and the spacing must follow.
+    for count, stride in _counts(rate, np.sqrt(rate), int(2 + np.sqrt(np.max(shape, initial=0)))):
+        chance = stride * np.exp(xlogy(count, rate) - rate - gammaln(count + 1))
+        total += chance * function(count * shape, y / scale)
+        mass = mass + chance
+    return total / mass
 
 
 class _Tweedie(stats.rv_continuous):
