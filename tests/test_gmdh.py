@@ -69,7 +69,7 @@ def test_finds_next_to_nothing_in_noise(columns):
 def test_every_subset_scores_as_the_public_criteria_say():
     X, y = quadratic(rows=60, noise=0.3)
     weights = np.random.default_rng(0).uniform(0.5, 2, 60)
-    X, sample = split_sample(X[:, :4], y, weights, "frequency", None)
+    X, sample = split_sample(X[:, :4], y, weights, "relative", None)
     sample = sample._replace(values=choose_inputs(X, [], 2)[1])
     terms = all_monomials(range(4), 2)
     factors = Factors(sample, terms, 0.0)
