@@ -82,7 +82,7 @@ def test_booleans_are_categories_or_else_numbers():
     assert_read_alike(tables, Column("a", "category", (False, True)), [1, NAN, 0])
     for table in tables:
         schema, matrix = learn_schema(table, allow_categories=False)
-        assert schema.columns == (Column("a"),)
+        assert schema.columns == (Column("a", source="boolean"),)
         assert_array_equal(matrix[:, 0], [1, NAN, 0])
 
 
@@ -122,6 +122,14 @@ def test_times_are_identical_in_any_unit_and_zone():
     assert_array_equal(schema.encode(pl.from_pandas(tokyo.to_frame("a"))), expected)
     with pytest.raises(ValueError, match="'a' had a time zone"):
         learn_schema(tokyo.to_frame("a"))[0].encode(times.to_frame("a"))
+
+
+def test_dates_can_be_categories():
+    days = [dt.date(1970, 1, 3), None, dt.date(1970, 1, 2)]
+    schema, matrix = learn_schema(in_polars(days), ["a"])
+    assert [schema.columns[0].format(code) for code in (0, 2)] == ["1970-01-02", "unseen"]
+    for table in [*everywhere(days), in_pandas(pd.to_datetime(days), "category")]:
+        assert_array_equal(schema.encode(table), matrix)
 
 
 def test_lists_and_text_arrays_keep_their_numbers():

@@ -13,7 +13,7 @@ from narwhals.dependencies import get_pandas
 
 from mars.arrays import Floats
 from mars.tables.column import Level, as_level, is_number_type
-from mars.tables.times import array_seconds, format_time, object_seconds, time_kind
+from mars.tables.times import array_seconds, object_seconds, time_kind
 
 
 class Cells(NamedTuple):
@@ -23,7 +23,7 @@ class Cells(NamedTuple):
     data: Floats
     labels: Sequence[Level] = ()
     zone: object = None
-    were_times: bool = False  # the labels were written from dates, durations or times of day
+    source: str = ""  # the kind of time that the labels are the seconds of, if they are
 
     def spread(self, per_label: Any) -> Floats:
         """Give each row its label's number, or NaN."""
@@ -119,6 +119,8 @@ def _read_dictionary(array: Any, name: str) -> Cells:
 
 def _read_objects(values: list[Any], name: str, as_labels: bool) -> Cells:
     classes = set(map(type, values))
+    if classes == {str}:
+        return Cells("category", *factorize(values, name))
     if not as_labels and classes <= {float, int}:
         return Cells("number", _floats(values, name))
     kinds = {_kind_of_class(cls, name, as_labels) for cls in classes}
@@ -192,8 +194,12 @@ def _floats(values: list[Any], name: str) -> Floats:
 
 
 def _labelled(codes: np.ndarray, labels: list[Any], name: str) -> Cells:
-    if set(map(type, labels)) <= {str}:
+    classes = set(map(type, labels))
+    if classes <= {str}:
         return Cells("category", codes, labels)
+    if len(classes) == 1 and time_kind(*classes):
+        times = _read_objects(labels, name, as_labels=True)
+        return times._replace(data=np.append(times.data, -1)[codes])
     present = np.array([not is_missing(label) for label in labels])
     if not present.all():
         codes = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[codes]
@@ -207,8 +213,4 @@ def _timed(cells: Cells, name: str, as_labels: bool) -> Cells:
     """Turn times into labels if asked, through their seconds, so that the unit does not matter."""
     if not as_labels:
         return cells
-    seconds, codes = np.unique(cells.data, return_inverse=True)
-    labels = [
-        None if np.isnan(value) else format_time(value, cells.kind) for value in seconds.tolist()
-    ]
-    return _labelled(codes, labels, name)._replace(were_times=True)
+    return _read_array(cells.data, name, True)._replace(zone=cells.zone, source=cells.kind)

@@ -22,7 +22,6 @@ _CONTENTS = {
     "ordered": "ordered categories",
 }
 _TYPES = {str: "text", bool: "booleans", int: "numbers", float: "numbers"}
-_TIME = re.compile(r"-?\d+(-\d\d-|:\d\d| day)")
 _DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+([eE][-+]?\d+)?\s*")
 
 
@@ -34,16 +33,17 @@ def learn_column(cells: Cells, name: str, allow_categories: bool, marked: bool) 
     levels = [cells.labels[rank] for rank in ranks]
     if not allow_categories:
         if all(isinstance(level, bool) for level in levels):
-            return Column(name)
+            return Column(name, source="boolean" if levels else "")
         raise ValueError(
             f"Column {name!r} holds categories ({listed(levels, 3)}), but this estimator needs "
             "numbers. Encode or drop the column, or use MARSRegressor."
         )
+    column = Column(name, cells.kind, zoned=is_zoned(cells.zone), source=cells.source)
     if cells.kind == "ordered":
-        return Column(name, "ordered", tuple(levels), tuple(ranks))
+        return replace(column, levels=tuple(levels), ranks=tuple(ranks))
     if not marked:
         _warn_of_numbers_as_text(levels, name)
-    return Column(name, "category", sort_levels(levels))
+    return replace(column, levels=sort_levels(levels))
 
 
 def _occurring(cells: Cells) -> list[int]:
@@ -67,16 +67,21 @@ def _warn_of_numbers_as_text(levels: list[Level], name: str) -> None:
 
 def encode_cells(cells: Cells, column: Column) -> Floats:
     """Return the column's floats, or refuse values of another kind than it was fitted on."""
-    if column.has_levels:
-        return _encode_levels(cells, column)
+    values = (_encode_levels if column.has_levels else _encode_numbers)(cells, column)
+    if column.zoned and cells.zone is None and not np.isnan(values).all():
+        raise ValueError(
+            f"Column {column.name!r} had a time zone at fit, but has none now. Give it one."
+        )
+    return values
+
+
+def _encode_numbers(cells: Cells, column: Column) -> Floats:
     if cells.kind == column.kind:
-        if column.zoned and cells.zone is None and not np.isnan(cells.data).all():
-            raise ValueError(
-                f"Column {column.name!r} had a time zone at fit, but has none now. Give it one."
-            )
         return cells.data
     if cells.kind in LEVEL_KINDS:
-        if column.kind == "number" and not any(isinstance(x, str) for x in cells.labels):
+        if column.kind == (cells.source or "number") and not any(
+            isinstance(x, str) for x in cells.labels
+        ):
             return cells.spread(cells.labels)
         if present := [cells.labels[rank] for rank in _occurring(cells)]:
             raise _changed(column, _CONTENTS[column.kind], f"labels ({listed(present, 3)})")
@@ -86,12 +91,13 @@ def encode_cells(cells: Cells, column: Column) -> Floats:
 
 
 def _encode_levels(cells: Cells, column: Column) -> Floats:
+    if cells.source != column.source and column.levels and _occurring(cells):
+        before, now = (_CONTENTS.get(part.source, "labels") for part in (column, cells))
+        raise _changed(column, before, now)
     unseen, code_of = len(column.levels), column.codes.get
     codes = [code_of(label, unseen) for label in cells.labels]
     if unseen and unseen in codes:
         strangers = [cells.labels[rank] for rank in _occurring(cells) if codes[rank] == unseen]
-        if cells.were_times and not _TIME.match(str(column.levels[0])):
-            raise _changed(column, f"labels ({listed(column.levels, 3)})", "dates or times")
         _refuse_other_types(strangers, column)
     return cells.spread(codes)
 

@@ -34,6 +34,9 @@ class Column:
         The place of each level of an ordered column among all the declared ones.
     zoned : bool
         Whether the dates were in a time zone other than UTC.
+    source : {"", "boolean", "datetime", "duration", "time"}
+        What the values were, if `kind` hides it: booleans taken as numbers, or times taken as
+        categories, whose levels are then seconds.
     """
 
     name: str
@@ -41,6 +44,7 @@ class Column:
     levels: tuple[Level, ...] = ()
     ranks: tuple[int, ...] = ()
     zoned: bool = False
+    source: str = ""
 
     @property
     def has_levels(self) -> bool:
@@ -57,10 +61,14 @@ class Column:
         if np.isnan(value):
             return "missing"
         if self.has_levels:
-            return str(self.levels[int(value)]) if 0 <= value < len(self.levels) else "unseen"
-        if self.kind == "number" or abs(value) > 9e12:  # beyond NumPy's calendar
+            if not 0 <= value < len(self.levels):
+                return "unseen"
+            if not self.source:
+                return str(self.levels[int(value)])
+            value = float(self.levels[int(value)])
+        elif self.kind == "number" or abs(value) > 9e12:  # beyond NumPy's calendar
             return f"{value:.{digits}g}"
-        return format_time(float(value), self.kind) + " UTC" * self.zoned
+        return format_time(float(value), self.source or self.kind) + " UTC" * self.zoned
 
 
 def as_level(label: Any) -> Level:
