@@ -596,7 +596,8 @@ cdef class Program:
     """Checked postfix code: pairs of an index into `OPERATIONS` and an operand.
 
     The operand is the number of a "const", the index of a "param" or "column", and is
-    otherwise ignored. A program never changes, so threads may share it.
+    otherwise ignored. Unless `project` is false, a fit solves the linear parameters exactly at
+    each step. A program never changes, so threads may share it.
     """
 
     cdef Instruction* code
@@ -604,7 +605,7 @@ cdef class Program:
     cdef int length
     cdef readonly int n_params, n_columns
 
-    def __cinit__(self, list code not None, int n_params):
+    def __cinit__(self, list code not None, int n_params, bint project=True):
         if len(code) % 2 or not 0 < len(code) <= 2_000_000 or not 0 <= n_params <= 30_000:
             raise ValueError("Malformed program: it has the wrong length.")
         self.length = len(code) // 2
@@ -614,7 +615,7 @@ cdef class Program:
         cdef int* scratch = <int*>allocate(self.length * sizeof(int))
         try:
             self.read(tuple(code), scratch)
-            self.classify(scratch)
+            self.classify(scratch, project)
         finally:
             free(scratch)
 
@@ -647,12 +648,12 @@ cdef class Program:
         if depth != 1:
             raise ValueError("Malformed program: it must leave one value.")
 
-    cdef void classify(self, int* degrees) noexcept:
+    cdef void classify(self, int* degrees, bint project) noexcept:
         """Mark, first come first served, parameters in which the program is jointly linear."""
         cdef int at
         cdef Instruction* step
         memset(self.kinds, NONLINEAR, self.n_params)
-        for at in range(self.n_params):
+        for at in range(self.n_params if project else 0):
             self.kinds[at] = LINEAR
             if not self.is_linear(degrees):
                 self.kinds[at] = NONLINEAR

@@ -11,6 +11,10 @@ OPCODES = {name: code for code, name in enumerate(OPERATIONS)}
 
 def compile_tree(tree: Node, n_params: int = 0) -> Program:
     """Compile a tree of numbers, columns, parameters, arithmetic and elementary functions."""
+    return Program(postfix(tree), n_params)
+
+
+def postfix(tree: Node) -> list[float]:
     code: list[float] = []
 
     def emit(node: Node) -> None:
@@ -23,7 +27,7 @@ def compile_tree(tree: Node, n_params: int = 0) -> Program:
         code.extend((OPCODES[node.op], 0 if node.args else node.value))
 
     emit(tree)
-    return Program(code, n_params)
+    return code
 
 
 def values_of(program: Program, matrix: Floats, params: Floats) -> Floats:

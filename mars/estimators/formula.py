@@ -1,0 +1,292 @@
+"""Fitting the parameters of a given formula."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from mars.arrays import Floats
+from mars.estimators.base import EquationEstimator
+from mars.expressions.custom import resolve_functions
+from mars.expressions.equation import FormulaEquation
+from mars.expressions.functions import FUNCTIONS
+from mars.expressions.node import Node, walk
+from mars.expressions.parser import parse
+from mars.expressions.program import compile_tree
+from mars.model import Model
+from mars.stats.evidence import probabilities
+from mars.stats.families import Family, resolve
+from mars.symbolic.fitting import Estimate, UndefinedError, estimate
+from mars.symbolic.sample import Sample
+from mars.symbolic.starts import approach, explore
+from mars.tables import Schema, check_offset, check_target, check_weights, learn_schema
+from mars.threads import one_blas_thread
+
+MAX_PARAMETERS = 200
+
+
+class FormulaEstimator(RegressorMixin, EquationEstimator):
+    """What fitting a given formula and searching for one have in common."""
+
+    family: Any
+    link: str | None
+    weight_type: str
+    criteria_: dict[str, float]  # on a search's front
+
+    def summary(self) -> str:
+        """Return the fitted formula, its parameters with their standard errors, and its figures."""
+        model = self._fitted_model()
+        link = model.family.link.name
+        width = max(map(len, [*self.params_, "parameter"]))
+        rows = [
+            f"{name:<{width}}  {value:>14.7g}  {self.params_std_[name]:>10.3g}"
+            for name, value in self.params_.items()
+        ]
+        return "\n".join(
+            [
+                f"{'y' if link == 'identity' else f'{link}(y)'} = "
+                f"{self.equation_.text(model.schema.names, 6)}{' + offset' * model.has_offset}",
+                "",
+                *(
+                    [f"{'parameter':<{width}}  {'value':>14}  std. error", *rows, ""]
+                    if rows
+                    else []
+                ),
+                f"Family: {self.family_}   R²: {self.rsq_:.6g}   RSS: {self.rss_:.6g}   "
+                f"log evidence: {self.log_evidence_:.6g}",
+            ]
+        )
+
+    @property
+    def equation_(self) -> FormulaEquation:
+        """The formula's tree, with the names and values of its parameters."""
+        return self._fitted_model().equation  # type: ignore[return-value]
+
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any
+    ) -> tuple[Schema, Sample, tuple[Family, ...]]:
+        schema, matrix = learn_schema(X, allow_missing=False, allow_categories=False)
+        sample = Sample.of(
+            matrix,
+            check_target(y, len(matrix))[0][:, 0],
+            check_weights(sample_weight, len(matrix), self.weight_type),
+            check_offset(offset, len(matrix)),
+        )
+        families = resolve(self.family, self.link, sample.y)
+        if self.link is None:
+            families = tuple(self._on_mean_scale(family, offset is not None) for family in families)
+        return schema, sample, families
+
+    def _on_mean_scale(self, family: Family, has_offset: bool) -> Family:
+        """Let the formula be the mean itself, unless the user's own object says otherwise."""
+        given = self.family if isinstance(self.family, list | tuple) else [self.family]
+        if "identity" not in family.links or any(type(item) is type(family) for item in given):
+            return family
+        if has_offset and family.link.name != "identity":
+            raise ValueError(
+                f"With an offset, the {family.name} family needs `link`: 'log' if the offset is "
+                "the log of an exposure, or 'identity' if it adds to the mean."
+            )
+        return replace(family, link="identity")  # type: ignore[arg-type]
+
+    def _adopt(self, tree: Node, names: tuple[str, ...], found: Estimate, frame: "Frame") -> Self:
+        equation = FormulaEquation(tree, found.params, names)
+        self._store(
+            Model(
+                frame.schema,
+                equation,
+                found.family,
+                np.array([found.dispersion]),
+                found.covariance[None],
+                found.residual_dof,
+                has_offset=frame.has_offset,
+            )
+        )
+        errors = np.where(found.undetermined, np.inf, np.sqrt(found.covariance.diagonal()))
+        self.expression_ = equation.text(frame.schema.names)
+        self.params_ = dict(zip(names, found.params.tolist(), strict=True))
+        self.params_std_ = dict(zip(names, errors.tolist(), strict=True))
+        self.alpha_ = dict(zip(names, found.alpha.tolist(), strict=True))
+        self.rss_, self.log_evidence_ = found.rss, found.log_evidence
+        self.rsq_ = 1 - found.rss / frame.total_squares if frame.total_squares else 1.0
+        return self
+
+
+class Frame(NamedTuple):
+    """What a fitted model must know of its data."""
+
+    schema: Schema
+    has_offset: bool
+    total_squares: float
+
+    @classmethod
+    def of(cls, schema: Schema, sample: Sample, has_offset: bool) -> "Frame":
+        centred = sample.y - np.average(sample.y, weights=sample.weight)
+        return cls(schema, has_offset, float(sample.weight @ centred**2))
+
+
+class FormulaRegressor(FormulaEstimator):
+    """Fit the parameters of one formula.
+
+    Parameters
+    ----------
+    formula : str
+        Such as "b1*(1 - exp(-b2*x))". It is parsed, and never run as Python. Columns go by their
+        names, in backticks if need be; an array's are x0, x1, ..., and a lone one is also x.
+    start : dict, optional
+        The name and starting value of each parameter. Without it, every name that is not a column
+        is a parameter, and the best fit from many starts is kept.
+    family : str, Family, list of these or "auto", default="gaussian"
+        The hypothesis of the noise. Of several, the most probable is kept.
+    link : str, optional
+        By default the formula is the mean itself; for the binomial family, the log odds.
+    alpha : None, "shared", "parameter" or dict, default=None
+        None is maximum likelihood. Otherwise the parameters get normal priors about zero, whose
+        precisions maximise the evidence: one for all, one each, or one for each label in a dict
+        from parameter to label.
+    functions : dict or list, optional
+        Your own functions for the formula to call, such as `{"softplus": "log(1 + exp(u))"}`.
+    weight_type : {"relative", "frequency"}, default="relative"
+        Whether `sample_weight` holds relative weights or counts of repeated rows.
+    random_state : int, RandomState or None, default=0
+        Draws the starts, if `start` is not given.
+
+    Attributes
+    ----------
+    expression_ : str
+        The formula with its fitted numbers, at full precision.
+    params_, params_std_ : dict
+        Values and standard errors. The error of a redundant parameter is infinite.
+    alpha_ : dict
+        Each parameter's prior precision in the evidence. It is large if the data do not need it.
+    rss_, rsq_, log_evidence_ : float
+    family_probabilities_ : dict
+        The posterior probability of each hypothesis.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 5, 50)
+    >>> model = FormulaRegressor("a*exp(-k*x)").fit(x[:, None], 3 * np.exp(-0.5 * x))
+    >>> round(model.params_["k"], 6)
+    0.5
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        start: Mapping[str, float] | None = None,
+        family: Any = "gaussian",
+        *,
+        link: str | None = None,
+        alpha: Any = None,
+        functions: Any = None,
+        weight_type: str = "relative",
+        random_state: Any = 0,
+    ) -> None:
+        self.formula = formula
+        self.start = start
+        self.family = family
+        self.link = link
+        self.alpha = alpha
+        self.functions = functions
+        self.weight_type = weight_type
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Fit the parameters.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            Numbers, booleans, dates or durations, with no missing values.
+        y : array of shape (rows,)
+        sample_weight : array of shape (rows,), optional
+        offset : array of shape (rows,), optional
+            Added to the formula.
+        """
+        schema, sample, families = self._read(X, y, sample_weight, offset)
+        tree, names = self._parse(schema)
+        program, alpha = compile_tree(tree, len(names)), self._alpha(names)
+        fits = []
+        with one_blas_thread(), np.errstate(all="ignore"):
+            starts: dict[str, Floats] = {}
+            for family in families:
+                if (link := family.link.name) not in starts:
+                    starts[link] = self._start(tree, names, sample, family)
+                try:
+                    fits.append(estimate(program, starts[link], sample, family, alpha))
+                except UndefinedError:
+                    if family is families[-1] and not fits:
+                        raise
+        chances = probabilities([fit.log_evidence for fit in fits])
+        best = fits[int(chances.argmax())]
+        self._adopt(tree, names, best, Frame.of(schema, sample, offset is not None))
+        self.family_probabilities_ = {
+            fit.family.name: float(chance) for fit, chance in zip(fits, chances, strict=True)
+        }
+        _warn_if_doubtful(best, names)
+        return self
+
+    def _parse(self, schema: Schema) -> tuple[Node, tuple[str, ...]]:
+        if self.start is not None and not isinstance(self.start, Mapping):
+            raise TypeError(f"start must be a dict from name to value; got {self.start!r}.")
+        functions = {**FUNCTIONS, **resolve_functions(self.functions or [])}
+        given = None if self.start is None else list(self.start)
+        tree, names = parse(self.formula, schema.names, given, functions)
+        used = {node.value for node in walk(tree) if node.op == "param"}
+        if len(names) > MAX_PARAMETERS:
+            raise ValueError(
+                f"The formula has {len(names)} parameters; the limit is {MAX_PARAMETERS}."
+            )
+        for index, name in enumerate(names):
+            if index not in used:
+                raise ValueError(f"start has {name!r}, which the formula does not use.")
+            if given is None and not schema.named and re.fullmatch(r"x\d*", name):
+                raise ValueError(
+                    f"The formula uses {name}, but the columns of X are {schema.names[0]} to "
+                    f"{schema.names[-1]}. If it is a parameter, give `start`."
+                )
+        return tree, names
+
+    def _alpha(self, names: tuple[str, ...]) -> Any:
+        if not isinstance(self.alpha, Mapping):
+            return self.alpha
+        if set(self.alpha) != set(names):
+            raise ValueError(f"alpha must give a label to each of {', '.join(names)}.")
+        return [str(self.alpha[name]) for name in names]
+
+    def _start(self, tree: Node, names: tuple[str, ...], sample: Sample, family: Family) -> Floats:
+        """Return the least-squares fit on the family's link scale."""
+        if self.start is None:
+            start = explore(tree, len(names), sample, family, generator(self.random_state))
+        else:
+            start = np.array([self.start[name] for name in names], float)
+            if not np.isfinite(start).all():
+                raise ValueError(f"start must hold finite numbers; got {self.start!r}.")
+        return approach(tree, start, sample, family)
+
+
+def generator(random_state: Any, *keys: int) -> np.random.Generator:
+    """Return a generator from any seed that scikit-learn or NumPy takes."""
+    if not isinstance(random_state, np.random.Generator):
+        return np.random.default_rng([check_random_state(random_state).randint(2**31 - 1), *keys])
+    return random_state
+
+
+def _warn_if_doubtful(found: Estimate, names: tuple[str, ...]) -> None:
+    if not found.converged:
+        message = "The fit did not converge: a parameter may be running off to infinity."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    if found.undetermined.any():
+        listed = ", ".join(np.array(names)[found.undetermined])
+        message = (
+            f"The data do not determine {listed}: a parameter is redundant, a column's name is "
+            "misspelt, or the start is too far off."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,280 @@
+"""Searching for a formula and a hypothesis of the noise together."""
+
+import math
+import time
+import warnings
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_scalar
+from tqdm import tqdm
+
+from mars.estimators.formula import FormulaEstimator, FormulaRegressor, Frame, generator
+from mars.expressions.equation import FormulaEquation
+from mars.expressions.parser import parse
+from mars.expressions.printer import to_text
+from mars.stats.criteria import Criteria, pareto_front
+from mars.stats.evidence import probabilities
+from mars.stats.families import Family
+from mars.symbolic.form import Form
+from mars.symbolic.front import CRITERIA, criteria_of, distinct
+from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar
+from mars.symbolic.joint import Finalist, JointSearch
+from mars.symbolic.sample import Sample
+from mars.symbolic.simplify import simplify
+from mars.symbolic.starts import explore
+from mars.symbolic.trees import to_form, to_tree
+from mars.symbolic.variation import with_odd_numbers_freed
+from mars.threads import Workers, one_blas_thread, thread_count
+
+DEFAULT_EVALUATIONS = 12_000
+MAX_SIZE = 100
+_POPULATION = 60
+
+
+class SymbolicRegressor(FormulaEstimator):
+    """Find a short formula for the response, and the noise that best explains the rest.
+
+    Formulas are grown, crossed and pruned, and ranked by their evidence times a prior that favours
+    simple structure. The printed formula is the one that predicts.
+
+    Parameters
+    ----------
+    functions : list, optional
+        What formulas may use. The default is "add", "sub", "mul", "div", "pow", "sqrt", "exp",
+        "log", "sin", "cos", "tanh", "gaussian", "sigmoid" and "hinge". Sums and products are
+        always allowed. An item may also be your own: `{"softplus": "log(1 + exp(u))"}`, or a
+        function of NumPy arrays.
+    family : str, Family, list of these or "auto", default="gaussian"
+        The hypotheses of the noise.
+    initial_models : list of str or FormulaRegressor, optional
+        Formulas to start from. Names that are not columns are parameters.
+    max_size : int, default=30
+        The most columns, numbers and functions in a formula, up to 100.
+    max_evaluations : int, optional
+        The most formulas to fit. With a `random_state`, it fixes the result at any `n_jobs`.
+        The default is 12,000, or no limit if `max_time` is given.
+    max_time : float, optional
+        The most seconds for `fit`.
+    random_state : int, RandomState or None, default=None
+    n_jobs : int, default=-1
+        Threads. They share the work only from 4,000 rows on.
+    verbose : int, default=0
+        Above 0, show progress and the best formula so far.
+    criteria : list of str, default=("size", "posterior")
+        The axes of the Pareto front: any of "size", "n_params", "posterior", "evidence", "rss",
+        "regularity", "consistency" and "noise_immunity".
+    min_distance : float, default=0.03
+        Of two members of the front that are closer in Jensen–Shannon distance, only the more
+        probable stays.
+    link : str, optional
+        By default the formula is the mean itself; for the binomial family, the log odds.
+    weight_type : {"relative", "frequency"}, default="relative"
+        Whether `sample_weight` holds relative weights or counts of repeated rows.
+    warm_start : bool, default=False
+        Let `fit` go on from the last search, with a fresh budget.
+
+    Attributes
+    ----------
+    expression_ : str
+        The most probable formula on the front, at full precision.
+    family_ : str
+        Its hypothesis.
+    params_, params_std_ : dict
+    rss_, rsq_, log_evidence_ : float
+    family_probabilities_ : dict
+        The posterior probability of each hypothesis, with its best structure.
+    front_ : list of FormulaRegressor
+        Fitted models, smallest first, each with `criteria_`, a dict of its scores. A clone refits
+        the same formula.
+    n_evaluations_ : int
+        The formulas fitted, over all continued searches.
+    population_ : tuple of FormulaEquation
+        What a continued search starts from.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).uniform(1, 5, (200, 3))
+    >>> SymbolicRegressor(random_state=0).fit(X, X[:, 0] * X[:, 2] ** 2 / 2).expression_
+    'x0*x2**2/2'
+    """
+
+    def __init__(
+        self,
+        functions: Any = DEFAULT_FUNCTIONS,
+        family: Any = "gaussian",
+        initial_models: Sequence[str | FormulaRegressor] | None = None,
+        max_size: int = 30,
+        max_evaluations: int | None = None,
+        max_time: float | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+        verbose: int = 0,
+        *,
+        criteria: Sequence[str] = ("size", "posterior"),
+        min_distance: float = 0.03,
+        link: str | None = None,
+        weight_type: str = "relative",
+        warm_start: bool = False,
+    ) -> None:
+        self.functions = functions
+        self.family = family
+        self.initial_models = initial_models
+        self.max_size = max_size
+        self.max_evaluations = max_evaluations
+        self.max_time = max_time
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.criteria = criteria
+        self.min_distance = min_distance
+        self.link = link
+        self.weight_type = weight_type
+        self.warm_start = warm_start
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Search. On Ctrl-C, stop and keep the best models so far.
+
+        The parameters are those of `FormulaRegressor.fit`.
+        """
+        self._check_parameters()
+        deadline = time.perf_counter() + (self.max_time or math.inf)
+        schema, sample, families = self._read(X, y, sample_weight, offset)
+        frame = Frame.of(schema, sample, offset is not None)
+        functions = DEFAULT_FUNCTIONS if self.functions is None else self.functions
+        grammar = Grammar(functions, sample.matrix, self.max_size)
+        earlier = self.n_evaluations_ if self.warm_start and hasattr(self, "model_") else 0
+        rng = generator(self.random_state, earlier)
+        with (
+            Workers(thread_count(self.n_jobs)) as workers,
+            one_blas_thread(),
+            np.errstate(all="ignore"),
+        ):
+            search = JointSearch(grammar, sample, families, workers, rng)
+            first = self._first_models(search, frame) + (self._survivors(frame) if earlier else [])
+            self._run(search, first, deadline, frame)
+            self._choose(search.finalists(deadline), sample, frame)
+        self.n_evaluations_: int = earlier + search.budget.used
+        trees = [to_tree(form, grammar) for form in search.survivors(_POPULATION)]
+        self.population_: tuple[FormulaEquation, ...] = tuple(
+            FormulaEquation(tree, np.array(values), _parameter_names(len(values), frame))
+            for tree, values in trees
+        )
+        return self
+
+    def summary(self) -> str:
+        """Return the chosen formula and its figures, then the front, with the choice starred."""
+        lines = [super().summary(), "", f"  size  {'log evidence':>12}  {'R²':>9}  family, formula"]
+        for member in self.front_:
+            chosen = (member.expression_, member.family_) == (self.expression_, self.family_)
+            lines.append(
+                f"{'*' if chosen else ' '} {member.criteria_['size']:>4}  "
+                f"{member.log_evidence_:>12.1f}  {member.rsq_:>9.6f}  {member.family_}, "
+                f"{member.equation_.text(self.model_.schema.names, 4)}"
+            )
+        return "\n".join(lines)
+
+    def _check_parameters(self) -> None:
+        check_scalar(self.max_size, "max_size", Integral, min_val=1, max_val=MAX_SIZE)
+        check_scalar(self.min_distance, "min_distance", Real, min_val=0)
+        if self.max_evaluations is not None:
+            check_scalar(self.max_evaluations, "max_evaluations", Integral, min_val=1)
+        if self.max_time is not None and not (
+            isinstance(self.max_time, Real) and 0 < self.max_time < math.inf
+        ):
+            raise ValueError(
+                f"max_time must be a positive number of seconds; got {self.max_time!r}."
+            )
+        if not self.criteria or not set(self.criteria) <= set(CRITERIA):
+            raise ValueError(f"criteria must be a list from {CRITERIA}; got {self.criteria!r}.")
+        if isinstance(self.initial_models, str | FormulaRegressor):
+            raise TypeError("initial_models must be a list of formulas.")
+
+    def _first_models(self, search: JointSearch, frame: Frame) -> list[Form]:
+        forms = []
+        for model in self.initial_models or ():
+            if isinstance(model, str):
+                tree, names = parse(model, frame.schema.names, None, search.grammar.functions)
+                start = None
+            else:
+                tree, names = model._parse(frame.schema)
+                start = getattr(model, "params_", model.start)
+            if start is None:
+                family = search.hypotheses[0].family
+                values = explore(tree, len(names), search.rows, family, search.rng).tolist()
+            else:
+                values = [start[name] for name in names]
+            form = simplify(to_form(tree, values), search.grammar)
+            if (size := search.grammar.measure(form).size) > self.max_size:
+                raise ValueError(f"An initial model has size {size}; max_size is {self.max_size}.")
+            forms += [form, with_odd_numbers_freed(form)]
+        return forms
+
+    def _survivors(self, frame: Frame) -> list[Form]:
+        if frame.schema.names != self.model_.schema.names:
+            raise ValueError("warm_start needs the same columns as the last fit.")
+        return [to_form(member.tree, member.params.tolist()) for member in self.population_]
+
+    def _run(self, search: JointSearch, first: list[Form], deadline: float, frame: Frame) -> None:
+        evaluations = self.max_evaluations or (None if self.max_time else DEFAULT_EVALUATIONS)
+        with tqdm(total=evaluations, unit=" formulas", disable=not self.verbose) as bar:
+
+            def report(used: int, best: Finalist | None) -> None:
+                if best and self.verbose:
+                    equation = FormulaEquation(best.tree, best.estimate.params, ())
+                    text = equation.text(frame.schema.names, 3)
+                    bar.set_postfix_str(f"{best.estimate.family.name}: {text}", refresh=False)
+                bar.update(used - bar.n)
+
+            try:
+                search.run(first, evaluations or math.inf, deadline, report)
+            except KeyboardInterrupt:
+                warnings.warn("Interrupted: keeping the best formulas so far.", stacklevel=3)
+
+    def _choose(self, finalists: list[Finalist], sample: Sample, frame: Frame) -> None:
+        if not finalists:
+            raise ValueError("No formula has a finite likelihood. Rescale y, or change the family.")
+        finalists.sort(key=lambda finalist: -finalist.log_posterior)
+        external = bool(set(self.criteria) & set(Criteria._fields))
+        scores = [criteria_of(finalist, sample, external) for finalist in finalists]
+        front = pareto_front([[own[name] for name in self.criteria] for own in scores])
+        members = [self._member(finalists[index], scores[index], frame) for index in front]
+        kept = distinct([member.model_ for member in members], sample, self.min_distance)
+        self.front_ = sorted((members[index] for index in kept), key=lambda m: m.criteria_["size"])
+        best = finalists[front[0]]
+        self._adopt(best.tree, members[0].equation_.names, best.estimate, frame)
+        self.criteria_ = scores[front[0]]
+        heights = {f.estimate.family.name: f.log_posterior for f in reversed(finalists)}
+        chances = probabilities(list(heights.values())).tolist()
+        self.family_probabilities_ = dict(sorted(zip(heights, chances), key=lambda item: -item[1]))
+
+    def _member(
+        self, finalist: Finalist, scores: dict[str, float], frame: Frame
+    ) -> FormulaRegressor:
+        found = finalist.estimate
+        names = _parameter_names(len(found.params), frame)
+        member = FormulaRegressor(
+            to_text(finalist.tree, frame.schema.names, names),
+            dict(zip(names, found.params.tolist(), strict=True)),
+            _as_argument(found.family),
+            link=found.family.link.name,
+            weight_type=self.weight_type,
+        )
+        member.criteria_ = scores
+        member.family_probabilities_ = {found.family.name: 1.0}
+        return member._adopt(finalist.tree, names, found, frame)
+
+
+def _parameter_names(count: int, frame: Frame) -> tuple[str, ...]:
+    prefix = "b"
+    while set(frame.schema.names) & set(names := tuple(f"{prefix}{i + 1}" for i in range(count))):
+        prefix += "_"
+    return names
+
+
+def _as_argument(family: Family) -> str | Family:
+    """Return the family's name, unless the user fixed something that the name does not carry."""
+    fixed = family.name == "quantile" or set(family.shapes) != set(family.free_shapes)
+    return family if fixed else family.name

@@ -1,0 +1,1 @@
+"""Fitting a formula, and searching for one."""

@@ -1,0 +1,244 @@
+"""The exact fit of one formula under one hypothesis, with its uncertainty and evidence."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dgeqrf
+
+from mars._evaluate import Program
+from mars.arrays import Bools, Floats
+from mars.expressions.program import linearise, values_of
+from mars.stats import evidence
+from mars.stats.families import Family
+from mars.symbolic.sample import Sample
+
+_BLOCK_ROWS = 4096
+_NULL = 1e-13  # a smaller singular value of the equilibrated Jacobian is rounding
+_JUST_POSITIVE = 1e-200  # b*x is a valid mean of a count at x = 0
+
+
+class UndefinedError(ValueError):
+    """The likelihood is not finite at any parameters that were tried."""
+
+
+class Estimate(NamedTuple):
+    family: Family  # with its shapes estimated
+    params: Floats
+    covariance: Floats
+    undetermined: Bools  # the parameters that the data cannot separate from others
+    dispersion: float
+    residual_dof: float
+    rss: float
+    log_evidence: float
+    alpha: Floats
+    converged: bool
+
+
+class _Point(NamedTuple):
+    params: Floats
+    eta: Floats
+    objective: float
+
+
+class _Evidence(NamedTuple):
+    log_evidence: float
+    alpha: Floats
+    beta: float
+
+
+def estimate(
+    program: Program,
+    start: Floats,
+    sample: Sample,
+    family: Family,
+    alpha: Any = None,
+    tolerance: float = 0.0,
+) -> Estimate:
+    """Find the nearest maximum of the likelihood, or with `alpha`, of the posterior.
+
+    `alpha` is as in `evidence.posterior`. The fit stops when a step would gain less than
+    `tolerance` nats, or nothing that rounding can show.
+    """
+    fitter = _Fitter(program, sample, family)
+    fitter.descend(fitter.valid_start(start), tolerance)
+    found = fitter.posterior("parameter" if alpha is None else alpha)
+    for _ in range(0 if alpha is None else 20):
+        before = fitter.ridge
+        fitter.ridge = found.alpha / found.beta
+        fitter.descend(fitter.point.params, max(tolerance, 1e-8))
+        found = fitter.posterior(alpha)
+        if np.allclose(before, fitter.ridge, rtol=1e-2, atol=0):
+            break
+    return fitter.result(found)
+
+
+class _Fitter:
+    """Levenberg–Marquardt on the deviance. QR keeps the digits that normal equations lose."""
+
+    def __init__(self, program: Program, sample: Sample, family: Family) -> None:
+        self.program, self.sample, self.family = program, sample, family
+        self.ridge = np.zeros(program.n_params)
+        self.converged = False
+        self.least_deviance = 1e-32 * float(sample.weight @ sample.y**2) * family.least_squares
+
+    def at(self, params: Floats) -> _Point:
+        sample = self.sample
+        eta = values_of(self.program, sample.matrix, params) + sample.offset
+        if self.family.link.positive:
+            eta += _JUST_POSITIVE
+        if not np.isfinite(eta).all():
+            return _Point(params, eta, np.inf)
+        if not self.family.ready:
+            self.family = self.family.refit(eta, sample.y, sample.weight)
+        deviance = self.family.deviance(eta, sample.y, sample.weight)
+        objective = float(deviance + (self.ridge * params) @ params)
+        return _Point(params, eta, objective if objective < np.inf else np.inf)
+
+    def valid_start(self, params: Floats) -> Floats:
+        """If the mean must be positive and is not, pull the offending rows up by least squares."""
+        sample, params = self.sample, params.copy()
+        for attempt in range(12):
+            point = self.at(params)
+            if point.objective < np.inf:
+                return params
+            if not (self.family.link.positive and np.isfinite(point.eta).all()):
+                break
+            if not attempt:
+                target, roots = sample.working(self.family)
+            low = point.eta <= _JUST_POSITIVE
+            target = np.where(low, np.maximum(target, 0.01 * np.abs(target).mean()), target)
+            roots = np.where(low, 4 * roots, roots)
+            self.program.fit(sample.matrix, target, roots, params, 30, 1e-4)
+        raise UndefinedError(
+            f"The formula is undefined, infinite or outside the range of the {self.family.name} "
+            "mean on some rows, at every start that was tried. Check its domain, or give `start`."
+        )
+
+    def triangle(self, point: _Point, expected: bool) -> Floats:
+        """Return R of the weighted Jacobian, with the working residual as a last column."""
+        sample, size = self.sample, len(point.params) + 1
+        approximate = self.family.expected if expected else self.family.quadratic
+        quadratic = approximate(point.eta, sample.y, sample.weight)
+        roots, residual = np.sqrt(quadratic.weight), quadratic.residual
+        triangle = np.zeros((size, size))
+        for first in range(0, len(roots), _BLOCK_ROWS):
+            rows = slice(first, first + _BLOCK_ROWS)
+            block = np.empty((len(roots[rows]) + size, size), order="F")
+            block[:-size, :-1] = linearise(self.program, sample.matrix[rows], point.params)[1]
+            block[:-size, -1] = residual[rows]
+            block[:-size] *= roots[rows, None]
+            block[-size:] = triangle
+            triangle = np.triu(dgeqrf(block, overwrite_a=1)[0][:size])
+        if not np.abs(triangle).max() < 1e140:
+            raise UndefinedError("The formula's derivatives overflow. Rescale, or change `start`.")
+        return triangle
+
+    def decomposed(self, triangle: Floats, params: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return column scales, singular values, their axes, and the residual along each."""
+        roots = np.sqrt(self.ridge)
+        system = np.vstack([triangle[:-1, :-1], np.diag(roots)])
+        scales = np.abs(system).max(axis=0, initial=0)
+        scales[scales == 0] = 1
+        left, sizes, axes = np.linalg.svd(system / scales, full_matrices=False)
+        along = np.append(triangle[:-1, -1], -roots * params) @ left
+        sizes[sizes < _NULL] = 0
+        return scales, sizes, axes, along * (sizes > 0)
+
+    def descend(self, params: Floats, tolerance: float) -> None:
+        self.point, self.converged = self.at(params), False
+        if self.family.robust:
+            tolerance = max(tolerance, 1e-7)
+        for _ in range(10):
+            self._descend_at_fixed_shapes(tolerance)
+            if not self.family.free_shapes:
+                return
+            before = self._log_likelihood()
+            self.family = self.family.refit(self.point.eta, self.sample.y, self.sample.weight)
+            self.point = self.at(self.point.params)
+            if abs(self._log_likelihood() - before) <= max(10 * tolerance, 1e-8):
+                return
+
+    def _descend_at_fixed_shapes(self, tolerance: float) -> None:
+        damping, last_gain = 0.0, np.inf
+        for _ in range(30 if tolerance > 1e-4 else 500):
+            point = self.point
+            scales, sizes, axes, along = self.decomposed(self.triangle(point, False), point.params)
+            gain, noise = along @ along, self._dispersion(self.sample.count)
+            # Below this, the objective cannot judge a step, but shrinking steps still add digits.
+            blind = gain <= 1e-12 * point.objective + 1e3 * self.least_deviance
+            if gain <= 2 * tolerance * noise or (blind and gain > 0.9 * last_gain):
+                self.converged = True
+                return
+            last_gain = gain
+            while True:
+                step = (along * sizes / (sizes**2 + damping + 1e-300)) @ axes / scales
+                trial = self.at(point.params + step)
+                if trial.objective < point.objective or (blind and trial.objective < np.inf):
+                    break
+                damping = max(10 * damping, 0.1 * sizes[sizes > 0].min() ** 2)
+                if damping > 1e8:
+                    self.converged = True
+                    return
+            self.point = self._stretched(trial, step) if self.family.robust else trial
+            damping /= 5
+
+    def _stretched(self, point: _Point, step: Floats) -> _Point:
+        """A robust family's quadratic lies above its deviance, so its steps fall short."""
+        while (further := self.at(point.params + step)).objective < point.objective:
+            point, step = further, 2 * step
+        return point
+
+    def _deviance(self) -> float:
+        params = self.point.params
+        return max(
+            self.point.objective - (self.ridge * params) @ params, self.least_deviance, 1e-290
+        )
+
+    def _dispersion(self, count: float) -> float:
+        return float(self.family.dispersion(self._deviance(), count))
+
+    def _log_likelihood(self) -> float:
+        sample, dispersion = self.sample, self._dispersion(self.sample.count)
+        return float(
+            self.family.log_likelihood(self.point.eta, sample.y, sample.weight, dispersion)
+        )
+
+    def posterior(self, alpha: Any) -> _Evidence:
+        params, count = self.point.params, self.sample.count
+        self.information = self.triangle(self.point, True)
+        if not len(params):
+            height = self._log_likelihood() - evidence.noise_cost(self.family, count)
+            return _Evidence(height, np.empty(0), 1 / self._dispersion(count))
+        # The priors do not depend on the parameters' units, so take those that cannot overflow.
+        units = np.abs(self.information).max(axis=0)
+        units[units < 1e-140] = units[-1] = 1
+        products = (self.information / units).T @ (self.information / units)
+        expansion = evidence.Expansion(
+            products[:-1, :-1], products[-1, :-1], self._deviance(), count
+        )
+        slopes = linearise(self.program, self.sample.matrix[:_BLOCK_ROWS], params)[1]
+        intercept = next(iter((slopes == 1).all(axis=0).nonzero()[0].tolist()), None)
+        height = self._log_likelihood()
+        coefs = params * units[:-1]
+        found = evidence.posterior(self.family, expansion, coefs, height, alpha, intercept)
+        return _Evidence(found.log_evidence, found.alpha * units[:-1] ** 2, found.beta[0])
+
+    def result(self, found: _Evidence) -> Estimate:
+        sample, family, point = self.sample, self.family, self.point
+        scales, sizes, axes, _ = self.decomposed(self.information, point.params)
+        root = axes[sizes > 0] / sizes[sizes > 0, None] / scales
+        spent = np.count_nonzero(sizes) - float(np.sum(root**2 * self.ridge))
+        dof = max(sample.count - spent, 1.0)
+        dispersion = self._dispersion(dof)
+        return Estimate(
+            family,
+            point.params,
+            root.T @ root * family.score_variance(dispersion),
+            (np.abs(axes[sizes == 0]) > 1e-6).any(axis=0),
+            dispersion,
+            dof,
+            float(sample.weight @ (sample.y - family.mean(point.eta)) ** 2),
+            found.log_evidence,
+            found.alpha,
+            self.converged,
+        )

@@ -1,0 +1,66 @@
+"""The Pareto front of (model, hypothesis) pairs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mars.expressions.program import compile_tree, values_of
+from mars.model import Model
+from mars.stats.criteria import Criteria, criteria_of_predictions, split_rows
+from mars.stats.divergence import jensen_shannon
+from mars.symbolic.fitting import UndefinedError, estimate
+from mars.symbolic.joint import Finalist
+from mars.symbolic.sample import Sample
+
+CRITERIA = ("size", "n_params", "posterior", "evidence", "rss", *Criteria._fields)
+_DISTANCE_ROWS = 48
+
+
+def criteria_of(finalist: Finalist, sample: Sample, external: bool) -> dict[str, float]:
+    """Return scores of which the lower is the better. The `external` ones take two more fits."""
+    found = finalist.estimate
+    scores = {
+        "size": finalist.size,
+        "n_params": len(found.params),
+        "posterior": -finalist.log_posterior,
+        "evidence": -found.log_evidence,
+        "rss": found.rss,
+    }
+    return scores | _external(finalist, sample)._asdict() if external else scores
+
+
+def _external(finalist: Finalist, sample: Sample) -> Criteria:
+    family, params = finalist.estimate.family, finalist.estimate.params
+    program = compile_tree(finalist.tree, len(params))
+    in_a = split_rows(None, sample.matrix, sample.y)
+    halves = [sample.take(rows.nonzero()[0]) for rows in (in_a, ~in_a)]
+    try:
+        fits = [estimate(program, params, half, family, tolerance=1e-5).params for half in halves]
+    except UndefinedError:
+        return Criteria(np.inf, np.inf, np.inf)
+    from_a, from_b, from_all = (
+        family.mean(values_of(program, sample.matrix, own) + sample.offset)
+        for own in (*fits, params)
+    )
+    return criteria_of_predictions(sample.y, from_a, from_b, from_all, in_a, sample.weight)
+
+
+def distinct(models: Sequence[Model], sample: Sample, min_distance: float) -> list[int]:
+    """Keep each model unless it predicts nearly the same distributions as an earlier kept one."""
+    rows = sample.take(np.linspace(0, len(sample.y) - 1, _DISTANCE_ROWS).astype(int))
+    laws = [model.distribution(rows.matrix, rows.offset) for model in models]
+    means = [model.mean(rows.matrix, rows.offset) for model in models]
+    deviations = [law.std() for law in laws]
+
+    def is_twin(a: int, b: int) -> bool:
+        # A shift of δ standard deviations is a distance of about δ/√8, which settles most pairs.
+        shifts = np.abs(means[a] - means[b]) / np.maximum(deviations[a], deviations[b])
+        if not np.mean(np.minimum(shifts, 2) ** 2) < 32 * min_distance**2:
+            return False
+        return bool(np.mean(jensen_shannon(laws[a], laws[b])) < min_distance**2)
+
+    kept: list[int] = []
+    for index in range(len(models)):
+        if not any(is_twin(index, other) for other in kept):
+            kept.append(index)
+    return kept

@@ -1,0 +1,190 @@
+"""Fitting and scoring forms on a weighted least-squares problem."""
+
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf
+
+from mars._evaluate import Program
+from mars.arrays import Floats
+from mars.expressions.program import values_of
+from mars.symbolic.coding import Coder
+from mars.symbolic.form import Form, Slot, slots
+from mars.symbolic.grammar import Grammar, Measure
+from mars.symbolic.simplify import simplify
+from mars.threads import Workers
+
+QUICK_ROWS = 128  # one block of the kernel
+SCREEN_ROWS = 256
+THREADED_ROWS = 4000  # with fewer, a fit is too brief to hand to another thread
+RESOLUTION = 1e-11  # relative errors below this are rounding, and earn no evidence
+
+
+class OutOfBudgetError(Exception):
+    """Ends a stage of the search, wherever it is."""
+
+
+@dataclass
+class Budget:
+    """Counts the fits made, up to a limit and a deadline on `time.perf_counter`."""
+
+    limit: float = math.inf
+    deadline: float = math.inf
+    used: int = 0
+
+    def check_time(self) -> None:
+        if time.perf_counter() >= self.deadline:
+            raise OutOfBudgetError
+
+    def spend(self) -> None:
+        if self.used >= self.limit:
+            raise OutOfBudgetError
+        self.used += 1
+
+
+class Setting(NamedTuple):
+    """What the problems of one search share."""
+
+    coder: Coder
+    probes: Floats  # from `probe_points`, widened
+    budget: Budget
+    workers: Workers
+
+
+class Rows(NamedTuple):
+    matrix: Floats  # as `Coder.widen` returns it
+    y: Floats
+    roots: Floats  # of the weights
+
+    def head(self, count: int) -> "Rows":
+        return Rows(np.asfortranarray(self.matrix[:count]), self.y[:count], self.roots[:count])
+
+
+class Fit(NamedTuple):
+    """A form at its best parameters. `params` and `gram` are in the coder's terms."""
+
+    form: Form
+    measure: Measure
+    program: Program
+    params: Floats
+    gram: Floats
+    rss: float
+
+
+class Posterior(NamedTuple):
+    """Laplace's approximation, with each parameter in units of its prior's width."""
+
+    slots: list[Slot]
+    widths: Floats
+    factor: Floats  # the lower Cholesky factor of the precision
+
+
+_Prepared = tuple[Form, Measure, Program, Floats]
+
+
+class Problem:
+    """Rows in random order, so that the first few are a fair sample of them all."""
+
+    def __init__(self, setting: Setting, rows: Rows, n_observations: float) -> None:
+        self.coder, self.probes, self.budget, self.workers = setting
+        self.rows = rows
+        self.grammar: Grammar = self.coder.grammar
+        self.n = n_observations
+        self.quick, self.screen = rows.head(QUICK_ROWS), rows.head(SCREEN_ROWS)
+        self.least_rss = RESOLUTION**2 * float(np.sum((rows.y * rows.roots) ** 2)) + 1e-300
+        self.tolerance = 0.1 / self.n  # a twentieth of a nat
+        self.size_limit = self.grammar.max_size + 15
+        self.seen: set[int] = set()
+
+    def values(self, form: Form) -> Floats:
+        """Return the form's values on the screening rows."""
+        program, params = self.coder.encode(form)
+        return values_of(program, self.screen.matrix, params)
+
+    def fit(self, form: Form, again: bool = False) -> Fit | None:
+        """Fit a form, unless it is undefined, or was tried and is not wanted `again`."""
+        prepared = self._prepare(form, again)
+        return self._solve(prepared, math.inf) if prepared else None
+
+    def fit_all(self, forms: Iterable[Form], bar: float) -> list[Fit]:
+        """Fit the forms that are new, and return those whose RSS gets under `bar`."""
+        prepared = filter(None, map(self._prepare, forms))
+        if len(self.rows.y) < THREADED_ROWS:
+            return [fit for item in prepared if (fit := self._solve(item, bar))]
+        fits = self.workers.map(lambda item: self._solve(item, bar), list(prepared))
+        return list(filter(None, fits))
+
+    def _prepare(self, form: Form, again: bool = False) -> _Prepared | None:
+        try:
+            form = simplify(form, self.grammar)
+            measure = self.grammar.measure(form)
+            # A model may pass the size limit for a while, until its exponents are snapped.
+            if (measure.start in self.seen and not again) or measure.size > self.size_limit:
+                return None
+            self.budget.spend()
+            self.seen.add(measure.start)
+            program, params = self.coder.encode(form)
+        except (ArithmeticError, ValueError):  # a number overflowed, or became NaN
+            return None
+        return (form, measure, program, params) if len(params) <= max(self.n - 3, 1) else None
+
+    def _solve(self, prepared: _Prepared, bar: float) -> Fit | None:
+        self.budget.check_time()
+        form, measure, program, params = prepared
+        share = len(self.quick.y) / len(self.rows.y)
+        if share < 0.7 and (bar < math.inf or share < 0.1):
+            rss = program.fit(*self.quick, params, 15, 3e-3)
+            if not rss < 1.2 * share * bar:
+                return None
+        gram = np.empty((len(params), len(params)))
+        rss = program.fit(*self.rows, params, 20, self.tolerance, gram)
+        if not rss < bar:
+            return None
+        try:
+            form = self.coder.decode(form, params.tolist())
+        except OverflowError:
+            return None
+        return Fit(form, measure, program, params, gram, max(rss, self.least_rss))
+
+    def misfit(self, rss: float) -> float:
+        return 0.5 * self.n * math.log(rss)
+
+    def posterior(self, fit: Fit) -> Posterior | None:
+        """Give each parameter the α that re-estimation would reach if the data determined it."""
+        places = list(slots(fit.form))
+        widths = np.abs(fit.params)
+        for index, slot in enumerate(places):
+            if slot.factor is not None:
+                widths[index] = max(widths[index], 1)
+        precision = fit.gram * widths * widths[:, None] * (max(self.n - len(places), 1) / fit.rss)
+        diagonal = precision.reshape(-1)[:: len(places) + 1]
+        diagonal += 1 + 1e-13 * diagonal
+        factor, failed = dpotrf(precision, lower=1) if places else (precision, 0)
+        return None if failed else Posterior(places, widths, factor)
+
+    def score(self, fit: Fit, posterior: Posterior) -> float:
+        """Return minus the log of evidence times prior, up to a constant and without poles."""
+        # A parameter that the data leave loose is redundant, and must not come for free.
+        occam = sum([max(math.log(d), 1) for d in posterior.factor.diagonal().tolist()])
+        return self.misfit(fit.rss) + occam + fit.measure.cost
+
+    def pole_share(self, fit: Fit) -> float:
+        """Return the cost, per row, of a pole between the rows or elsewhere in their box."""
+        if not fit.program.has_pole(self.probes, fit.params):
+            return 0
+        between_rows = fit.program.has_pole(self.probes[: len(self.probes) // 2], fit.params)
+        return 0.5 if between_rows else 0.03
+
+
+def probe_points(matrix: Floats, rng: np.random.Generator, count: int = 192) -> Floats:
+    """Return rows and points between them, then as many points in and on the columns' box."""
+    extremes = np.union1d(matrix.argmin(axis=0), matrix.argmax(axis=0))[: count // 2]
+    ends = matrix[rng.integers(len(matrix), size=(2, count - len(extremes)))]
+    between = ends[0] + (ends[1] - ends[0]) * rng.uniform(-1, 1, (len(ends[0]), 1)).clip(0)
+    low, high = matrix.min(axis=0), matrix.max(axis=0)
+    shares = rng.uniform(-0.5, 1.5, (count, matrix.shape[1]))
+    return np.vstack([matrix[extremes], between, (low + shares * (high - low)).clip(low, high)])

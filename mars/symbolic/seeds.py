@@ -1,0 +1,131 @@
+"""First models, by sparse linear regression of transforms of the response.
+
+A template is y = multiplier · g(Σ c·feature), with g a power or the exponential. Inverting g
+and weighting by its slope makes that linear, and many templates then advance in one product.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mars.arrays import Floats, Ints
+from mars.symbolic.form import GROUP, Exact, Factors, Form, call
+from mars.symbolic.library import Library
+from mars.symbolic.problem import Problem
+
+_STEPS = 7
+
+
+class Template(NamedTuple):
+    multiplier: Factors
+    power: float  # the transform is (y / multiplier) ** power; 0 means the logarithm
+    thrift: float  # how many times its cost a feature must gain to be preferred
+    intercept: bool
+
+
+def power_laws(problem: Problem, columns: Sequence[int]) -> Iterator[Form]:
+    """Yield the product of powers of the columns, and the plane, as starts to be pruned."""
+    rows, positive = problem.screen, problem.grammar.positive
+    yield ((1.0, ()), *((1.0, ((j, Exact(1)),)) for j in columns))
+    sign, target, roots = _transformed(rows.y, rows.roots, 0)
+    design = np.ones((len(target), len(columns) + 1))
+    design[:, 1:] = rows.matrix[:, [j + problem.coder.width * positive[j] for j in columns]]
+    slopes = _least_squares(design, target, roots)[1:].tolist()
+    powers = tuple((j, p) for j, p in zip(columns, slopes, strict=True) if positive[j])
+    yield ((sign, powers),)
+    yield ((sign, powers), (1.0, ()))
+    yield ((sign, tuple((j, 0.01) for j, _ in powers)),)
+    rates = [(p, ((j, Exact(1)),)) for j, p in zip(columns, slopes, strict=True) if not positive[j]]
+    if rates and "exp" in problem.grammar.offered:
+        yield ((sign, powers + call("exp", *rates)),)
+
+
+def regress(problem: Problem, library: Library, templates: Sequence[Template]) -> Iterator[Form]:
+    """Yield, for each number of features, the forms of the templates that fit best."""
+    rows = problem.screen
+    signs, targets, roots = [], [], []
+    for template in templates:
+        multiplier = problem.values(((Exact(1), template.multiplier),))
+        sign, target, root = _transformed(
+            rows.y / multiplier, rows.roots * np.abs(multiplier), template.power
+        )
+        signs.append(sign)
+        targets.append(target)
+        roots.append(root)
+    chosen, rss = _forward_selection(library, templates, np.array(targets), np.array(roots))
+    for step in range(_STEPS):
+        if step and not rss[:, step].min() < 0.97 * rss[:, step - 1].min():
+            return
+        order = rss[:, step].argsort()
+        leaders = {templates[k].power: k for k in order[::-1]}
+        for k in dict.fromkeys([*order[:3], *leaders.values()]):
+            if not rss[k, step] < np.inf:
+                continue
+            factors, values = zip(*map(library.feature, chosen[k, : step + 1]), strict=True)
+            coefficients = _least_squares(np.array(values).T, targets[k], roots[k]).tolist()
+            yield _inverted(templates[k], signs[k], tuple(zip(coefficients, factors, strict=True)))
+
+
+def _transformed(y: Floats, roots: Floats, power: float) -> tuple[float, Floats, Floats]:
+    """Return the sign of y, its transform, and weights that keep errors in the units of y."""
+    if power == 1:
+        sign, target, slope = 1.0, y, np.ones(len(y))
+    else:
+        sign = 1.0 if np.sum(y > 0) >= len(y) / 2 else -1.0
+        size = sign * y
+        target = size**power if power else np.log(size)
+        slope = size / (power * target) if power else size
+    roots = np.abs(roots * slope)
+    usable = np.isfinite(target * roots)
+    return sign, np.where(usable, target, 0), np.where(usable, roots, 0)
+
+
+def _inverted(template: Template, sign: float, form: Form) -> Form:
+    power = template.power
+    outer = call(GROUP, *form, power=Exact(1 / power)) if power else call("exp", *form)
+    return ((sign, template.multiplier + outer),)
+
+
+def _least_squares(design: Floats, target: Floats, roots: Floats) -> Floats:
+    weighted = np.nan_to_num(design * roots[:, None])
+    norms = np.abs(weighted).max(axis=0) + 1e-300
+    return np.linalg.lstsq(weighted / norms, target * roots)[0] / norms
+
+
+def _forward_selection(
+    library: Library, templates: Sequence[Template], targets: Floats, roots: Floats
+) -> tuple[Ints, Floats]:
+    """Return the feature that each template takes at each step, and its RSS after it."""
+    count, n = targets.shape
+    everyone = np.arange(count)
+    residuals = targets * roots
+    scales = np.linalg.norm(residuals, axis=1)
+    residuals = np.nan_to_num(residuals / scales[:, None]).astype(np.float32)
+    roots = np.nan_to_num(roots / roots.max(axis=1, keepdims=True)).astype(np.float32)
+    roots[roots < 1e-7] = 0
+    norms = roots**2 @ library.squares.T
+    floors = 1e-5 * norms + np.float32(1e-25)
+    prices = np.array([[2 * t.thrift / n] for t in templates], np.float32) * library.costs
+    basis = np.zeros((count, _STEPS, n), np.float32)
+    chosen, rss = np.zeros((count, _STEPS), int), np.zeros((count, _STEPS))
+    products = (residuals * roots) @ library.values.T
+    for step in range(_STEPS):
+        left = np.einsum("kn,kn->k", residuals, residuals)[:, None] + np.float32(1e-20)
+        shares = products**2 / (np.maximum(norms, floors) * left)
+        chosen[:, step] = (np.log(np.maximum(1 - shares, 1e-5)) + prices).argmin(axis=1)
+        if step == 0:
+            chosen[[t.intercept for t in templates], 0] = library.costs.argmin()
+        new = library.values[chosen[:, step]] * roots
+        for _ in range(2):
+            new -= (new[:, None] @ basis.transpose(0, 2, 1) @ basis)[:, 0]
+        new /= np.linalg.norm(new, axis=1, keepdims=True) + np.float32(1e-30)
+        basis[:, step] = new
+        along = np.einsum("kn,kn->k", new, residuals)[:, None]
+        residuals -= along * new
+        overlaps = (new * roots) @ library.values.T
+        norms -= overlaps**2
+        norms[everyone, chosen[:, step]] = np.inf
+        products -= along * overlaps
+        rss[:, step] = np.einsum("kn,kn->k", residuals, residuals) * scales**2
+    return chosen, np.where(rss > 0, rss, np.inf)

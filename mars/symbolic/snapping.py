@@ -1,0 +1,88 @@
+"""Fixing parameters at round values, zero included, where the evidence prefers that."""
+
+import math
+from bisect import bisect
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from mars.arrays import Floats
+from mars.symbolic.form import Exact, Form, Slot, sum_at
+from mars.symbolic.grammar import COEFFICIENT_COSTS, PARAMETER_COST, TERM_COST
+from mars.symbolic.problem import Fit, Posterior, Problem
+
+_COEFFICIENTS = {sign * c: cost for c, cost in COEFFICIENT_COSTS.items() for sign in (1, -1)}
+
+
+def covariance_of(posterior: Posterior) -> Floats:
+    inverse = dtrtri(posterior.factor, lower=1)[0] * posterior.widths
+    return inverse.T @ inverse
+
+
+def snap(problem: Problem, fit: Fit, posterior: Posterior, boldness: float, most: int) -> Form:
+    """Fix up to `most` parameters, the best bargain first, moving the others to make up.
+
+    The posterior is taken as normal, so the result must be refitted and scored. A `boldness`
+    above 1 discounts the loss of fit, since a wrong structure biases its own parameters.
+    """
+    if not posterior.slots:
+        return fit.form
+    params, covariance = fit.params.copy(), covariance_of(posterior)
+    widths = posterior.widths.tolist()
+    waiting = {
+        index: _choices(problem, fit.form, slot, float(params[index]))
+        for index, slot in enumerate(posterior.slots)
+    }
+    fixed: dict[int, float] = {}
+    while waiting and len(fixed) < most:
+        values, variances = params.tolist(), covariance.diagonal().tolist()
+        best, chosen, target = 0.0, -1, 0.0
+        for index, choices in waiting.items():
+            variance, value = variances[index], values[index]
+            if not (variance > 0 and widths[index] > 0):
+                continue
+            saved = PARAMETER_COST + max(math.log(widths[index]) - 0.5 * math.log(variance), 1)
+            for option, cost in choices:
+                gain = saved - cost - (value - option) ** 2 / (2 * variance * boldness)
+                if gain > best:
+                    best, chosen, target = gain, index, option
+        if chosen < 0:
+            break
+        direction = covariance[chosen] / variances[chosen]
+        params += direction * (target - values[chosen])
+        covariance -= direction[:, None] * covariance[chosen]
+        fixed[chosen] = Exact(target)
+        del waiting[chosen]
+        if not target and posterior.slots[chosen].factor is None:
+            break  # the parameters inside a dropped term mean nothing now
+    if not fixed:
+        return fit.form
+    return problem.coder.decode(fit.form, [fixed.get(i, p) for i, p in enumerate(params.tolist())])
+
+
+def _choices(problem: Problem, form: Form, slot: Slot, value: float) -> list[tuple[float, float]]:
+    """Return round values with their costs. Zero's is negative: it removes structure too."""
+    grammar = problem.grammar
+    terms = sum_at(form, slot.path)
+    factors = terms[slot.term][1]
+    if slot.factor is not None:
+        return [(0.0, -grammar.column_cost), *_nearest(grammar.exponents, value)]
+    zero = [(0.0, -TERM_COST - grammar.column_cost * len(factors))] if len(terms) > 1 else []
+    return zero if problem.coder.is_centred(factors) else zero + _nearest(_COEFFICIENTS, value)
+
+
+def _nearest(costs: Mapping[float, float], value: float) -> list[tuple[float, float]]:
+    """Return the two neighbours of a value and the nearest whole number, where offered."""
+    options = sorted(costs)
+    place = bisect(options, value)
+    near = {*options[max(place - 1, 0) : place + 1], float(np.rint(value)), math.copysign(1, value)}
+    return [(option, costs[option]) for option in near if option in costs]
+
+
+def weakest(fit: Fit, posterior: Posterior) -> list[Slot]:
+    """Order the parameters by their re-estimated α, as a share of their own precision."""
+    if not posterior.slots:
+        return []
+    support = fit.params**2 / (covariance_of(posterior).diagonal() + 1e-300)
+    return [posterior.slots[index] for index in support.argsort()]

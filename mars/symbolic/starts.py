@@ -1,0 +1,118 @@
+"""Bringing a formula's parameters near their best values, by least squares on the kernel."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from mars._evaluate import Program
+from mars.arrays import Floats, Ints
+from mars.expressions.node import Node, walk
+from mars.expressions.program import compile_tree, postfix, values_of
+from mars.stats.families import Family
+from mars.symbolic.sample import Sample
+
+_ROWS = 384
+_APPROACH_ROWS = 5000
+_GLANCES = 12  # points tried, with the linear parameters solved, for each local fit
+
+
+def approach(tree: Node, start: Floats, sample: Sample, family: Family) -> Floats:
+    """Return the least-squares fit that a start leads to.
+
+    Solving the linear parameters exactly gets much further from a poor start, but ignores their
+    given values, and so may swap the roles of like terms. Plain steps go first, and win a tie.
+    """
+    problem = (sample.matrix, *sample.working(family))
+    stride = len(sample.y) // _APPROACH_ROWS + 1
+    small = [np.asfortranarray(array[::stride]) for array in problem]
+    program = compile_tree(tree, len(start))
+    faithful, bold = start.copy(), start.copy()
+    Program(postfix(tree), len(start), project=False).fit(*small, faithful, 500, 1e-6)
+    rss, rival = (program.fit(*small, params, 2000, 1e-10) for params in (faithful, bold))
+    rounding = 1e-24 * np.sum((small[1] * small[2]) ** 2)
+    best = faithful if rss <= rival * (1 + 1e-6) + rounding else bold
+    if stride > 1:
+        program.fit(*problem, best, 100, 1e-10)
+    return best
+
+
+def explore(
+    tree: Node, n_params: int, sample: Sample, family: Family, rng: np.random.Generator
+) -> Floats:
+    """Return the best of many local fits, from fresh starts and from changes to the best yet."""
+    program, small = compile_tree(tree, n_params), sample.shuffled(_ROWS, rng)
+    problem = (np.asfortranarray(small.matrix), *small.working(family))
+    curved = np.flatnonzero(~np.array(program.linear, bool))
+    best = np.ones(program.n_params)
+    least = program.fit(*problem, best, 100, 1e-6)
+    ops = {node.op for node in walk(tree)}
+    periodic = bool(ops & {"sin", "cos", "tan"})
+    columns = sorted({node.value for node in walk(tree) if node.op == "column"})
+    guesses = _guesses([*small.matrix.T[columns]], problem[1], periodic, rng)
+    attempts = min(len(curved), 8) * (150 if periodic else 50)
+    for attempt in range(attempts):
+        few = attempt > attempts / 4 and attempt % 3 and least < math.inf
+        changed = rng.permutation(curved)[: rng.integers(1, 4)] if few else curved
+        params = _most_promising(program, problem, best, changed, guesses, rng)
+        rss = program.fit(*problem, params, 40, 1e-4)
+        if rss < least * (1 - 1e-4) and not (
+            least < 2 * rss and program.has_pole(problem[0], params)
+        ):
+            best, least = params, program.fit(*problem, params, 300, 1e-7)
+    return _preferring_positive(program, problem[0], best)
+
+
+def _preferring_positive(program: Program, matrix: Floats, params: Floats) -> Floats:
+    """Turn round the signs that make no difference, such as that of a width."""
+    values = values_of(program, matrix, params)
+    negative = np.flatnonzero(params < 0)[:20].tolist()
+    for flipped in (*combinations(negative, 1), *combinations(negative, 2)):
+        trial = params.copy()
+        trial[list(flipped)] = np.abs(trial[list(flipped)])
+        if (values_of(program, matrix, trial) == values).all():
+            params = trial
+    return params
+
+
+def _most_promising(
+    program: Program,
+    problem: tuple[Floats, Floats, Floats],
+    base: Floats,
+    changed: Ints,
+    guesses: Floats,
+    rng: np.random.Generator,
+) -> Floats:
+    points = np.where(program.linear, 1.0, base)[None].repeat(rng.choice((1, _GLANCES)), axis=0)
+    points[:, changed] = rng.choice(guesses, (len(points), len(changed)))
+    return min(points, key=lambda point: program.fit(*problem, point, 0, 0)).copy()
+
+
+def _guesses(
+    columns: Sequence[Floats], y: Floats, periodic: bool, rng: np.random.Generator
+) -> Floats:
+    """Return values that a parameter may well take: near 1, or a place, width or rate in x."""
+    count = 2000
+
+    def spread(deviation: float) -> Floats:
+        return np.exp(rng.normal(0, deviation, count)) * rng.choice((1, -1), count, p=(0.75, 0.25))
+
+    kinds = [spread(1), spread(1), spread(5), np.abs(y).mean() * spread(1)]
+    for x in columns:
+        span = np.ptp(x) or 1.0
+        width = span * 0.3 * spread(1.2)
+        own = [rng.choice(x, count), width, 1 / width, rng.choice([width**2, width**-2]).ravel()]
+        if periodic:
+            cycles = _peaks(x, y, rng, count)
+            own += [2 * np.pi * cycles / span, span / cycles, cycles / span]
+        kinds += [kind[: count // len(columns)] for kind in own]
+    return np.concatenate(kinds)
+
+
+def _peaks(x: Floats, y: Floats, rng: np.random.Generator, count: int) -> Floats:
+    """Draw numbers of cycles over the range of x, in proportion to a periodogram's height."""
+    cycles = np.arange(0.25, len(x) / 2 + 0.5, 0.25)
+    phases = 2 * np.pi * (x - x.min()) / (np.ptp(x) or 1.0)
+    height = np.abs(np.exp(1j * cycles[:, None] * phases) @ (y - y.mean())) ** 2 + 1e-300
+    return rng.choice(cycles, count, p=height / height.sum()) + rng.normal(0, 0.1, count)
