@@ -29,6 +29,11 @@ class Equation(Protocol):
         """Return one tree per output that equals `evaluate`, bounds and missing values included."""
 
 
+def check_level(level: Any) -> None:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1; got {level!r}.")
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """A fitted model. Its methods take the encoded table, and an offset of shape (rows,)."""
@@ -105,8 +110,7 @@ class Model:
         The shape is (rows, 2), or (rows, outputs, 2) for several outputs. A classifier's are
         always for the mean, which is a probability.
         """
-        if not isinstance(level, Real) or not 0 < float(level) < 1:
-            raise ValueError(f"level must lie strictly between 0 and 1; got {level!r}.")
+        check_level(level)
         if kind not in ("observation", "mean"):
             raise ValueError(f"kind must be 'observation' or 'mean'; got {kind!r}.")
         if kind == "mean" or self.classes is not None:

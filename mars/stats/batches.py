@@ -128,7 +128,7 @@ class Batch:
 
 
 class FrozenBatch(Batch):
-    """A frozen SciPy distribution, evaluated in standard form so that a far origin costs nothing."""
+    """A frozen SciPy distribution, evaluated in standard form so a far origin loses no digits."""
 
     separable = True
 

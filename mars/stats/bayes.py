@@ -116,6 +116,7 @@ def _moved_to_mode(fit: LinearFit, part: Expansion, found: Posterior) -> LinearF
         deviance=np.array([part.deviance_after(step)]),
         gradient=(part.gradient - part.gram @ step)[:, None],
         unscaled_covariance=found.covariance[None] * found.beta[0],
+        known_parameters=float(found.gamma.sum()),
     )
 
 

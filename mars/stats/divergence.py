@@ -56,7 +56,7 @@ def pairwise(distributions: Sequence[Any]) -> Floats:
         if kinds == {"a univariate distribution"}:
             values = _univariate(distributions)
         else:
-            function = _vectors if kinds == {"a probability vector"} else _normals
+            function: Any = _vectors if kinds == {"a probability vector"} else _normals
             values = [function(p, q) for p, q in combinations(distributions, 2)]
     return np.clip(values, 0, LN2) + 0.0
 
@@ -169,4 +169,5 @@ def between_normals(mean_p: Floats, cov_p: Floats, mean_q: Floats, cov_q: Floats
     blend = s * own_p + (1 - s) * own_q
     log_m = s * np.log(own_p / blend) + (1 - s) * np.log(own_q / blend)
     log_m = (log_m - s * (1 - s) * shift**2 / blend).sum(axis=1) / 2
-    return float(step / 2 * (-np.expm1(log_m).real / ((0.25 + t * t) * np.cosh(np.pi * t))).sum())
+    integrand = -np.expm1(log_m).real / ((0.25 + t * t) * np.cosh(np.pi * t))
+    return float(np.clip(step / 2 * integrand.sum(), 0, LN2))

@@ -17,6 +17,7 @@ import numpy as np
 
 from mars.arrays import Floats, Ints
 from mars.stats.families import Family
+from mars.stats.likelihood import LEAST_DISPERSION
 from mars.stats.linalg import Factor, whiten_in_order
 
 _STRONGEST = 1e8  # the largest prior precision, as a multiple of what the data give
@@ -33,7 +34,7 @@ class Expansion(NamedTuple):
 
     def deviance_after(self, step: Floats) -> float:
         change = step @ (self.gram @ step - 2 * self.gradient)
-        return max(self.deviance + float(change), 1e-16 * self.deviance, 1e-300)
+        return max(self.deviance + float(change), 1e-16 * self.deviance, LEAST_DISPERSION)
 
 
 class Posterior(NamedTuple):
@@ -183,7 +184,7 @@ def path_evidence(
     describe a GLM's working response, and the result lacks a term that is the same at every size.
     """
     moments = moments.reshape(len(gram), -1)
-    total = np.maximum(squares - moments[0] ** 2 / gram[0, 0], 1e-300)
+    total = np.maximum(squares - moments[0] ** 2 / gram[0, 0], LEAST_DISPERSION)
     scale = 1 / np.sqrt(column_variances(gram)[1:] * gram[0, 0])
     means = gram[0, 1:] / gram[0, 0]
     unit = (gram[1:, 1:] - np.outer(means, gram[0, 1:])) * scale * scale[:, None]

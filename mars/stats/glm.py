@@ -17,6 +17,8 @@ from mars.stats.design import (
     Block,
     DenseDesign,
     Design,
+    MappedDesign,
+    edited,
     one_output,
     predictor,
     weighted_gram,
@@ -54,6 +56,7 @@ class LinearFit:
     count: float  # the sum of the weights
     converged: bool = True
     joint_gram: Floats | None = None  # (outputs * k, outputs * k), where the outputs interact
+    known_parameters: float | None = None  # for each output, where `gram` cannot tell
 
     def output(self, index: int) -> "LinearFit":
         """Return the fit of one of several independent outputs."""
@@ -67,14 +70,14 @@ class LinearFit:
             self.unscaled_covariance[own],
             self.count,
             self.converged,
+            known_parameters=self.known_parameters,
         )
 
     @property
     def effective_parameters(self) -> Floats:
         """Shape (outputs,)."""
-        if self.joint_gram is not None:
-            classes = len(self.gram)
-            return np.full(classes, Factor(self.joint_gram).rank / classes)
+        if self.known_parameters is not None:
+            return np.full(len(self.gram), self.known_parameters)
         return (self.gram * self.unscaled_covariance).sum(axis=(1, 2))
 
     @property
@@ -117,8 +120,17 @@ def fit_linear(
     """
     if family.least_squares:
         return _fit_least_squares(design, family, prior)
-    fallback = partial(constant_start, design, family)
-    start = fallback() if start is None else np.reshape(start, (len(start), -1))
+    if start is not None:
+        fit = _fit_from(design, family, prior, np.reshape(start, (len(start), -1)), tol, max_iter)
+        # A short run was asked to stop early; a long one that fails began somewhere hopeless.
+        if fit.converged or max_iter < 25:
+            return fit
+    return _fit_from(design, family, prior, constant_start(design, family), tol, max_iter)
+
+
+def _fit_from(
+    design: Design, family: Family, prior: Floats | None, start: Floats, tol: float, max_iter: int
+) -> LinearFit:
     size, outputs = start.shape
     if prior is not None:
         prior = np.broadcast_to(np.reshape(prior, (size, -1)), start.shape)
@@ -204,13 +216,13 @@ def _normal_equations(block: Block) -> tuple:
 def _fit_least_squares(design: Design, family: Family, prior: Floats | None) -> LinearFit:
     gram, moments, squares, count = design.total(_normal_equations)
     fit = fit_gram(gram, moments, squares, count, prior)
-    inverse, coefs = fit.unscaled_covariance, fit.coefs
+    inverse = fit.unscaled_covariance
+    if prior is None and (gram.diagonal() * inverse[0].diagonal()).max() > 1e9:
+        return _fit_orthogonalised(design, family, gram)
+    coefs, floor = fit.coefs, _ROUNDING**2 * squares
     ridge: Any = 0.0 if prior is None else prior.reshape(len(gram), -1)
-    if prior is None and Factor(gram).smallest_pivot < 1e-9:
-        inverse = _inverse_in_two_passes(design, gram)[None].repeat(len(squares), axis=0)
     # The normal equations square the condition number; each pass over the residuals wins it back.
-    floor = _ROUNDING**2 * squares
-    for _ in range(6):
+    for _ in range(4):
         gradient, deviance = design.total(partial(_residual_sums, coefs))
         step = np.einsum("oij,jo->io", inverse, gradient - ridge * coefs)
         coefs, after = coefs + step, gradient - gram @ step
@@ -221,15 +233,24 @@ def _fit_least_squares(design: Design, family: Family, prior: Floats | None) -> 
     return LinearFit(family, coefs, deviance, fit.gram, after, inverse, count)
 
 
-def _inverse_in_two_passes(design: Design, gram: Floats) -> Floats:
-    """Invert a nearly singular Gram matrix through that of the nearly orthogonalised basis."""
+def _fit_orthogonalised(design: Design, family: Family, gram: Floats) -> LinearFit:
+    """Fit a basis whose Gram matrix has lost its digits, in nearly orthogonal coordinates."""
     factor = Factor(gram)
     sizes, axes = np.linalg.eigh(factor.unit)
-    whiten = factor.scale[:, None] * axes / np.sqrt(np.maximum(sizes, 1e-14))
-    second = design.total(lambda b: (weighted_gram(b.basis @ whiten, b.weight),))[0]
+    change = factor.scale[:, None] * axes / np.sqrt(np.maximum(sizes, 1e-14))
+    second = design.total(lambda b: (weighted_gram(b.basis @ change, b.weight),))[0]
     sizes, axes = np.linalg.eigh(second)
-    root = whiten @ axes[:, sizes > 1e-10] / np.sqrt(sizes[sizes > 1e-10])
-    return root @ root.T
+    root = change @ axes[:, sizes > 1e-10] / np.sqrt(sizes[sizes > 1e-10])
+    turned = MappedDesign(design, lambda block: edited(block, basis=block.basis @ root))
+    fit = _fit_least_squares(turned, family, np.zeros(root.shape[1]))
+    return replace(
+        fit,
+        coefs=root @ fit.coefs,
+        gram=gram[None].repeat(len(fit.gram), axis=0),
+        gradient=gram @ root @ fit.gradient,
+        unscaled_covariance=root @ fit.unscaled_covariance @ root.T,
+        known_parameters=root.shape[1],
+    )
 
 
 def _fit_output(
@@ -286,7 +307,7 @@ def _fit_classes(
     sums, own = solution.sums, np.arange(classes)
     centring = np.kron(np.eye(classes) - 1 / classes, np.eye(size))
     inverse = centring @ Factor(sums.gram + solution.penalty).inverse() @ centring
-    fit = LinearFit(
+    return LinearFit(
         family,
         solution.coefs.reshape(classes, size).T,
         np.full(classes, sums.deviance / classes),
@@ -294,5 +315,7 @@ def _fit_classes(
         sums.gradient.reshape(classes, size).T,
         inverse.reshape(classes, size, classes, size)[own, :, own],
         sums.rows,
+        solution.converged,
+        joint_gram=sums.gram,
+        known_parameters=float((sums.gram * inverse).sum()) / classes,
     )
-    return replace(fit, converged=solution.converged, joint_gram=sums.gram)

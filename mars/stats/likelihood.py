@@ -21,6 +21,7 @@ Law = tuple[Any, tuple[Any, ...]]  # a SciPy distribution, not yet frozen, and i
 RowTotal = Callable[[Callable[[Floats, Floats, Floats | None], tuple]], tuple]
 
 TINY = 1e-300
+LEAST_DISPERSION = 1e-150  # stands for an exact fit, and its reciprocal overflows nothing
 
 
 class Quadratic(NamedTuple):
@@ -185,7 +186,7 @@ class Family:
         """Estimate the dispersion from the deviance of `count` rows, or degrees of freedom."""
         if not self.has_dispersion:
             return np.ones_like(deviance)
-        return np.maximum(deviance / count, TINY)
+        return np.maximum(deviance / count, LEAST_DISPERSION)
 
     def log_likelihood(
         self, eta: Floats, y: Floats, weight: Floats | None = None, dispersion: Any = None

@@ -1,11 +1,11 @@
 """Symmetric systems that may be badly scaled or singular."""
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dtrtrs
+from scipy.linalg.lapack import dpocon, dpotrf, dpotri, dpotrs, dtrtrs
 
 from mars.arrays import Floats
 
-_SMALLEST_PIVOT = 1e-13  # of the equilibrated matrix; below it, rounding is all that is left
+_SMALLEST_SIZE = 1e-14  # an eigenvalue of the equilibrated matrix, below which all is rounding
 
 
 class Factor:
@@ -17,9 +17,9 @@ class Factor:
         self.unit = matrix * self.scale * self.scale[:, None]
         self._lower, failed = dpotrf(self.unit, lower=True)
         self._pivots = self._lower.diagonal() ** 2
-        self.smallest_pivot = 0.0 if failed else float(self._pivots.min(initial=1.0))
+        self.smallest_size = 0.0 if failed else dpocon(self._lower, 1.0, uplo="L")[0]
         self._pseudo_inverse = None
-        if not self.smallest_pivot > _SMALLEST_PIVOT:
+        if not self.smallest_size > _SMALLEST_SIZE:
             sizes, axes = np.linalg.eigh(self.unit)
             kept = sizes > 1e-15 * len(sizes) * sizes[-1]
             self._pivots = sizes[kept]

@@ -10,9 +10,18 @@ from scipy.special import betaln
 from mars.arrays import Floats
 from mars.stats import shapes
 from mars.stats.continuous import REAL_LINKS
-from mars.stats.likelihood import Family, Law, Quadratic, RowTotal, Shape, row_count, row_sum
+from mars.stats.likelihood import (
+    LEAST_DISPERSION,
+    Family,
+    Law,
+    Quadratic,
+    RowTotal,
+    Shape,
+    row_count,
+    row_sum,
+)
 
-_SMALLEST_SCALE = 1e-100
+_SMALLEST_SCALE = LEAST_DISPERSION**0.5
 
 
 @dataclass(frozen=True)
@@ -109,7 +118,7 @@ class Quantile(_Robust):
 
     def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
         typical, count = self.typical_residual(total)
-        width, link = 1.5 * typical * count**-0.2, self.link
+        width, link = typical * count**-0.2, self.link
 
         def kernel_sum(eta: Floats, y: Floats, weight: Floats | None) -> tuple:
             # The kernel vanishes at zero, where a fit has put as many rows as it has parameters.

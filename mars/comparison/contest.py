@@ -1,0 +1,240 @@
+"""Fitting and scoring the models of a comparison."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+from sklearn.utils.parallel import Parallel, delayed
+
+from mars.arrays import Floats, Ints
+from mars.comparison import checks, scoring
+from mars.comparison.average import AveragedModel
+from mars.comparison.members import Member
+from mars.comparison.result import Comparison, check_criteria
+from mars.comparison.rows import Rows
+from mars.comparison.scoring import Fold
+from mars.stats.criteria import Criteria, criteria_of_predictions, deal
+from mars.stats.evidence import probabilities
+from mars.tables import encode_labels
+
+Split = tuple[Ints | None, Ints]  # rows to fit to, or None for the model as it is; rows to score
+
+
+def compare(
+    models: Any,
+    X: Any,
+    y: Any,
+    cv: Any = 5,
+    *,
+    sample_weight: Any = None,
+    offset: Any = None,
+    groups: Any = None,
+    criteria: Sequence[str] = ("size", "log_density"),
+    tolerance: float = 0.07,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+) -> Comparison:
+    """Rank models by held-out density, and measure how far apart their predictions are.
+
+    Parameters
+    ----------
+    models : dict or list of estimators
+        The package's estimators, other scikit-learn regressors, or classifiers with
+        `predict_proba`. A list, such as a search's `front_`, may also be a value of the dict.
+        None is changed. Clones are fitted for the held-out scores; everything else describes a
+        fitted model as it is, and an unfitted one after a fit to all rows.
+    X : array or data frame of shape (rows, features)
+    y : array of shape (rows,)
+    cv : int, splitter, iterable of splits or "prefit", default=5
+        A number gives shuffled folds, stratified for classes. With "prefit", nothing is fitted:
+        X and y are rows that the models have not seen.
+    sample_weight, offset : array of shape (rows,), optional
+        Passed to every fit. The weights also apply to the scores and the divergence.
+    groups : array of shape (rows,), optional
+        For a splitter such as `GroupKFold`.
+    criteria : sequence of str, default=("size", "log_density")
+        The columns of the table on which `front` is the Pareto front.
+    tolerance : float, default=0.07
+        Models within this Jensen–Shannon distance are practically the same. The default is that
+        between two normals a fifth of a standard deviation apart.
+    random_state : int, default=0
+        Seeds the shuffle.
+    n_jobs : int, optional
+        How many models are fitted at once.
+
+    Returns
+    -------
+    Comparison
+
+    Raises
+    ------
+    ValueError
+        If the models have different responses or columns.
+    """
+    estimators = checks.named(models)
+    checks.check_alike(estimators)
+    criteria = check_criteria(criteria)
+    if not isinstance(tolerance, Real) or not float(tolerance) >= 0:
+        raise ValueError(f"tolerance must be a number, 0 or more; got {tolerance!r}.")
+    labels = is_classifier(next(iter(estimators.values())))
+    rows = Rows.checked(X, y, sample_weight, offset, labels)
+    splits = _splits(cv, rows, groups, labels, random_state)
+    entries = Parallel(n_jobs)(
+        delayed(_named_errors)(name, _enter, name, estimator, rows, splits)
+        for name, estimator in estimators.items()
+    )
+    members, folds, on_rows, external = zip(*entries, strict=True)
+    families = [m.family for m in members] + [fold.family for own in folds for fold in own]
+    resolution = 0.0 if labels else scoring.common_resolution(families, rows)
+    scores, mix = _held_out_scores(folds, rows, resolution, labels)
+    evidence = np.array(
+        [
+            _log_evidence(fit or member, rows if fit else None, resolution)
+            for member, fit in zip(members, on_rows, strict=True)
+        ]
+    )
+    table = {
+        "model": list(estimators),
+        "size": np.array([member.size for member in members]),
+        "hypothesis": [member.hypothesis for member in members],
+        **scores,
+        "log_evidence": evidence,
+        "probability": probabilities(evidence),
+        "weight": mix,
+        **dict(zip(Criteria._fields, np.transpose(external), strict=True)),
+    }
+    by_name = dict(zip(estimators, members, strict=True))
+    return Comparison(table, AveragedModel(by_name, mix), rows, criteria, float(tolerance))
+
+
+def _splits(cv: Any, rows: Rows, groups: Any, labels: bool, random_state: Any) -> list[Split]:
+    if isinstance(cv, str):
+        if cv != "prefit":
+            raise ValueError(f"cv must be a number, a splitter, splits or 'prefit'; got {cv!r}.")
+        return [(None, np.arange(len(rows.y)))]
+    if isinstance(cv, Integral):
+        if groups is not None:
+            raise ValueError("groups needs a splitter that uses them: pass cv=GroupKFold().")
+        cv = (StratifiedKFold if labels else KFold)(cv, shuffle=True, random_state=random_state)
+    every = np.arange(len(rows.y))
+    target = encode_labels(rows.y, len(every))[1] if labels else rows.y
+    return [(every[a], every[b]) for a, b in check_cv(cv).split(every, target, groups)]
+
+
+def _named_errors(name: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:
+        error.add_note(f"This arose in model {name!r} of the comparison.")
+        raise
+
+
+def _enter(
+    name: Any, estimator: Any, rows: Rows, splits: list[Split]
+) -> tuple[Member, list[Fold], Member | None, Criteria]:
+    """Return the member, its folds, its fit to all rows if there is one, and its criteria."""
+    fitted, prefit = checks.is_fitted(estimator), splits[0][0] is None
+    if prefit and not fitted:
+        raise ValueError(f"cv='prefit' needs fitted models, but {name!r} is not fitted.")
+    member = Member(deepcopy(estimator) if fitted else rows.fit(estimator))
+    if fitted:
+        checks.check_response(name, member, rows, None)
+    folds = [
+        scoring.predict_fold(
+            member if train is None else Member(rows.take(train).fit(estimator)), rows, test
+        )
+        for train, test in splits
+    ]
+    if not is_classifier(estimator):
+        if fitted and not prefit:
+            held_out = scoring.by_row(folds, [fold.prediction for fold in folds], len(rows.y))
+            checks.check_response(name, member, rows, held_out)
+        if member.model is None:
+            member, folds = _borrow_noise(member, folds, rows)
+    unknown = Criteria(np.nan, np.nan, np.nan)
+    if prefit or member.model is None:
+        return member, folds, None, unknown
+    on_rows = member if not fitted or _has_seen(member, rows) else Member(rows.fit(estimator))
+    external = _external(on_rows, rows) if member.model.family.name == "gaussian" else unknown
+    return member, folds, on_rows, external
+
+
+def _borrow_noise(member: Member, folds: list[Fold], rows: Rows) -> tuple[Member, list[Fold]]:
+    index = np.concatenate([fold.places for fold in folds])
+    prediction = np.concatenate([fold.prediction for fold in folds]).astype(float)
+    weight = None if rows.weight is None else rows.weight[index]
+    member = member.with_noise(prediction, rows.y[index], weight)
+    return member, [Fold(i, p, member.around(p), member.noise) for i, p, *_ in folds]
+
+
+def _has_seen(member: Member, rows: Rows) -> bool:
+    """Whether a model's degrees of freedom say that it was fitted to as many rows as these."""
+    assert member.model is not None
+    weight = np.ones(len(rows.y)) if rows.weight is None else rows.weight
+    spent = np.array([np.count_nonzero(weight), weight.sum()]) - member.model.residual_dof
+    return bool(((spent > -1e-6) & (spent <= 5 * member.size + 2)).any())
+
+
+def _external(member: Member, rows: Rows) -> Criteria:
+    """Return GMDH's criteria, on one split for all models."""
+    rows = rows if rows.weight is None else rows.take(np.flatnonzero(rows.weight))
+    in_a = deal(np.argsort(rows.y, kind="stable"))
+    halves = [Member(rows.take(np.flatnonzero(m)).fit(member.estimator)) for m in (in_a, ~in_a)]
+    from_a, from_b, from_all = (fit.predict(rows.X, rows.offset) for fit in (*halves, member))
+    return criteria_of_predictions(rows.y, from_a, from_b, from_all, in_a, rows.weight)
+
+
+def _log_evidence(member: Member, rows: Rows | None, resolution: float) -> float:
+    """Return the model's own evidence, with its likelihood counted in the comparison's cells."""
+    model, value = member.model, float(getattr(member.estimator, "log_evidence_", np.nan))
+    if model is None or rows is None or model.family.discrete:
+        return value
+    if model.family.resolution == resolution:
+        return value
+    eta = np.ravel(model.linear_predictor(model.schema.encode(rows.X), rows.offset))
+    weight = rows.weight
+    if weight is not None and getattr(member.estimator, "weight_type", "") != "frequency":
+        weight = weight / weight[weight > 0].mean()
+    wanted = replace(model.family, resolution=resolution).log_likelihood(eta, rows.y, weight)
+    return value + float(wanted - model.family.log_likelihood(eta, rows.y, weight))
+
+
+def _held_out_scores(
+    folds: Sequence[list[Fold]], rows: Rows, resolution: float, labels: bool
+) -> tuple[dict[str, Floats], Floats]:
+    """Return the table's held-out columns, and the models' weights in their average."""
+    count = len(rows.y)
+    weight = np.ones(count) if rows.weight is None else rows.weight
+    used = (weight > 0) & np.isin(np.arange(count), np.concatenate([f.places for f in folds[0]]))
+
+    def collect(score: Callable[[Fold], Floats]) -> Floats:
+        return np.array([scoring.by_row(own, list(map(score, own)), count)[used] for own in folds])
+
+    def loss(fold: Fold) -> Floats:
+        y = rows.y[fold.places]
+        return (fold.prediction != y).astype(float) if labels else (fold.prediction - y) ** 2
+
+    densities = collect(lambda fold: scoring.log_density(fold, rows, resolution))
+    error, error_se = np.transpose([scoring.mean_and_error(v, weight[used]) for v in collect(loss)])
+    if not labels:
+        error, error_se = np.sqrt(error), error_se / (2 * np.maximum(np.sqrt(error), 1e-300))
+    if scoring.has_trials(folds[0][0].family, rows):
+        weight = np.ones(count)  # the density of the successes already counts the trials
+    density, density_se = np.transpose([scoring.mean_and_error(v, weight[used]) for v in densities])
+    with np.errstate(invalid="ignore"):
+        gaps = densities[np.argmax(density)] - densities
+    gap, gap_se = np.transpose([scoring.mean_and_error(v, weight[used]) for v in gaps])
+    columns = {
+        "error": error,
+        "error_se": error_se,
+        "log_density": density,
+        "log_density_se": density_se,
+        "gap": gap,
+        "gap_se": gap_se,
+    }
+    return columns, scoring.stacking_weights(densities, weight[used])

@@ -1,0 +1,78 @@
+"""A comparison as text and as HTML."""
+
+from html import escape
+from typing import Any
+
+import numpy as np
+
+Grid = list[list[str]]  # the first row holds the headings
+_MOST_IN_MATRIX = 12
+
+
+def _number(value: float, style: str) -> str:
+    return "" if np.isnan(value) else format(value, style)
+
+
+def _with_error(value: float, error: float, style: str) -> str:
+    return _number(value, style) + (f" ± {error:#.2g}" if error > 0 else "")
+
+
+def _scores(result: Any) -> Grid:
+    table = result.table
+    columns = {
+        "model": list(map(str, table["model"])),
+        "hypothesis": table["hypothesis"],
+        "size": [_number(size, ".0f") for size in table["size"]],
+    }
+    for name, style in ("error", "#.4g"), ("log_density", ".3f"), ("gap", ".3f"):
+        pairs = zip(table[name], table[f"{name}_se"], strict=True)
+        columns[name] = [_with_error(value, error, style) for value, error in pairs]
+    for name, style in ("log_evidence", ".1f"), ("probability", ".3f"), ("weight", ".2f"):
+        columns[name] = [_number(value, style) for value in table[name]]
+    columns = {name.replace("_", " "): cells for name, cells in columns.items() if any(cells)}
+    order = [result.names.index(name) for name in result.ranking]
+    return [list(columns), *([cells[index] for cells in columns.values()] for index in order)]
+
+
+def _distances(result: Any) -> Grid:
+    names = list(map(str, result.names))
+    rows = zip(names, result.distance, strict=True)
+    return [["distance", *names], *([name, *(f"{d:.3f}" for d in row)] for name, row in rows)]
+
+
+def _grids(result: Any) -> list[Grid]:
+    shown = 1 < len(result.names) <= _MOST_IN_MATRIX
+    return [_scores(result), _distances(result)] if shown else [_scores(result)]
+
+
+def _findings(result: Any) -> list[str]:
+    alike = [" = ".join(map(str, group)) for group in result.groups if len(group) > 1]
+    return [
+        f"Best by held-out density: {result.best}",
+        f"Pareto front ({', '.join(result.criteria)}): {', '.join(map(str, result.front))}",
+        f"Practically the same: {'; '.join(alike) or 'none'}",
+    ]
+
+
+def _aligned(grid: Grid) -> str:
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    sides = ["<" if heading in ("model", "hypothesis", "distance") else ">" for heading in grid[0]]
+    lines = (zip(row, sides, widths, strict=True) for row in grid)
+    return "\n".join("  ".join(f"{c:{s}{w}}" for c, s, w in line).rstrip() for line in lines)
+
+
+def text(result: Any) -> str:
+    return "\n\n".join([*map(_aligned, _grids(result)), "\n".join(_findings(result))])
+
+
+def _html_table(grid: Grid) -> str:
+    def row(cells: list[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    body = "".join(row(cells, "td") for cells in grid[1:])
+    return f"<table><thead>{row(grid[0], 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+def html(result: Any) -> str:
+    findings = "<br>".join(map(escape, _findings(result)))
+    return "".join(map(_html_table, _grids(result))) + f"<p>{findings}</p>"

@@ -1,0 +1,85 @@
+"""One view of the package's estimators and of other scikit-learn ones."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from mars.arrays import Floats
+from mars.model import Model
+from mars.stats.distributions import Categorical
+from mars.stats.evidence import noise_cost
+from mars.stats.families import Family, Gaussian, Laplace, StudentT
+from mars.stats.likelihood import row_count
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A fitted estimator. A regressor from outside the package borrows a noise model."""
+
+    estimator: Any
+    noise: Family | None = None
+    dispersion: float = 1.0
+
+    @property
+    def model(self) -> Model | None:
+        model = getattr(self.estimator, "model_", None)
+        return model if isinstance(model, Model) else None
+
+    @property
+    def family(self) -> Family | None:
+        return self.model.family if self.model else self.noise
+
+    @property
+    def size(self) -> float:
+        """The number of fitted parameters, if that is known."""
+        if self.model:
+            return float(np.prod(self.model.covariance.shape[:2]))
+        if not hasattr(self.estimator, "coef_"):
+            return np.nan
+        numbers = self.estimator.coef_, getattr(self.estimator, "intercept_", 0)
+        return float(sum(map(np.count_nonzero, numbers)))
+
+    @property
+    def hypothesis(self) -> str:
+        if self.family is None:
+            return "classes"
+        return self.family.name + " residuals" * (self.model is None)
+
+    def predict(self, X: Any, offset: Any = None) -> Floats:
+        return np.ravel(self.estimator.predict(X, **self._options(offset=offset)))
+
+    def distribution(self, X: Any, offset: Any = None, trials: Any = None) -> Any:
+        options = self._options(offset=offset, trials=trials)
+        if self.model:
+            # A response given as one column must give the same shapes as a flat one.
+            matrix = self.model.schema.encode(X)
+            return replace(self.model, flat=True).distribution(matrix, **options)
+        if is_classifier(self.estimator):
+            classes = tuple(self.estimator.classes_.tolist())
+            return Categorical(self.estimator.predict_proba(X), classes)
+        return self.around(self.predict(X))
+
+    def around(self, prediction: Floats) -> Any:
+        """Return the borrowed noise model about a prediction."""
+        assert self.noise is not None
+        law, arguments = self.noise.law(np.asarray(prediction, dtype=float), self.dispersion)
+        return law(*arguments)
+
+    def with_noise(self, prediction: Floats, y: Floats, weight: Floats | None) -> "Member":
+        """Give the member the most probable noise model for its held-out residuals."""
+        weight = None if weight is None else weight / weight[weight > 0].mean()
+        count = row_count(y, weight)
+        family = max(
+            (kind().refit(prediction, y, weight) for kind in (Gaussian, Laplace, StudentT)),
+            key=lambda f: f.log_likelihood(prediction, y, weight) - noise_cost(f, count),
+        )
+        dispersion = family.dispersion(family.deviance(prediction, y, weight), count)
+        return Member(self.estimator, family, float(dispersion))
+
+    def _options(self, **given: Any) -> dict[str, Any]:
+        options = {name: value for name, value in given.items() if value is not None}
+        if options and not self.model:
+            raise ValueError(f"{type(self.estimator).__name__} takes no {' or '.join(options)}.")
+        return options

@@ -1,0 +1,95 @@
+"""Scores of predictions on held-out rows."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mars.arrays import Floats, Ints
+from mars.comparison.members import Member
+from mars.comparison.rows import Rows
+from mars.stats.batches import is_discrete
+from mars.stats.distributions import Categorical
+from mars.stats.families import Binomial, Family, Support
+from mars.stats.likelihood import log_cell
+
+_LEAST_CHANCE = np.log(1e-15)  # of a class, as trees give exact zeros
+
+
+class Fold(NamedTuple):
+    """What a model predicted for rows that it was not fitted to."""
+
+    places: Ints
+    prediction: Floats
+    distribution: Any  # None until a regressor from outside the package has its noise model
+    family: Family | None
+
+
+def predict_fold(member: Member, rows: Rows, index: Ints) -> Fold:
+    test, distribution = rows.take(index), None
+    if member.model or hasattr(member.estimator, "predict_proba"):
+        trials = None
+        if has_trials(member.family, rows):
+            if test.weight is None:
+                raise ValueError("Proportions need their numbers of trials, as sample_weight.")
+            trials = np.maximum(test.weight, 1)
+        distribution = member.distribution(test.X, test.offset, trials)
+    return Fold(index, member.predict(test.X, test.offset), distribution, member.family)
+
+
+def has_trials(family: Family | None, rows: Rows) -> bool:
+    return isinstance(family, Binomial) and rows.y.dtype == float and bool((rows.y % 1).any())
+
+
+def common_resolution(families: Sequence[Family | None], rows: Rows) -> float:
+    """Return the width of the cells that make densities comparable with masses; 0 for none."""
+    known = [family for family in families if family]
+    if any(has_trials(f, rows) for f in known) and not all(has_trials(f, rows) for f in known):
+        raise ValueError("A binomial model of proportions can be compared only with other such.")
+    kinds = {"mass" if f.discrete else "both" if f.name == "tweedie" else "density" for f in known}
+    if len(kinds) < 2:
+        return 0.0
+    support = Support.of(rows.y)
+    return support.resolution if "mass" in kinds or support.low == 0 else 0.0
+
+
+def log_density(fold: Fold, rows: Rows, resolution: float) -> Floats:
+    y, distribution = rows.y[fold.places], fold.distribution
+    if isinstance(distribution, Categorical):
+        return np.maximum(distribution.logpmf(y), _LEAST_CHANCE)
+    if rows.weight is not None and has_trials(fold.family, rows):
+        y = np.rint(y * rows.weight[fold.places])
+    with np.errstate(all="ignore"):
+        values = distribution.logpmf(y) if is_discrete(distribution) else distribution.logpdf(y)
+        if resolution and not is_discrete(distribution):
+            values = log_cell(distribution.cdf, values, y, resolution)
+    return np.where(np.isnan(values), -np.inf, values)
+
+
+def by_row(folds: Sequence[Fold], values: Sequence[Floats], count: int) -> Floats:
+    """Average each row's values over the folds that held it out; NaN if none did."""
+    index = np.concatenate([fold.places for fold in folds])
+    with np.errstate(invalid="ignore"):
+        return np.bincount(index, np.concatenate(values), count) / np.bincount(index, None, count)
+
+
+def mean_and_error(values: Floats, weight: Floats) -> tuple[float, float]:
+    """Return the weighted mean and its standard error."""
+    share = weight / weight.sum()
+    with np.errstate(all="ignore"):
+        mean = share @ values
+        return mean, np.sqrt(share**2 @ (values - mean) ** 2 / (1 - share @ share))
+
+
+def stacking_weights(log_densities: Floats, weight: Floats) -> Floats:
+    """Return the mixture of models (rows of `log_densities`) with the best held-out density."""
+    with np.errstate(invalid="ignore"):
+        density = np.nan_to_num(np.exp(log_densities - log_densities.max(axis=0)), nan=1.0)
+    share, mix = weight / weight.sum(), np.full(len(density), 1 / len(density))
+    for _ in range(1000):
+        gain = density @ (share / (mix @ density))
+        mix = mix * gain
+        if gain.max() < 1 + 1e-4:  # a bound on what is left to win, in nats a row
+            break
+    mix[mix < 1e-3 * mix.max()] = 0
+    return mix / mix.sum()
