@@ -162,3 +162,11 @@ def test_the_true_family_is_the_most_probable(name):
 def test_probabilities_skip_models_without_evidence():
     found = evidence.probabilities([-5000, np.nan, -5000 + np.log(3)])
     np.testing.assert_allclose(found, [0.25, np.nan, 0.75])
+
+
+def test_a_spike_on_repeated_values_does_not_win():
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random(500) < 0.75, -0.5, rng.normal(size=500))
+    design = DenseDesign(np.ones((500, 1)), np.rint(4 * y))
+    scores = [fit_bayesian(design, h).log_evidence for h in f.resolve("auto", y=np.rint(4 * y))]
+    assert max(scores) < 0

@@ -82,7 +82,7 @@ def _fit_jointly(
         found = evidence.maximise(fit.family, parts, coefs, 0.0, groups, variances)
         step = found.coefs - coefs
         moved = found.beta @ [step @ part.gram @ step for part in parts]
-        if refit == refits or (refit and moved < _SETTLED):
+        if refit == refits or (refit and (moved < _SETTLED or not fit.converged)):
             break
         fit = _refit(design, fit, parts, found, tol)
     if noise_groups == 1:

@@ -134,7 +134,9 @@ def _comparable(wanted: tuple[Family, ...], support: Support) -> tuple[Family, .
             "The binomial likelihood of proportions is a probability mass that depends on the "
             "trials, so it cannot be set against a density. Fit it on its own."
         )
+    if len(kept) == 1:
+        return kept
     atom = support.low == 0 and any(family.name == "tweedie" for family in kept)
-    if len(kept) > 1 and (atom or any(family.discrete for family in kept)):
-        return tuple(replace(family, resolution=support.resolution) for family in kept)
-    return kept
+    # Without some cell, a density that narrows onto repeated values would win without bound.
+    width = support.resolution if support.whole or atom else 1e-9 * (support.high - support.low)
+    return tuple(replace(family, resolution=width) for family in kept)

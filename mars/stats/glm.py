@@ -122,8 +122,8 @@ def fit_linear(
         return _fit_least_squares(design, family, prior)
     if start is not None:
         fit = _fit_from(design, family, prior, np.reshape(start, (len(start), -1)), tol, max_iter)
-        # A short run was asked to stop early; a long one that fails began somewhere hopeless.
-        if fit.converged or max_iter < 25:
+        # A long run that fails began somewhere hopeless, unless a mean of zero is what stops it.
+        if fit.converged or max_iter < 25 or family.link.positive:
             return fit
     return _fit_from(design, family, prior, constant_start(design, family), tol, max_iter)
 
@@ -305,17 +305,19 @@ def _fit_classes(
     start = start - start.mean(axis=1, keepdims=True)
     solution = _finite_solution(design, family, prior, start, tol, max_iter)
     sums, own = solution.sums, np.arange(classes)
-    centring = np.kron(np.eye(classes) - 1 / classes, np.eye(size))
-    inverse = centring @ Factor(sums.gram + solution.penalty).inverse() @ centring
+    gram = sums.gram.reshape(classes, size, classes, size)
+    inverse = Factor(sums.gram + solution.penalty).inverse().reshape(gram.shape)
+    for axis in 0, 2:
+        inverse -= inverse.mean(axis=axis, keepdims=True)
     return LinearFit(
         family,
         solution.coefs.reshape(classes, size).T,
         np.full(classes, sums.deviance / classes),
-        sums.gram.reshape(classes, size, classes, size)[own, :, own],
+        gram[own, :, own],
         sums.gradient.reshape(classes, size).T,
-        inverse.reshape(classes, size, classes, size)[own, :, own],
+        inverse[own, :, own],
         sums.rows,
         solution.converged,
         joint_gram=sums.gram,
-        known_parameters=float((sums.gram * inverse).sum()) / classes,
+        known_parameters=float((gram * inverse).sum()) / classes,
     )

@@ -64,7 +64,7 @@ class Family:
         By default, one under which every output gives a valid mean.
     resolution : float
         If positive, a value of y stands for a cell this wide, and its likelihood is the cell's
-        probability. That puts a density on the same footing as a probability mass.
+        probability over its width. At 1, that puts a density on the footing of a probability mass.
     estimated : tuple of str
         The shape parameters whose values came from data, and which a new fit estimates afresh.
     """
@@ -245,7 +245,9 @@ class Family:
 def log_cell(
     cdf: Callable[[Floats], Floats], log_density: Floats, y: Floats, width: float
 ) -> Floats:
-    """Return the log probability that a continuous variable rounds to y."""
+    """Return the log of the probability that a variable rounds to y, over the cell's width."""
+    if np.max(log_density) + np.log(width) < -9 and width < 1e-3 * np.ptp(y):
+        return log_density
     mass = cdf(y + width / 2) - cdf(y - width / 2)
     # A smaller difference has lost its digits: the cell is narrow, or far out in a tail.
-    return np.where(mass > 1e-9, np.log(np.maximum(mass, TINY)), log_density + np.log(width))
+    return np.where(mass > 1e-9, np.log(np.maximum(mass, TINY) / width), log_density)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from mars.stats.families import Family, Multinomial, Quantile
 from mars.stats.likelihood import RowTotal, row_count, row_sum
 from mars.stats.linalg import Factor
 
+_SHAPE_ROUNDS = 30
 _STEP_LENGTHS = np.array([0, 1 / 256, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1, 2])
 
 
@@ -22,6 +24,12 @@ class Sums(NamedTuple):
     gradient: Floats
     deviance: float
     rows: float
+
+    def after(self, step: Floats) -> "Sums":
+        """Return what the approximation predicts a short step away."""
+        gradient = self.gradient - self.gram @ step
+        deviance = max(self.deviance - float(step @ (self.gradient + gradient)), 0.0)
+        return Sums(self.gram, gradient, deviance, self.rows)
 
 
 class Solution(NamedTuple):
@@ -117,42 +125,49 @@ def newton(
 ) -> Solution:
     """Iteratively reweighted least squares, with step halving, in turn with the shapes."""
     coefs, ridge = start.T.ravel(), ridge.T.ravel()
-    shapes_move = bool(family.free_shapes)
+    shape_rounds = _SHAPE_ROUNDS * bool(family.free_shapes)
     if not family.ready:
         family = family.fit_shapes(_rows_at(design, coefs), max_iter=2)
     coefs, sums = _valid_start(design, family, coefs)
     penalty = np.diag(ridge)
     if start.ndim == 2:
-        # Adding one vector to every class changes nothing, so pin that direction to zero.
-        size, classes = start.shape
-        scale = sums.gram.diagonal().reshape(classes, size).mean(axis=0) / classes
-        penalty += np.kron(np.ones((classes, classes)), np.diag(scale))
-    last_gain, creeping = np.inf, 0
+        penalty += _pin_class_mean(sums.gram, *start.shape)
+    gains: list[float] = []
+    logarithmic = family.link.name == "log"
     for _ in range(max_iter):
         gradient = sums.gradient - ridge * coefs
         step = Factor(sums.gram + penalty).solve(gradient)
-        gain = float(step @ gradient)
-        noise = _noise(family, sums)
-        if gain <= tol * noise + 1e-15 * sums.deviance and not shapes_move:
-            after = sums.gradient - sums.gram @ step
-            deviance = max(sums.deviance - float(step @ (sums.gradient + after)), 0.0)
-            sums = Sums(sums.gram, after, deviance, sums.rows)
-            return Solution(family, coefs + step, sums, penalty, True)
-        # Toward a maximum at infinity each step gains 1/e of the last; a finite one is far quicker.
-        creeping = creeping + 1 if 0.3 * last_gain < gain < 0.45 * min(last_gain, 1) else 0
-        if stop_if_separated and creeping == 4:
+        gain, noise = float(step @ gradient), _noise(family, sums)
+        # Under the log link, eta's rounding error is at least that of 1.
+        exact = gain <= 1e-29 * (coefs**2 @ sums.gram.diagonal() + logarithmic * sums.gram[0, 0])
+        if (gain <= tol * noise + 1e-15 * sums.deviance or exact) and not shape_rounds:
+            return Solution(family, coefs + step, sums.after(step), penalty, True)
+        gains.append(gain)
+        if stop_if_separated and _creeping(gains):
             return Solution(family, coefs, sums, penalty, False, separated=True)
-        last_gain = gain
-        moved = _descend(design, family, ridge, coefs, sums, step)
-        if moved is None and not shapes_move:
+        moved, found = _descend(design, family, ridge, coefs, sums, step)
+        stuck, coefs, sums = moved is coefs, moved, found
+        if stuck and not shape_rounds:
             return Solution(family, coefs, sums, penalty, gain < 1e-4 * noise)
-        coefs, sums = moved or (coefs, sums)
-        if shapes_move and (family.robust or gain < 100 * noise or moved is None):
+        if shape_rounds and (family.robust or gain < 100 * noise or stuck):
             before, family = family, family.fit_shapes(_rows_at(design, coefs), max_iter=3)
             sums = sums_at(design, family, coefs)
-            shapes_move = _shape_change(before, family) > max(min(np.sqrt(tol), 0.02), 1e-4)
-            shapes_move |= moved is not None and gain > max(tol, 1e-3) * noise
+            still = stuck or exact or gain <= max(tol, 1e-3) * noise
+            still &= _shape_change(before, family) <= np.clip(np.sqrt(tol), 1e-4, 0.02)
+            shape_rounds = 0 if still else shape_rounds - 1
     return Solution(family, coefs, sums, penalty, False)
+
+
+def _pin_class_mean(gram: Floats, size: int, classes: int) -> Floats:
+    """Adding one vector to every class changes nothing, so hold that direction at zero."""
+    scale = gram.diagonal().reshape(classes, size).mean(axis=0) / classes
+    return np.kron(np.ones((classes, classes)), np.diag(scale))
+
+
+def _creeping(gains: list[float]) -> bool:
+    """Toward a maximum at infinity each step gains 1/e of the last; a finite one is far quicker."""
+    steady = (0.3 * last < gain < 0.45 * min(last, 1) for last, gain in pairwise(gains[-5:]))
+    return len(gains) >= 5 and all(steady)
 
 
 def _noise(family: Family, sums: Sums) -> float:
@@ -167,8 +182,8 @@ def _shape_change(before: Family, after: Family) -> float:
 
 def _descend(
     design: Design, family: Family, ridge: Floats, coefs: Floats, sums: Sums, step: Floats
-) -> tuple[Floats, Sums] | None:
-    """Shorten the step until it does not raise the objective."""
+) -> tuple[Floats, Sums]:
+    """Shorten the step until it does not raise the objective; failing that, stay."""
     ceiling = (sums.deviance + ridge @ coefs**2) * (1 + 1e-13)
     for halvings in range(12):
         trial = coefs + step
@@ -176,7 +191,7 @@ def _descend(
         if found.deviance + ridge @ trial**2 <= ceiling:
             return trial, found
         step = step / (2 if halvings < 3 else 8)
-    return None
+    return coefs, sums
 
 
 def minimise_pinball(
