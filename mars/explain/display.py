@@ -1,0 +1,55 @@
+"""A spline model as HTML, for notebooks."""
+
+from html import escape
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.explain.labels import output_labels, term_name
+from mars.explain.report import html_table, html_text
+from mars.model import Model
+from mars.spline_equation import SplineEquation
+
+_MOST_TERMS = 40
+_MOST_FEATURES = 15
+
+
+def as_html(
+    title: str, model: Model, equation: SplineEquation, importances: Floats, summary: str
+) -> str:
+    """Show the terms beside the features' importances, with the text summary folded below."""
+    family = model.family
+    facts = f"{len(equation.coefs)} terms, {family.name} family, {family.link.name} link"
+    panels = _terms(model, equation), _importances(model, importances)
+    return (
+        f"<div><p><b>{html_text(title)}</b><br>{escape(facts)}</p>"
+        '<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:flex-start">'
+        + "".join(f"<div>{panel}</div>" for panel in panels)
+        + f"</div><details><summary>Full summary</summary><pre>{escape(summary)}</pre></details>"
+        "</div>"
+    )
+
+
+def _terms(model: Model, equation: SplineEquation) -> str:
+    names = ["(intercept)", *(term_name(model.schema, t) for t in equation.terms[:_MOST_TERMS])]
+    rows = [
+        [*(f"{coef: .6g}" for coef in coefs), name]
+        for coefs, name in zip(equation.coefs, names, strict=False)
+    ]
+    single = model.classes is None and len(model.dispersion) == 1
+    header = ["coefficient"] if single else [f"for {label}" for label in output_labels(model)]
+    return html_table([*header, "term"], rows) + _more(len(equation.coefs) - len(rows), "terms")
+
+
+def _importances(model: Model, importances: Floats) -> str:
+    used = np.argsort(-importances, kind="stable")[: np.count_nonzero(importances)]
+    rows = [
+        [model.schema.names[j], f"{importances[j]:6.1%} " + "█" * round(20 * importances[j])]
+        for j in used[:_MOST_FEATURES]
+    ]
+    table = html_table(["feature", "importance"], rows) if rows else ""
+    return table + _more(len(used) - len(rows), "features")
+
+
+def _more(count: int, things: str) -> str:
+    return f"<p>… and {count} more {things}</p>" if count else ""

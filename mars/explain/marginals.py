@@ -1,0 +1,136 @@
+"""The distribution of one column, and exact integrals of factors over it."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.spline_equation import ColumnRules, evaluate_terms
+from mars.terms import Factor, Hinge, Piecewise, Term
+
+# Four points integrate the product of two cubics exactly.
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
+BLOCK_ROWS = 16_384
+
+
+class Marginal(NamedTuple):
+    """A mixture of uniform distributions on encoded values. Equal or NaN ends make a point."""
+
+    lows: Floats
+    highs: Floats
+    masses: Floats
+
+    @classmethod
+    def of_points(cls, values: Floats, masses: Floats | None = None) -> "Marginal":
+        masses = np.ones(len(values)) if masses is None else masses
+        return cls(values, values, masses / masses.sum())
+
+    @classmethod
+    def of_quantiles(cls, quantiles: Floats, missing: float = 0.0) -> "Marginal":
+        """Spread the mass evenly between equally spaced quantiles, from the least to the most."""
+        gaps = len(quantiles) - 1
+        masses = np.append(np.full(gaps, (1 - missing) / gaps), missing)
+        return cls(np.append(quantiles[:-1], np.nan), np.append(quantiles[1:], np.nan), masses)
+
+    @property
+    def span(self) -> tuple[float, float]:
+        seen = (self.masses > 0) & ~np.isnan(self.lows)
+        return (self.lows[seen].min(), self.highs[seen].max()) if seen.any() else (0.0, 0.0)
+
+    @property
+    def missing(self) -> float:
+        return float(self.masses[np.isnan(self.lows)].sum())
+
+    def quadrature(self, breaks: Floats, period: float) -> tuple[Floats, Floats]:
+        """Return points and weights that are exact for polynomial pieces between `breaks`."""
+        wide = self.highs > self.lows
+        if not wide.any():
+            return self.lows, self.masses
+        lows, highs, masses = (field[wide] for field in self)
+        if period:
+            lows, highs, masses = _folded(lows, highs, masses, period)
+            breaks = np.concatenate([breaks, breaks + period])
+        edges = np.unique(np.concatenate([lows, highs, breaks]))
+        first, last = np.searchsorted(edges, [lows, highs])
+        owner = np.repeat(np.arange(len(lows)), last - first)
+        piece = np.arange(len(owner)) + (last - np.cumsum(last - first))[owner]
+        widths = np.diff(edges)[piece]
+        points = edges[piece, None] + np.outer(widths, (1 + _NODES) / 2)
+        weights = np.outer(masses[owner] * widths / (highs - lows)[owner], _WEIGHTS / 2)
+        return np.append(points, self.lows[~wide]), np.append(weights, self.masses[~wide])
+
+
+def _folded(
+    lows: Floats, highs: Floats, masses: Floats, period: float
+) -> tuple[Floats, Floats, Floats]:
+    """Replace each interval by its whole turns, and a remainder within the first two periods."""
+    starts, rests = lows % period, (highs - lows) % period
+    partial = masses * rests / (highs - lows)
+    turns = (masses - partial).sum()
+    return np.append(starts, 0), np.append(starts + rests, period), np.append(partial, turns)
+
+
+def breaks_of(factors: Iterable[Factor], rules: ColumnRules, column: int) -> Floats:
+    """Return, in order, the values of a column at which a product of these factors can bend."""
+    _, _, period, lower, upper = rules.table[column]
+    found = [lower, upper, *((0.0, period) if period else ())]
+    for factor in factors:
+        if isinstance(factor, Hinge):
+            found.append(factor.knot)
+        elif isinstance(factor, Piecewise):
+            found.extend(factor.pieces()[:2])
+    breaks = np.unique(found)
+    return breaks[np.isfinite(breaks) & (lower <= breaks) & (breaks <= upper)]
+
+
+def as_matrix(values: Floats, rules: ColumnRules) -> Floats:
+    """Return, without copying, a table that has these values in every column."""
+    return np.broadcast_to(np.asarray(values, float)[:, None], (len(values), len(rules.fill)))
+
+
+def moments(
+    parts: Sequence[Term], column: int, marginal: Marginal, rules: ColumnRules
+) -> tuple[Floats, Floats]:
+    """Return the means and the covariance of terms that all read one column."""
+    breaks = breaks_of((factor for part in parts for factor in part.factors), rules, column)
+    points, weights = marginal.quadrature(breaks, rules.period[column])
+    means, products = np.zeros(len(parts)), np.zeros((len(parts), len(parts)))
+    origin = evaluate_terms(parts, rules, as_matrix(points[[weights.argmax()]], rules))[0]
+    for start in range(0, len(points), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        values = evaluate_terms(parts, rules, as_matrix(points[rows], rules)) - origin
+        means += weights[rows] @ values
+        products += (values.T * weights[rows]) @ values
+    return origin + means, products - np.outer(means, means)
+
+
+def with_shaped_tails(marginal: Marginal, rows: float) -> Marginal:
+    """Reshape the outer gaps of `Marginal.of_quantiles` for quantiles of this many rows.
+
+    Were those uniform, one far-out row would stand for a whole gap's mass. Instead the mass halves
+    from step to step, and the steps grow or shrink steadily from the width of the gap before.
+    """
+    lows, highs, masses = marginal
+    gaps = len(lows) - 1
+    halvings = int(np.log2(max(rows / gaps, 1)))
+    if halvings < 1 or gaps < 4:
+        return marginal
+    shares = masses[0] * 0.5 ** np.minimum(np.arange(1, halvings + 2), halvings)
+    left = highs[0] - _steps(highs[0] - lows[0], highs[1] - lows[1], len(shares))
+    right = lows[-2] + _steps(highs[-2] - lows[-2], highs[-3] - lows[-3], len(shares))
+    left[-1], right[-1] = lows[0], highs[-2]
+    inner = np.r_[1 : gaps - 1, gaps]
+    return Marginal(
+        np.concatenate([left[1:], right[:-1], lows[inner]]),
+        np.concatenate([left[:-1], right[1:], highs[inner]]),
+        np.concatenate([shares, shares, masses[inner]]),
+    )
+
+
+def _steps(width: float, before: float, count: int) -> Floats:
+    """Return edges from 0 to `width`, whose gaps continue a geometric series from `before`."""
+    powers, ratios = np.arange(1, count + 1), np.geomspace(0.25, 16, 49)
+    sums = (ratios[:, None] ** powers).sum(axis=1)
+    steps = (np.interp(width / before, sums, ratios) if before else 1.0) ** powers
+    return width * np.append(0, np.cumsum(steps) / steps.sum()).clip(max=1)

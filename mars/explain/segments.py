@@ -1,0 +1,94 @@
+"""Each feature's effect as a table of ranges and slopes."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.explain.decomposition import Decomposition
+from mars.explain.derivatives import derivative
+from mars.explain.labels import stacked
+from mars.explain.marginals import as_matrix, breaks_of
+from mars.explain.report import Report
+from mars.explain.sums import sum_of
+from mars.model import Model
+from mars.spline_equation import SplineEquation
+from mars.tables import Column
+from mars.terms import CONSTANT, SmoothHinge
+
+_NAMES = "feature", "segment", "start", "end", "effect", "slope", "end_slope"
+_MOST_LEVELS_NAMED = 8
+
+Row = tuple[str, float, float, Floats, Floats, Floats]  # the last three by output
+
+
+def main_effect(parts: Decomposition, column: int) -> SplineEquation:
+    """Return the mean over the other columns, less the mean over all."""
+    effect = parts.averaged([column])
+    addends = zip((CONSTANT, *effect.terms), effect.coefs, strict=True)
+    return sum_of(effect, [*addends, (CONSTANT, -parts.averaged(()).coefs[0])])
+
+
+def segments(model: Model, parts: Decomposition, columns: Sequence[int]) -> Report:
+    rows: list[tuple[Any, ...]] = []
+    for j in columns:
+        column, effect, marginal = (
+            model.schema.columns[j],
+            main_effect(parts, j),
+            parts.marginal_of(j),
+        )
+        found = _levels(column, effect) if column.has_levels else _ranges(column, j, effect)
+        rows += [(column.name, *row) for row in found]
+        if marginal.missing:
+            rows.append((column.name, *_point("missing", _at(effect, [np.nan])[0])))
+    smooth = any(isinstance(f, SmoothHinge) for term in parts.equation.terms for f in term.factors)
+
+    def report_of(output: int) -> Report:
+        own = [(*row[:4], *(values[output] for values in row[4:])) for row in rows]
+        return Report.from_rows(_NAMES if smooth else _NAMES[:-1], own)
+
+    return stacked(model, report_of)
+
+
+def _at(equation: SplineEquation, values: Any) -> Floats:
+    return equation.evaluate(as_matrix(np.asarray(values), equation.rules))
+
+
+def _point(label: str, effect: Floats) -> Row:
+    return label, np.nan, np.nan, effect, effect * np.nan, effect * np.nan
+
+
+def _levels(column: Column, effect: SplineEquation) -> Iterator[Row]:
+    """Yield a row for each set of levels that the model treats alike."""
+    values = _at(effect, np.arange(len(column.levels)))
+    alike: dict[bytes, list[int]] = {}
+    for code, value in enumerate(values):
+        alike.setdefault(value.tobytes(), []).append(code)
+    for codes in alike.values():
+        names = [column.format(code) for code in codes[:_MOST_LEVELS_NAMED]]
+        more = [f"... {len(codes) - len(names)} more"] * (len(codes) > len(names))
+        yield _point(", ".join(names + more), values[codes[0]])
+
+
+def _ranges(column: Column, index: int, effect: SplineEquation) -> Iterator[Row]:
+    _, _, period, lower, upper = effect.rules.table[index]
+    factors = (factor for term in effect.terms for factor in term.factors)
+    breaks = breaks_of(factors, effect.rules, index).tolist()
+    slope = derivative(effect, index)
+    for start, end in pairwise(breaks if period else [-np.inf, *breaks, np.inf]):
+        anchor = next(value for value in (start, end, 0.0) if np.isfinite(value))
+        first = start if np.isfinite(start) else np.nextafter(anchor, -np.inf)
+        last = np.nextafter(end, -np.inf) if np.isfinite(end) else anchor
+        slopes = _at(slope, [first, last]) * (lower <= start and end <= upper)
+        yield _range_label(column, start, end), start, end, _at(effect, [anchor])[0], *slopes
+
+
+def _range_label(column: Column, start: float, end: float) -> str:
+    if np.isinf(start):
+        return "all" if np.isinf(end) else f"below {column.format(end)}"
+    if np.isinf(end):
+        return f"from {column.format(start)}"
+    digits = next((d for d in range(6, 17) if f"{start:.{d}g}" != f"{end:.{d}g}"), 17)
+    return f"{column.format(start, digits)} to {column.format(end, digits)}"

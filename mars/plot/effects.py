@@ -1,0 +1,197 @@
+"""Plots of what a spline model does along one feature or two, averaged over the others."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from mars.arrays import Floats
+from mars.explain.decomposition import Decomposition
+from mars.explain.marginals import as_matrix, breaks_of
+from mars.extras import require
+from mars.model import Model, check_level
+from mars.plot.axes import bins_of, label_axis, link_label, new_axes, scatter, some_rows
+from mars.spline_equation import evaluate_terms
+from mars.terms import Hinge, SmoothHinge, Tent
+
+_CURVE_POINTS = 200
+_SURFACE_POINTS = 100
+_MOST_LEVELS = 25
+_PANELS_ACROSS = 3
+
+
+class Rows(NamedTuple):
+    """Data to draw beside an effect. With no response, they make a rug."""
+
+    matrix: Floats
+    residual: Floats | None  # working residuals, on the link scale
+    weight: Floats | None  # working weights
+
+    @classmethod
+    def of(
+        cls, model: Model, matrix: Floats, y: Floats, offset: Floats | None, output: int
+    ) -> "Rows":
+        eta = model.linear_predictor(matrix, offset).reshape(y.shape)
+        if model.family.link.name == "identity":
+            return cls(matrix, (y - eta)[:, output], None)
+        local = model.family.expected(eta, y)
+        return cls(matrix, local.residual[:, output], local.weight[:, output])
+
+
+def effects(
+    model: Model,
+    parts: Decomposition,
+    columns: Sequence[int],
+    rows: Rows | None,
+    level: float | None,
+    output: int,
+    ax: Any,
+) -> Any:
+    """Draw a panel for each column, on one vertical scale."""
+    if ax is None:
+        across = min(len(columns), 2 if len(columns) == 4 else _PANELS_ACROSS)
+        down = -(-len(columns) // across)
+        size = 3.6 * across + 0.5, 3 * down
+        figure = require("matplotlib.pyplot", "plot").figure(figsize=size, layout="constrained")
+        grid = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
+        for spare in grid[len(columns) :]:
+            spare.remove()
+        panels = grid[: len(columns)]
+    else:
+        panels, across = np.ravel(ax), 1
+    if len(panels) != len(columns):
+        raise ValueError(f"ax must hold {len(columns)} axes, one a feature; got {len(panels)}.")
+    for place, (panel, column) in enumerate(zip(panels, columns, strict=True)):
+        effect(model, parts, column, rows, level, output, panel)
+        if place % across:
+            panel.set_ylabel("")
+    return panels
+
+
+def effect(
+    model: Model,
+    parts: Decomposition,
+    j: int,
+    rows: Rows | None,
+    level: float | None,
+    output: int,
+    ax: Any,
+) -> Any:
+    if level is not None:
+        check_level(level)
+    column, ax = model.schema.columns[j], new_axes(ax)
+    grid, missing = _grid(model, parts, j, _CURVE_POINTS), parts.marginal_of(j).missing > 0
+    values = np.append(grid, np.nan) if missing else grid
+    centre, reach = _curve(model, parts, j, values, level, output)
+    if column.has_levels:
+        places = np.arange(len(values), dtype=float)
+        ax.errorbar(places, centre, reach if level else None, fmt="o", capsize=4, zorder=3)
+        ax.set_xlim(-0.5, len(values) - 0.5)
+    else:
+        _draw_curve(ax, grid, centre[: len(grid)], reach[: len(grid)], _knots(parts, j))
+        if missing:
+            ax.axhline(centre[-1], color="C1", linestyle="--", linewidth=1, label="if missing")
+            ax.legend(loc="best", fontsize="small")
+    if rows is not None:
+        _draw_rows(ax, parts, j, rows, output, values if column.has_levels else None)
+    label_axis(ax.xaxis, column, values if column.has_levels else None)
+    ax.set_ylabel(link_label(model, output))
+    return ax
+
+
+def surface(model: Model, parts: Decomposition, pair: tuple[int, int], output: int, ax: Any) -> Any:
+    if pair[0] == pair[1]:
+        raise ValueError("A surface needs two different features.")
+    columns, ax = [model.schema.columns[j] for j in pair], new_axes(ax)
+    grids = [_grid(model, parts, j, _SURFACE_POINTS) for j in pair]
+    rules, scales = parts.equation.rules, parts.averaged_basis(pair)[1]
+    # Every term is a product, so the surface follows from its factors along each axis.
+    across, up = (
+        evaluate_terms(parts.averaged_basis([j])[0], rules, as_matrix(grid, rules))
+        for j, grid in zip(pair, grids, strict=True)
+    )
+    heights = (up * (scales * parts.equation.coefs[:, output])) @ across.T
+    x, y = (np.arange(len(g)) if c.has_levels else g for g, c in zip(grids, columns, strict=True))
+    label = link_label(model, output)
+    if ax.name == "3d":
+        ax.plot_surface(*np.meshgrid(x, y), heights, cmap="viridis", linewidth=0)
+        ax.set_zlabel(label)
+    elif any(column.has_levels for column in columns) or min(heights.shape) < 2:
+        ax.figure.colorbar(ax.pcolormesh(x, y, heights, shading="nearest"), ax=ax, label=label)
+    else:
+        ax.figure.colorbar(ax.contourf(x, y, heights, levels=16), ax=ax, label=label)
+    for axis, column, grid in zip((ax.xaxis, ax.yaxis), columns, grids, strict=True):
+        label_axis(axis, column, grid if column.has_levels else None)
+    return ax
+
+
+def _knots(parts: Decomposition, j: int) -> Floats:
+    factors = (f for term in parts.equation.terms for f in term.factors if f.column == j)
+    return np.unique([f.knot for f in factors if isinstance(f, Hinge | SmoothHinge | Tent)])
+
+
+def _grid(model: Model, parts: Decomposition, j: int, count: int) -> Floats:
+    """Return the commonest levels, or points over the data's range that include every bend."""
+    marginal, rules = parts.marginal_of(j), parts.equation.rules
+    if model.schema.columns[j].has_levels:
+        seen = ~np.isnan(marginal.lows)
+        shares = np.bincount(marginal.lows[seen].astype(int), marginal.masses[seen])
+        return np.sort(np.argsort(-shares, kind="stable")[:_MOST_LEVELS]).astype(float)
+    low, high = (0, rules.period[j]) if rules.period[j] else marginal.span
+    factors = (f for term in parts.equation.terms for f in term.factors if f.column == j)
+    breaks = breaks_of(factors, rules, j)
+    return np.union1d(np.linspace(low, high, count), breaks[(low < breaks) & (breaks < high)])
+
+
+def _curve(
+    model: Model, parts: Decomposition, j: int, values: Floats, level: float | None, output: int
+) -> tuple[Floats, Floats]:
+    """Return the partial dependence, and the half-width of its band."""
+    (terms, scales), rules = parts.averaged_basis([j]), parts.equation.rules
+    basis = evaluate_terms(terms, rules, as_matrix(values, rules)) * scales
+    variance = ((basis @ model.covariance[output]) * basis).sum(axis=1)
+    dof = max(model.residual_dof, 1) if model.family.has_dispersion else np.inf
+    reach = np.sqrt(np.maximum(variance, 0)) * stdtrit(min(dof, 1e12), (1 + (level or 0)) / 2)
+    return basis @ parts.equation.coefs[:, output], reach
+
+
+def _draw_curve(ax: Any, x: Floats, centre: Floats, reach: Floats, knots: Floats) -> None:
+    if reach.any():
+        ax.fill_between(x, centre - reach, centre + reach, color="C0", alpha=0.3, lw=0, zorder=2)
+    ax.plot(x, centre, color="C0", zorder=3)
+    knots = knots[(x[0] <= knots) & (knots <= x[-1])]
+    size = 5 if len(knots) <= 20 else 2
+    ax.plot(knots, np.interp(knots, x, centre), "o", color="C0", mfc="white", ms=size, zorder=4)
+
+
+def _draw_rows(
+    ax: Any, parts: Decomposition, j: int, rows: Rows, output: int, codes: Floats | None
+) -> None:
+    """Draw partial residuals: each row's own, or under a link, means of similar rows."""
+    picks = slice(None) if rows.weight is not None else some_rows(len(rows.matrix))
+    values, rules = rows.matrix[picks, j].astype(float), parts.equation.rules
+    if codes is None:
+        x = values % rules.period[j] if rules.period[j] else values
+    else:
+        places = np.minimum(np.searchsorted(codes, values), len(codes) - 1)
+        same = (codes[places] == values) | np.isnan(codes[places]) & np.isnan(values)
+        x = np.where(same, places, np.nan)
+    known = ~np.isnan(x)
+    if not known.any():
+        return
+    x, jitter = x[known], 0.25 * (codes is not None)
+    jittered = x + np.random.default_rng(0).uniform(-jitter, jitter, len(x))
+    if rows.residual is None:
+        style = {"color": "0.3", "alpha": 0.3, "transform": ax.get_xaxis_transform()}
+        ax.plot(jittered, np.full(len(x), 0.015), "|", **style)
+        return
+    fitted = parts.averaged([j]).evaluate(as_matrix(values[known], rules))[:, output]
+    partial = fitted + rows.residual[picks][known]
+    if rows.weight is None:
+        scatter(ax, jittered, partial)
+        return
+    bins = bins_of(x) if codes is None else np.unique(x, return_inverse=True)[1]
+    weight = np.maximum(rows.weight[known], 1e-300)
+    means = (np.bincount(bins, weight * v) / np.bincount(bins, weight) for v in (x, partial))
+    ax.scatter(*means, s=16, color="0.35", linewidths=0, zorder=3)
