@@ -1,14 +1,17 @@
 """What all estimators share: prediction, export, saving and display, from the fitted `Model`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
+from os import PathLike
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from mars import export
 from mars.arrays import Floats
+from mars.estimators.loading import save
 from mars.model import Model
 from mars.tables import check_offset
 
@@ -80,6 +83,102 @@ class EquationEstimator(BaseEstimator):
         """
         return self._predict_with(Model.interval, X, offset, level=level, kind=kind, trials=trials)
 
+    def to_sql(
+        self, dialect: str = "sqlite", *, output: str = "mean", offset: str | None = None
+    ) -> str | list[str]:
+        """Write the model as a SQL expression over columns with the names of X.
+
+        Parameters
+        ----------
+        dialect : {"sqlite", "postgresql", "duckdb"}
+        output : {"mean", "link", "class"}
+            The prediction (for a classifier, probabilities; with two classes, the second's), its
+            value on the link scale, or a classifier's label.
+        offset : str, optional
+            The column that holds the offset; "offset" if the model needs one.
+
+        Returns
+        -------
+        str or list of str
+            A list, with one entry each, for several responses or more than two classes.
+        """
+        return export.to_sql(self._fitted_model(), dialect, output, offset)
+
+    def to_python(self, *, output: str = "mean") -> str:
+        """Write the source of a function `predict(X)` that needs only NumPy.
+
+        It also takes `offset` if the model was fitted with one. `output` is as in `to_sql`.
+        """
+        return export.to_python(self._fitted_model(), output)
+
+    def to_c(self, name: str = "predict", *, output: str = "mean") -> str:
+        """Write C99 source for a function of one row, `double name(const double *x)`.
+
+        A `double offset` follows if the model needs one. With several outputs, it fills a last
+        argument `double *out`. `output` is as in `to_sql`; a class is an index into `name_classes`.
+        """
+        return export.to_c(self._fitted_model(), name, output)
+
+    def to_excel(
+        self,
+        cells: Mapping[str, str] | Sequence[str] | None = None,
+        *,
+        output: str = "mean",
+        offset: str | None = None,
+        spare: str | None = None,
+    ) -> str | list[str] | dict[str, str]:
+        """Write the model as a formula for Excel or LibreOffice.
+
+        Parameters
+        ----------
+        cells : dict or list of str, optional
+            The cell of each column, by name or in order. By default A2, B2 and so on.
+        output : {"mean", "link", "class"}
+            As in `to_sql`.
+        offset : str, optional
+            The cell of the offset. By default, the one after the last column.
+        spare : str, optional
+            The first of a run of free cells in a row, for a model too long for one formula.
+
+        Returns
+        -------
+        str, list of str, or dict
+            A formula, or a list as in `to_sql`. With `spare`, a dict from cell to formula, whose
+            last entries are the results.
+        """
+        return export.to_excel(self._fitted_model(), cells, output, offset, spare)
+
+    def to_sympy(
+        self, *, output: str = "mean", offset: str | None = None, missing: bool = True
+    ) -> Any:
+        """Return the model as a SymPy expression, or a list of them as in `to_sql`.
+
+        Parameters
+        ----------
+        output : {"mean", "link"}
+        offset : str, optional
+            The name of the offset's symbol. The others are named like the columns.
+        missing : bool
+            If false, leave out the rule for missing values, for plainer algebra.
+        """
+        return export.to_sympy(self._fitted_model(), output, offset, missing)
+
+    def to_latex(self, *, output: str = "mean", digits: int | None = None) -> str:
+        """Write the model as an `aligned` block for math mode.
+
+        Numbers are exact unless `digits` is given. `output` is as in `to_sql`.
+        """
+        return export.to_latex(self._fitted_model(), output, digits)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the estimator to a JSON file, for `mars.load`.
+
+        The file is replaced whole or not at all. A parameter that is code or live state, such as
+        a splitter or a function, is left out with a warning: predictions never need it.
+        """
+        self._fitted_model()
+        save(self, path)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
@@ -95,7 +194,7 @@ class EquationEstimator(BaseEstimator):
         if model.schema.named:
             self.feature_names_in_ = np.array(model.schema.names, dtype=object)
         else:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
 
     def _encode(self, X: Any) -> Floats:
         return self._fitted_model().schema.encode(X, owner=type(self).__name__)

@@ -34,5 +34,5 @@ def _holds_refused(values: Floats, allow_missing: bool) -> bool:
         blocks = np.nditer(values, ["external_loop", "buffered"], buffersize=_BLOCK)
         return any(_holds_refused(np.asarray(block), allow_missing) for block in blocks)
     if allow_missing:
-        return np.count_nonzero(np.isinf(values)) > 0
-    return np.count_nonzero(np.isfinite(values)) < values.size
+        return bool(np.count_nonzero(np.isinf(values)))
+    return bool(np.count_nonzero(np.isfinite(values)) < values.size)

@@ -47,7 +47,7 @@ def as_array(data: Any, name: str) -> np.ndarray:
     """Convert to an array, without turning numbers into text or dropping a mask."""
     if isinstance(data, np.ma.MaskedArray):
         if data.dtype.kind in "fiu":
-            return np.asarray(data.astype(np.float64).filled(np.nan))
+            return np.asarray(np.ma.filled(data.astype(np.float64), np.nan))
         if data.dtype.names is None:
             return np.where(np.ma.getmaskarray(data), np.array(None), data.data.astype(object))
         return np.array(data.tolist(), dtype=[(field, object) for field in data.dtype.names])

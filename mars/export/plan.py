@@ -1,0 +1,120 @@
+"""What an export has to compute, in no particular language."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from mars.expressions.node import Node, apply, const
+from mars.model import Model
+from mars.stats.families import Multinomial
+from mars.tables import Column, Schema
+from mars.tables.column import Level, as_level
+
+Written = TypeVar("Written")
+
+LARGEST_EXPONENT = 700.0  # exp of this, or of its negative, is safe in every target
+_COLUMN_READERS = ("fill", "missing", "lookup")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Trees with two operations beyond those of `Node`.
+
+    "eta" is the tree `etas[value]`. "argmax" is the label in `value` at the place of the first
+    largest argument.
+    """
+
+    schema: Schema
+    etas: tuple[Node, ...]  # on the link scale, with the offset
+    results: tuple[Node, ...]
+    has_offset: bool
+    single: bool  # there is one result, and it is not a list of one
+
+    @cached_property
+    def used(self) -> list[int]:
+        """The columns that the model reads."""
+        return sorted({node.value for node in nodes(self.etas) if node.op == "column"})
+
+    @cached_property
+    def required(self) -> list[int]:
+        """The columns that have no rule for missing values."""
+        bare = nodes(self.etas, skip=_COLUMN_READERS)
+        return sorted({node.value for node in bare if node.op == "column"})
+
+    def shaped(self, results: list[Written]) -> Written | list[Written]:
+        return results[0] if self.single else results
+
+    def offset_name(self, given: str | None) -> str:
+        """Name the offset, so that by default no column is taken for it."""
+        if given is None and self.has_offset and "offset" in self.schema.names:
+            raise ValueError("A column of X is called 'offset': name the offset with offset=...")
+        return "offset" if given is None else given
+
+
+def make_plan(model: Model, output: str, add_offset: bool = False) -> Plan:
+    etas = model.equation.expressions()
+    has_offset = model.has_offset or add_offset
+    if has_offset:
+        etas = tuple(apply("add", eta, Node("offset")) for eta in etas)
+    results = _results(model, [Node("eta", value=k) for k in range(len(etas))], output)
+    return Plan(model.schema, etas, results, has_offset, model.flat and len(results) == 1)
+
+
+def _results(model: Model, etas: list[Node], output: str) -> tuple[Node, ...]:
+    if output == "link":
+        return tuple(etas)
+    if output == "mean" and isinstance(model.family, Multinomial):
+        return tuple(_softmax(eta, etas) for eta in etas)
+    if output == "mean":
+        return tuple(map(model.family.link.inverse_node, etas))
+    if output == "class" and model.classes is not None:
+        scores = etas if len(etas) > 1 else [const(0), *etas]
+        return (Node("argmax", tuple(scores), tuple(map(as_level, model.classes))),)
+    raise ValueError(
+        f"output must be 'mean', 'link' or, for a classifier, 'class', not {output!r}."
+    )
+
+
+def _softmax(own: Node, etas: list[Node]) -> Node:
+    gaps = [apply("min", apply("sub", eta, own), LARGEST_EXPONENT) for eta in etas if eta != own]
+    return apply("div", 1, apply("add", 1, *(apply("exp", gap) for gap in gaps)))
+
+
+def nodes(trees: Iterable[Node], skip: tuple[str, ...] = ()) -> Iterator[Node]:
+    """Yield every node, except at and below the operations in `skip`."""
+    waiting = list(trees)
+    while waiting:
+        node = waiting.pop()
+        if node.op not in skip:
+            yield node
+            waiting += node.args
+
+
+def is_link(node: Node) -> bool:
+    """Whether a node belongs to the link, and not to the equation."""
+    return any(part.op == "eta" for part in nodes([node]))
+
+
+def level_groups(node: Node, column: Column) -> dict[float, list[Level]]:
+    """Group the levels of a "lookup" by value, leaving out those that equal an unseen one."""
+    groups = defaultdict(list)
+    for level, value in zip(column.levels, node.value, strict=False):
+        if value != node.value[-1]:
+            groups[float(value)].append(level)
+    return groups
+
+
+def has_text(column: Column) -> bool:
+    """Whether some levels are text, which makes a typed column hold them all as text."""
+    return any(isinstance(level, str) for level in column.levels)
+
+
+def chunks(items: list[Any], size: int) -> list[list[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def tests_presence(node: Node) -> bool:
+    """Whether a "below" takes its first branch just where a column is not missing."""
+    return node.args[0].op == "missing" and node.args[1] == const(0.5)

@@ -1,0 +1,284 @@
+import datetime as dt
+import pickle
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import export_runners as runners
+import numpy as np
+import polars as pl
+import pytest
+import sympy
+from numpy.testing import assert_allclose
+
+from mars import export
+from mars.expressions.equation import FormulaEquation
+from mars.expressions.node import apply, column
+from mars.expressions.parser import parse
+from mars.model import Model
+from mars.spline_equation import ColumnRules, SplineEquation
+from mars.stats.families import Binomial, Gamma, Gaussian, InverseGaussian, Multinomial, Poisson
+from mars.tables import learn_schema
+from mars.terms import Hinge, Linear, Missing, SmoothHinge, Subset, Tent, Term
+
+ROWS = 24
+NAMES = ['he said "hi"', "it's `n` */ ??/", "Цена за м²", "a\\b\n%s {0} $&#_^~"]
+LABELS = ["north", "North", "it's", 'a"b', "a\\", "Юг", "=1+1", "x\ny", "*", "7", "%_{}", "é" * 300]
+GRADES = ["low", "mid", "high"]
+
+
+def draw(seed, spread=1):
+    """Columns of every kind. A larger spread leaves the training range and adds unseen levels."""
+    rng = np.random.default_rng(seed)
+    start = dt.datetime(2024, 3, 1)
+    steps = [rng.integers(-50 * spread, 50 * spread, ROWS).tolist() for _ in range(4)]
+    table = {
+        NAMES[0]: (spread * rng.normal(size=ROWS)).tolist(),
+        NAMES[1]: rng.integers(-9 * spread, 9 * spread, ROWS).tolist(),
+        NAMES[2]: [*LABELS, *rng.choice(LABELS + ["NORTH"] * 9 * (spread > 1), ROWS - 12).tolist()],
+        NAMES[3]: rng.choice(GRADES + ["new"] * (spread > 1), ROWS).tolist(),
+        "flag": (rng.random(ROWS) < 0.5).tolist(),
+        "code": rng.integers(0, 3 + spread, ROWS).tolist(),
+        "when": [start + dt.timedelta(hours=7 * step, seconds=0.25) for step in steps[0]],
+        "day": [start.date() + dt.timedelta(step) for step in steps[1]],
+        "clock": [dt.time(step % 24, 30, 1, 500_000) for step in steps[2]],
+        "wait": [dt.timedelta(minutes=90 * step) for step in steps[3]],
+        "batch": [dt.date(2024, 1, 1 + step % (2 + spread)) for step in steps[3]],
+    }
+    for values in table.values():
+        for row in rng.choice(np.arange(12, ROWS), 2):
+            values[row] = None
+    return table
+
+
+def random_factors(j, described, values, rng):
+    if described.kind == "category":
+        members = (np.arange(len(described.levels)) % 2).astype(float).tolist()
+        return [Subset(j, (*members, 0.4, 0.7)), Missing(j)]
+    low, knot, high = np.nanquantile(values, [0.1, 0.55, 0.9]).tolist()
+    if described.kind == "time":
+        return [Tent(j, 30_000.0, 86_400.0)]
+    smooth = SmoothHinge(j, knot, 1, low - 0.5, high + 0.5)
+    return [Hinge(j, knot, 1), Hinge(j, knot, -1), Linear(j, knot), smooth, Missing(j)]
+
+
+def spline_model(seed, family, outputs=1, size=12, **fields):
+    rng = np.random.default_rng(seed)
+    frame = pl.DataFrame(draw(0)).cast({NAMES[3]: pl.Enum(GRADES)})
+    schema, matrix = learn_schema(frame, ["code", "batch"])
+    bounds = np.nanmin(matrix, 0), np.nanmax(matrix, 0)
+    rules = np.array([np.zeros(11), np.nanmean(matrix, 0), np.zeros(11), *bounds])
+    rules[0, 3], rules[2, 8], rules[3:, 1] = len(GRADES), 86_400, (-np.inf, np.inf)
+    for j in (2, 4, 5, 10):
+        rules[:, j] = 0, len(schema.columns[j].levels) + 1, 0, -np.inf, np.inf
+    pool = [
+        f for j, c in enumerate(schema.columns) for f in random_factors(j, c, matrix[:, j], rng)
+    ]
+    order = np.resize(rng.permutation(len(pool)), size)
+    terms = [Term((pool[i],)) if i % 3 else Term((pool[i], pool[i - 7])) for i in order]
+    limit = np.full(outputs, 2.5)
+    equation = SplineEquation(tuple(terms), np.zeros((1, 1)), ColumnRules(*rules), -limit, limit)
+    scale = abs(equation.jacobian(matrix)).max(axis=0)[:, None] + 0.01
+    equation = replace(equation, coefs=rng.normal(size=(size + 1, outputs)) / scale / size**0.3)
+    model = Model(schema, equation, family, np.ones(outputs), np.empty(0), 1, **fields)
+    return model, draw(1, spread=3)
+
+
+def formula_model(text):
+    table = {
+        "x": [0.5, -2.0, 0.0, 1.0, 900.0, -900.0, 3.25, None, 2.0],
+        "n": [3, 7, 2, 0, 1, -3, 5, 1, None],
+        "b": [True, False] * 4 + [True],
+    }
+    schema, _ = learn_schema(table, allow_categories=False)
+    equation = FormulaEquation(parse(text, schema.names, params=())[0], np.empty(0), ())
+    return Model(schema, equation, Gaussian(), np.ones(1), np.empty(0), 1), table
+
+
+CASES = {
+    "every factor": lambda: spline_model(0, Gaussian(), size=40),
+    "log link and offset": lambda: spline_model(1, Poisson(), has_offset=True),
+    "inverse link": lambda: spline_model(2, Gamma("inverse")),
+    "inverse squared link": lambda: spline_model(3, InverseGaussian("inverse_squared")),
+    "two responses": lambda: spline_model(4, Gaussian(), 2, flat=False),
+    "two classes": lambda: spline_model(5, Binomial(), classes=("no", 'it\'s "да"')),
+    "three classes": lambda: spline_model(6, Multinomial(), 3, size=5, classes=(2, 5, 7)),
+    "four classes": lambda: spline_model(9, Multinomial(), 4, classes=tuple("abcd")),
+    "intercept": lambda: spline_model(7, Poisson(), size=1),
+    "integer division": lambda: formula_model("n/2 + 1/(n*n + 1) - -x*b - (n - x) + 2/3"),
+    "functions": lambda: formula_model("sin(x)*cos(n) + tan(x)/tanh(2) - arctan(x) + abs(x)**3"),
+    "signs": lambda: formula_model("-x**2 + (-n)**2 - 2**-n + 1.5e-7*x - 1e22/(1e21 + 5)"),
+    "domains": lambda: formula_model("max(log(x), -1) + min(sqrt(x), 1) + x**0.3"),
+    "overflow": lambda: formula_model("3/(1 + exp(-x)) + 0.01*exp(-x**2)*exp(-n**2) + 1"),
+    "poles": lambda: formula_model("1/(1 + (2/x)**2) + 1/(1 + n**-2) + exp(log(abs(x)))"),
+    "missing in a hinge": lambda: formula_model("hinge(x - 1) + min(n, 2)"),
+}
+LONG = {"every factor", "four classes"}  # for one cell of a spreadsheet
+JOBS = [(name, "mean") for name in CASES]
+JOBS += [("two classes", "class"), ("three classes", "class"), ("log link and offset", "link")]
+
+
+@cache
+def case(name):
+    model, table = CASES[name]()
+    if name == "intercept":
+        model = replace(model, equation=replace(model.equation, terms=(), coefs=np.ones((1, 1))))
+    if model.has_offset:
+        table["offset"] = np.linspace(-2, 2, ROWS).tolist()
+    return model, table
+
+
+def assert_matches(found, name, output, skip_rows=()):
+    model, table = case(name)
+    matrix = model.schema.encode(table)
+    offset = np.array(table["offset"]) if model.has_offset else None
+    if output == "class":
+        expected = [model.classes[k] for k in model.probabilities(matrix).argmax(axis=1)]
+        assert len(set(expected)) > 1
+        assert list(found[0]) == expected
+        return
+    expected = (model.mean if output == "mean" else model.linear_predictor)(matrix, offset)
+    expected = expected.reshape(len(matrix), -1)
+    found = np.array(found, dtype=float).T
+    assert_allclose(np.delete(found, skip_rows, 0), np.delete(expected, skip_rows, 0), rtol=1e-9)
+
+
+@pytest.mark.parametrize(("name", "output"), JOBS)
+@pytest.mark.parametrize("target", ["sqlite", "duckdb", "python", "c"])
+def test_exports_match_predict(target, name, output):
+    assert_matches(getattr(runners, f"in_{target}")(*case(name), output), name, output)
+
+
+@pytest.fixture(scope="module")
+def in_postgres():
+    with runners.postgres_server() as runner:
+        yield runner
+
+
+@pytest.mark.parametrize(("name", "output"), JOBS)
+def test_postgresql_matches_predict(in_postgres, name, output):
+    assert_matches(in_postgres(*case(name), output), name, output)
+
+
+@pytest.fixture(scope="module")
+def sheets():
+    jobs = {}
+    for name, output in JOBS:
+        model, table = case(name)
+        formulas = export.to_excel(model, output=output, spare="L2" if name in LONG else None)
+        formulas = list(formulas.values()) if name in LONG else runners.as_list(formulas)
+        jobs[name, output] = table, formulas
+    model, table = big_model()
+    jobs["spread"] = table, list(export.to_excel(model, spare="L2").values())
+    return runners.in_libreoffice(jobs)
+
+
+def big_model():
+    return spline_model(8, Poisson(), size=300)
+
+
+@pytest.mark.parametrize(("name", "output"), JOBS)
+def test_spreadsheet_matches_predict(sheets, name, output):
+    # A spreadsheet has no infinity, so a row that passes through one shows an error.
+    poles = {"poles": [2, 3], "domains": [2]}.get(name, [])
+    assert all(sheets[name, output][0][row] is None for row in poles)
+    assert_matches(sheets[name, output][-len(case(name)[0].dispersion) :], name, output, poles)
+
+
+def test_a_long_model_is_refused_or_spread_over_cells(sheets):
+    model, table = big_model()
+    assert_allclose(sheets["spread"][-1], model.mean(model.schema.encode(table)), rtol=1e-9)
+
+
+def test_spreadsheet_limits_and_cells():
+    with pytest.raises(ValueError, match=r"8,192 characters.*spare"):
+        export.to_excel(big_model()[0])
+    with pytest.raises(ValueError, match="holds an input"):
+        export.to_excel(big_model()[0], spare="B2")
+    model, _ = formula_model("x*n")
+    assert "--Data!$C5" in export.to_excel(model, {"x": "Data!$C5", "n": "D5"})
+    for cells, message in [({"x": "A1"}, "find 'n'"), (["A1", "B1+1", "C1"], "cell reference")]:
+        with pytest.raises(ValueError, match=message):
+            export.to_excel(model, cells)
+
+
+@pytest.mark.parametrize(
+    "name", ["log link and offset", "three classes", "functions", "signs", "domains", "intercept"]
+)
+def test_sympy_matches_predict(name):
+    assert_matches(runners.in_sympy(*case(name), "mean"), name, "mean")
+
+
+def test_sympy_substitutes_differentiates_and_pickles():
+    model, table = case("two classes")
+    expression = pickle.loads(pickle.dumps(export.to_sympy(model)))
+    expected = model.mean(model.schema.encode(table))
+    for row in (1, 14, 20):
+        values = {sympy.Symbol(name): runners.sympy_value(v[row]) for name, v in table.items()}
+        assert float(expression.xreplace(sympy.sympify(values))) == pytest.approx(
+            expected[row], rel=1e-9
+        )
+    x, n = sympy.symbols("x n")
+    assert export.to_sympy(formula_model("n*x**2")[0]).diff(x) == 2 * n * x
+    assert "fill" not in str(export.to_sympy(model, missing=False))
+
+
+@pytest.mark.parametrize(
+    "convert", [dict, pl.DataFrame, lambda t: list(zip(*t.values(), strict=True))]
+)
+def test_python_reads_other_tables(convert):
+    found = runners.in_python(*case("every factor"), "mean", convert)
+    assert_matches(found, "every factor", "mean")
+
+
+def test_latex_compiles(tmp_path):
+    blocks = [export.to_latex(case(name)[0], output) for name, output in JOBS]
+    body = "".join(f"\\[{block}\\]\n" for block in blocks)
+    body = body.encode("ascii", "replace").decode().replace("?" * 300, "?")  # no Cyrillic fonts
+    preamble = r"\documentclass{article}\usepackage{amsmath}"
+    Path(tmp_path, "m.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
+    runners.run(
+        runners.program("latex"), "-halt-on-error", "-no-shell-escape", "m.tex", cwd=tmp_path
+    )
+    assert (tmp_path / "m.dvi").stat().st_size > 10_000
+
+
+def test_latex_text():
+    model, _ = formula_model("1.23456e-7*x**2/(n + 1) - 2*(x - b)")
+    assert export.to_latex(model, digits=3).splitlines()[1] == (
+        r"\hat{y} &= \frac{1.23 \times 10^{-7} \cdot \text{x}^{2}}{\text{n} + 1}"
+        r" - 2 \cdot \left(\text{x} - \text{b}\right)"
+    )
+    assert r"a\textbackslash{}b \%s \{0\} \$\&\#\_" in export.to_latex(case("every factor")[0])
+
+
+@pytest.mark.parametrize("target", ["sqlite", "duckdb", "python"])
+def test_long_sums_stay_within_depth_limits(target):
+    model, table = formula_model("x")
+    tree = apply("add", *(apply("mul", k, column(0)) for k in range(1500)))
+    model = replace(model, equation=replace(model.equation, tree=tree))
+    assert getattr(runners, f"in_{target}")(model, table, "mean")[0][0] == sum(range(1500)) / 2
+
+
+def test_refusals():
+    model, _ = formula_model("x*n")
+    x, n, b = model.schema.columns
+
+    def renamed(name):
+        return replace(model, schema=replace(model.schema, columns=(x, replace(n, name=name), b)))
+
+    for call, message in [
+        (lambda: export.to_sql(model, "oracle"), "dialect must be"),
+        (lambda: export.to_sql(model, output="class"), "for a classifier"),
+        (lambda: export.to_sql(renamed("X")), "cannot tell the columns"),
+        (lambda: export.to_sql(renamed("a\0")), "NUL"),
+        (lambda: export.to_sql(replace(renamed("offset"), has_offset=True)), "name the offset"),
+        (
+            lambda: export.to_sql(formula_model("log(" * 40 + "x" + ")" * 40)[0]),
+            "characters of SQL",
+        ),
+        (lambda: export.to_excel(formula_model("sin(" * 70 + "x" + ")" * 70)[0]), "nesting"),
+        (lambda: export.to_c(model, "f(){}"), "identifier"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
