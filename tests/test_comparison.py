@@ -114,6 +114,8 @@ def test_a_front_joins_by_position():
     result = compare({"gmdh": front, "line": line()}, X, y, cv=3)
     assert result.names == [*(f"gmdh[{i}]" for i in range(len(front))), "line"]
     assert list(result.table["size"][:-1]) == [member.n_terms_ for member in front]
+    assert result.table["nodes"][-1] == 5
+    assert result.front == result.pareto_front(["nodes", "log_density"])
 
 
 def test_counts_are_scored_as_masses_under_every_model():

@@ -34,7 +34,7 @@ def compare(
     sample_weight: Any = None,
     offset: Any = None,
     groups: Any = None,
-    criteria: Sequence[str] = ("size", "log_density"),
+    criteria: Sequence[str] | None = None,
     tolerance: float = 0.07,
     random_state: Any = 0,
     n_jobs: int | None = None,
@@ -57,8 +57,9 @@ def compare(
         Passed to every fit. The weights also apply to the scores and the divergence.
     groups : array of shape (rows,), optional
         For a splitter such as `GroupKFold`.
-    criteria : sequence of str, default=("size", "log_density")
-        The columns of the table on which `front` is the Pareto front.
+    criteria : sequence of str, optional
+        The columns of the table on which `front` is the Pareto front. By default "log_density",
+        with "nodes" if all models are formulas and "size" otherwise.
     tolerance : float, default=0.07
         Models within this Jensen–Shannon distance are practically the same. The default is that
         between two normals a fifth of a standard deviation apart.
@@ -78,7 +79,7 @@ def compare(
     """
     estimators = checks.named(models)
     checks.check_alike(estimators)
-    criteria = check_criteria(criteria)
+    chosen = None if criteria is None else check_criteria(criteria)
     if not isinstance(tolerance, Real) or not float(tolerance) >= 0:
         raise ValueError(f"tolerance must be a number, 0 or more; got {tolerance!r}.")
     labels = is_classifier(next(iter(estimators.values())))
@@ -101,6 +102,7 @@ def compare(
     table = {
         "model": list(estimators),
         "size": np.array([member.size for member in members]),
+        "nodes": np.array([member.nodes for member in members]),
         "hypothesis": [member.hypothesis for member in members],
         **scores,
         "log_evidence": evidence,
@@ -108,8 +110,9 @@ def compare(
         "weight": mix,
         **dict(zip(Criteria._fields, np.transpose(external), strict=True)),
     }
+    chosen = chosen or ("size" if np.isnan(table["nodes"]).any() else "nodes", "log_density")
     by_name = dict(zip(estimators, members, strict=True))
-    return Comparison(table, AveragedModel(by_name, mix), rows, criteria, float(tolerance))
+    return Comparison(table, AveragedModel(by_name, mix), rows, chosen, float(tolerance))
 
 
 def _splits(cv: Any, rows: Rows, groups: Any, labels: bool, random_state: Any) -> list[Split]:

@@ -22,8 +22,9 @@ def _scores(result: Any) -> Grid:
     columns = {
         "model": list(map(str, table["model"])),
         "hypothesis": table["hypothesis"],
-        "size": [_number(size, ".0f") for size in table["size"]],
     }
+    for name in ("size", "nodes") if "nodes" in result.criteria else ("size",):
+        columns[name] = [_number(value, ".0f") for value in table[name]]
     for name, style in ("error", "#.4g"), ("log_density", ".3f"), ("gap", ".3f"):
         pairs = zip(table[name], table[f"{name}_se"], strict=True)
         columns[name] = [_with_error(value, error, style) for value, error in pairs]

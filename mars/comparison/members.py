@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from mars.arrays import Floats
+from mars.expressions.node import walk
 from mars.model import Model
 from mars.stats.distributions import Categorical
 from mars.stats.evidence import noise_cost
@@ -40,6 +41,12 @@ class Member:
             return np.nan
         numbers = self.estimator.coef_, getattr(self.estimator, "intercept_", 0)
         return float(sum(map(np.count_nonzero, numbers)))
+
+    @property
+    def nodes(self) -> float:
+        """The length of a formula, which also counts what has no parameter."""
+        tree = self.model and getattr(self.model.equation, "tree", None)
+        return np.nan if tree is None else float(sum(1 for _ in walk(tree)))
 
     @property
     def hypothesis(self) -> str:

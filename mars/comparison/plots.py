@@ -46,7 +46,7 @@ def front(result: Any, criteria: tuple[str, ...], ax: Any) -> Any:
     )
     labels = [_LABELS.get(name, name.replace("_", " ")) for name in criteria]
     ax.set(xlabel=labels[0], ylabel=labels[1])
-    if criteria[0] == "size":
+    if criteria[0] in ("size", "nodes"):
         ax.xaxis.get_major_locator().set_params(integer=True)
     absent = [_plain(n) for n, s in zip(result.names, shown, strict=True) if not s]
     if absent:

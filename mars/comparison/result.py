@@ -20,13 +20,13 @@ from mars.tables.table import listed
 
 _BLOCK_ROWS = 8192
 _HIGHER_IS_BETTER = ("log_density", "log_evidence", "probability")
-_CRITERIA = ("size", "error", *_HIGHER_IS_BETTER, *Criteria._fields)
+_CRITERIA = ("size", "nodes", "error", *_HIGHER_IS_BETTER, *Criteria._fields)
 
 
 def check_criteria(criteria: Sequence[str]) -> tuple[str, ...]:
     chosen = (criteria,) if isinstance(criteria, str) else tuple(criteria)
     if not chosen or not set(chosen) <= set(_CRITERIA):
-        raise ValueError(f"criteria must be some of {listed(_CRITERIA)}; got {criteria!r}.")
+        raise ValueError(f"criteria must be some of {listed(_CRITERIA, 12)}; got {criteria!r}.")
     return chosen
 
 
