@@ -209,7 +209,7 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
     def _adopt(self, front: Front, member: int, schema: Schema) -> Self:
         fit = front.polynomial(member, schema)
         self._store(fit.model)
-        vars(self).pop("front_", None)
+        self.__dict__.pop("front_", None)
         self.structures_ = front
         self.expression_ = to_text(fit.model.equation.expressions()[0], schema.names)
         self.terms_ = [to_text(term, schema.names) for term in fit.terms]
