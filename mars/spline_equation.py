@@ -89,3 +89,19 @@ class SplineEquation:
             total = apply("add", intercept, *parts) if parts else const(intercept)
             trees.append(_clamped(total, floor, ceiling) if parts else total)
         return tuple(trees)
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """The log of each row's factor on the noise, from an equation for the factor's root."""
+
+    root: SplineEquation
+
+    def evaluate(self, matrix: Floats) -> Floats:
+        return 2 * np.log(self.root.evaluate(matrix))
+
+    def jacobian(self, matrix: Floats) -> Floats:
+        return 2 * self.root.jacobian(matrix) / self.root.evaluate(matrix)[:, :1]
+
+    def expressions(self) -> tuple[Node, ...]:
+        return tuple(apply("mul", 2, apply("log", tree)) for tree in self.root.expressions())

@@ -13,6 +13,8 @@ from struct import pack
 from mars import _core
 from mars.expressions.node import Node, apply, column
 
+_HINGE, _PIECES, _TABLE = map(int, _core.FactorKind)
+
 # Writes a value of the factor's column: a number, a date or a level.
 Writer = Callable[[float], str]
 # A cubic in (x - origin): origin, then the coefficients from the constant up.
@@ -35,7 +37,7 @@ class Linear:
     origin: float = 0.0
 
     def record(self) -> tuple[float, ...]:
-        return _core.HINGE, self.origin, 1.0, -inf
+        return _HINGE, self.origin, 1.0, -inf
 
     def expression(self, x: Node) -> Node:
         return _shifted(x, self.origin)
@@ -53,7 +55,7 @@ class Hinge:
     side: int
 
     def record(self) -> tuple[float, ...]:
-        return _core.HINGE, self.knot, self.side, 0.0
+        return _HINGE, self.knot, self.side, 0.0
 
     def expression(self, x: Node) -> Node:
         distance = _shifted(x, self.knot) if self.side > 0 else apply("sub", self.knot, x)
@@ -77,7 +79,7 @@ class Piecewise:
 
     def record(self) -> tuple[float, ...]:
         first, second, below, between, above = self.pieces()
-        return _core.PIECES, first, second, *below, *between, *above
+        return _PIECES, first, second, *below, *between, *above
 
     def expression(self, x: Node) -> Node:
         first, second, *cubics = self.pieces()
@@ -165,7 +167,7 @@ class Missing:
     column: int
 
     def record(self) -> tuple[float, ...]:
-        return _core.HINGE, 0.0, 1.0, 0.0
+        return _HINGE, 0.0, 1.0, 0.0
 
     def expression(self, x: Node) -> Node:
         return apply("missing", column(self.column))
@@ -191,7 +193,7 @@ class Subset:
         return [code for code, value in enumerate(self.values[:-2]) if value == 1]
 
     def record(self) -> tuple[float, ...]:
-        return _core.TABLE, *self.values
+        return _TABLE, *self.values
 
     def expression(self, x: Node) -> Node:
         raw = column(self.column)

@@ -1,0 +1,45 @@
+"""How far a model follows its trend beyond the training data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.spline_equation import ColumnRules, SplineEquation
+from mars.splines.grid import KnotGrid
+from mars.splines.settings import Settings
+from mars.tables import Schema
+
+TUNE = dict(x=1.0, y=1.0)
+# How many times the training range an input may go past each end.
+MARGINS = {"bounded": 1.0, "linear": np.inf, "clamp": 0.0, "error": 0.0}
+
+
+def bounded_rules(schema: Schema, grid: KnotGrid, modes: tuple[str, ...] | str) -> ColumnRules:
+    low, high, rules = grid.summary.low, grid.summary.high, grid.rules
+    margins = np.array([MARGINS[mode] for mode in ([modes] if isinstance(modes, str) else modes)])
+    reach = np.where(np.isinf(margins), 1.0, high - low) * margins * TUNE["x"]
+    if not schema.all_numbers:
+        reach[[column.has_levels for column in schema.columns]] = np.inf
+    reach[rules.period > 0] = np.inf
+    return ColumnRules(rules.ranks, rules.fill, rules.period, low - reach, high + reach)
+
+
+def with_bounds(
+    equation: SplineEquation,
+    fitted: tuple[Floats, Floats],
+    schema: Schema,
+    grid: KnotGrid,
+    settings: Settings,
+) -> SplineEquation:
+    """Bound the inputs, and the output by its least and greatest `fitted` values.
+
+    Inputs within their own ranges can still meet in a corner that held no rows, where hinges
+    multiply or large coefficients stop cancelling: hence a bound on the output too.
+    """
+    modes, (low, high) = settings.extrapolation, fitted
+    rules = bounded_rules(schema, grid, modes)
+    if "linear" in ((modes,) if isinstance(modes, str) else modes) or not equation.terms:
+        return replace(equation, rules=rules)
+    reach = MARGINS["bounded"] * (high - low) * TUNE["y"]
+    return SplineEquation(equation.terms, equation.coefs, rules, low - reach, high + reach)

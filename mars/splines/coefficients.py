@@ -1,0 +1,39 @@
+"""The final coefficients of the chosen terms, with their posterior and evidence."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mars.splines.settings import Settings
+from mars.splines.working import Factored, Working
+from mars.stats.bayes import BayesianFit, fit_bayesian
+from mars.stats.glm import LinearFit, fit_gram, fit_linear
+
+# Below this ratio, of a pivot to its column or of the loss to the total, the Gram matrix has
+# lost half its digits, and the solution is refined on the rows.
+_TRUSTED = 1e-7
+
+
+def fit_coefficients(working: Working, basis: Factored, settings: Settings) -> BayesianFit:
+    design, grouping = working.design(basis.terms), settings.alpha or "shared"
+    likeliest = _likeliest(working, basis, tol=1e-2 if settings.alpha else 1e-10)
+    groups = [term.degree for term in basis.terms] if grouping == "degree" else grouping
+    found = fit_bayesian(design, likeliest.family, groups, settings.noise_groups, likeliest, 1e-2)
+    if settings.alpha is None and settings.noise_groups == 1:
+        return replace(found, fit=likeliest)
+    return found
+
+
+def _likeliest(working: Working, basis: Factored, tol: float) -> LinearFit:
+    if working.family.least_squares:
+        factor = basis.factor
+        gram = factor @ factor.T
+        left = working.squares - np.einsum("ij,ij->j", basis.projections, basis.projections)
+        pivots = factor.diagonal() ** 2 / gram.diagonal()
+        if pivots.min() > _TRUSTED and (left > _TRUSTED * working.squares).all():
+            moments = factor @ basis.projections / working.scale
+            fit = fit_gram(gram, moments, working.squares / working.scale**2, working.count)
+            fit.coefs[0] += working.centre
+            return replace(fit, family=working.family) if working.family.resolution else fit
+    design = working.design(basis.terms)
+    return fit_linear(design, working.family, start=working.coefs(basis), tol=tol)

@@ -1,0 +1,197 @@
+"""A whole spline fit: terms, coefficients, bounds and noise, under the most probable family."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.model import Model
+from mars.splines.bagging import effect_stability, fit_bags
+from mars.splines.bounds import with_bounds
+from mars.splines.cross_validation import choose_size_by_cv
+from mars.splines.grid import KnotGrid
+from mars.splines.paths import TermPath
+from mars.splines.rows import Part, Rows
+from mars.splines.selection import Selection, prepare, select_terms
+from mars.splines.settings import Settings
+from mars.splines.shaping import fit_shaped
+from mars.splines.spread import deviance_under, fit_spread, measure_residuals
+from mars.splines.summary import ColumnSummary
+from mars.splines.working import unbounded
+from mars.stats.bayes import BayesianFit
+from mars.stats.design import predictor
+from mars.stats.evidence import column_variances, probabilities
+from mars.stats.families import Family
+from mars.stats.linalg import Factor
+from mars.tables import Schema
+from mars.terms import Linear, Term
+
+_QUANTILES_KEPT = 101
+TUNE = dict(spread=1)
+
+
+@dataclass(frozen=True, eq=False)
+class SplineFit:
+    model: Model
+    forward_path: TermPath
+    backward_path: TermPath
+    stop_reason: str
+    loss: float  # the RSS or deviance
+    complexity: float  # C of GCV
+    rows: float  # N of GCV
+    log_evidence: float
+    alpha: Floats
+    beta: Floats
+    family_probabilities: dict[str, float]
+    summary: ColumnSummary
+    stability: Floats | None
+
+
+class _Hypothesis(NamedTuple):
+    selection: Selection
+    terms: tuple[Term, ...]
+    posterior: BayesianFit
+
+    @property
+    def complexity(self) -> float:
+        return float(self.selection.backward_path.complexity[self.selection.size - 1])
+
+    @property
+    def score(self) -> float:
+        """The log evidence, and the log prior of a structure that took this much search."""
+        return self.posterior.log_evidence - (self.complexity - self.selection.size)
+
+
+class _Estimate(NamedTuple):
+    terms: tuple[Term, ...]
+    coefs: Floats
+    unscaled_covariance: Floats
+    deviance: Floats
+
+
+def fit_splines(
+    rows: Rows, schema: Schema, families: Sequence[Family], settings: Settings
+) -> SplineFit:
+    rows, grid = prepare(rows, schema, settings)
+    hypotheses = [_fit_family(rows, schema, grid, family, settings) for family in families]
+    chances = probabilities([each.score for each in hypotheses]) if len(families) > 1 else [1.0]
+    best = hypotheses[int(np.nan_to_num(chances).argmax())]
+    selection, fit = best.selection, best.posterior.fit
+    estimate = _Estimate(best.terms, fit.coefs, fit.unscaled_covariance, fit.deviance)
+    stability = None
+    if settings.n_bags > 1:
+        estimate, stability = _bagged(rows, grid, best, settings)
+    return SplineFit(
+        _describe(rows, schema, grid, best, estimate, settings),
+        selection.forward_path,
+        selection.backward_path,
+        selection.stop_reason,
+        float(estimate.deviance @ selection.working.scale**2),
+        best.complexity,
+        fit.count,
+        best.posterior.log_evidence,
+        best.posterior.alpha,
+        best.posterior.beta,
+        dict(zip(_labels(families), map(float, chances), strict=True)),
+        grid.summary.thinned(_QUANTILES_KEPT),
+        stability,
+    )
+
+
+def _labels(families: Sequence[Family]) -> list[str]:
+    names = [family.name for family in families]
+    return [f.name if names.count(f.name) == 1 else repr(f) for f in families]
+
+
+def _fit_family(
+    rows: Rows, schema: Schema, grid: KnotGrid, family: Family, settings: Settings
+) -> _Hypothesis:
+    found = _fit_terms(rows, rows, schema, grid, family, settings)
+    if settings.noise_groups > 1:
+        # Search again, now that the noisier groups are known to count for less.
+        precision = found.posterior.beta.mean(axis=1)
+        (total,) = rows.total(lambda part: (_reweighted(precision, part).weight.sum(),))  # type: ignore[union-attr]
+        weighted = rows.derive(partial(_reweighted, precision * found.posterior.fit.count / total))
+        found = _fit_terms(weighted, rows, schema, grid, family, settings)
+    return found
+
+
+def _reweighted(factors: Floats, part: Part) -> Part:
+    weight = factors[part.group]
+    return part._replace(weight=weight if part.weight is None else weight * part.weight)
+
+
+def _fit_terms(
+    searched: Rows, rows: Rows, schema: Schema, grid: KnotGrid, family: Family, settings: Settings
+) -> _Hypothesis:
+    selection = select_terms(searched, grid, family, settings)
+    if settings.pruning == "cv":
+        selection = choose_size_by_cv(rows, schema, selection, settings)
+    basis, working = selection.basis.first(selection.size), selection.working
+    if searched is not rows:
+        working = replace(working, source=rows)
+    return _Hypothesis(selection, *fit_shaped(working, basis, grid, settings))
+
+
+def _bagged(
+    rows: Rows, grid: KnotGrid, whole: _Hypothesis, settings: Settings
+) -> tuple[_Estimate, Floats]:
+    bagged, working = fit_bags(rows, grid, whole.selection, settings), whole.selection.working
+    coefs, family = bagged.coefs.mean(axis=0), whole.posterior.fit.family
+    gram = working.sums(bagged.terms)[0]
+    # The bags' terms overlap, so a ridge sets the scale, and the single fit the total doubt.
+    ridge = 1e-3 * gram[0, 0] * column_variances(gram)
+    ridge[0] = 0
+    inverse = Factor(gram + np.diag(ridge)).inverse()
+    inverse *= len(whole.terms) / (inverse * gram).sum()
+    (deviance,) = working.design(bagged.terms).total(
+        lambda block: (family.deviance(predictor(block, coefs), block.y, block.weight),)
+    )
+    estimate = _Estimate(bagged.terms, coefs, np.array([inverse] * len(deviance)), deviance)
+    return estimate, effect_stability(bagged, gram, len(grid.rules.fill))
+
+
+def _describe(
+    rows: Rows,
+    schema: Schema,
+    grid: KnotGrid,
+    best: _Hypothesis,
+    estimate: _Estimate,
+    settings: Settings,
+) -> Model:
+    fit, family = best.posterior.fit, best.posterior.fit.family
+    terms, coefs, unscaled, deviance = _plain_lines(estimate, schema, grid.summary)
+    equation = unbounded(terms, coefs, grid.rules)
+    residuals = measure_residuals(rows, equation, family)
+    fitted = residuals.fitted_range()
+    spread = None
+    if family.has_dispersion and len(grid.variables) and TUNE["spread"]:
+        spread = fit_spread(residuals, equation, grid)
+    if spread:
+        deviance = deviance_under(rows, equation, spread, family)
+    # The search for the terms spent degrees of freedom too, and left that much more in doubt.
+    spent = min(best.complexity, max(len(best.terms), fit.count / 2))
+    dof = max(fit.count - spent, 1.0)
+    dispersion = family.dispersion(deviance, dof)
+    doubt = family.score_variance(dispersion) * spent / len(best.terms)
+    equation = with_bounds(equation, fitted, schema, grid, settings)
+    return Model(schema, equation, family, dispersion, unscaled * doubt[:, None, None], dof, spread)
+
+
+def _plain_lines(estimate: _Estimate, schema: Schema, summary: ColumnSummary) -> _Estimate:
+    """Write a * (x - origin) as a * x, unless the intercept would then cancel it."""
+    terms, shift = list(estimate.terms), np.zeros(len(estimate.terms))
+    for m, term in enumerate(terms):
+        if term.degree == 1 and isinstance(line := term.factors[0], Linear) and line.origin:
+            span = summary.high[line.column] - summary.low[line.column]
+            if abs(line.origin) <= 100 * span and schema.columns[line.column].kind == "number":
+                terms[m], shift[m] = Term((Linear(line.column),)), -line.origin
+    if not shift.any():
+        return estimate
+    change = np.eye(len(terms))
+    change[0] += shift
+    covariance = change @ estimate.unscaled_covariance @ change.T
+    return _Estimate(tuple(terms), change @ estimate.coefs, covariance, estimate.deviance)

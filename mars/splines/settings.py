@@ -1,0 +1,46 @@
+"""What a user asked of a spline fit, with columns given by their index."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mars.arrays import Floats
+from mars.terms import Term
+
+
+@dataclass(frozen=True, eq=False)
+class Constraints:
+    linear: frozenset[int] = frozenset()
+    monotone: Mapping[int, int] = field(default_factory=dict)  # 1 rises, -1 falls
+    periods: Mapping[int, float] = field(default_factory=dict)
+    knots: Mapping[int, Floats] = field(default_factory=dict)
+    allowed: tuple[frozenset[int], ...] | None = None  # an interaction lies within one of these
+    forbidden: tuple[frozenset[int], ...] = ()  # and holds at most one column of each of these
+    forced: tuple[Term, ...] = ()
+    hierarchy: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """The estimators' parameters of the same names. None stands for "auto"."""
+
+    max_degree: int = 2
+    max_terms: int | None = None
+    max_final_terms: int | None = None
+    classic: bool = False
+    penalty: float | None = None
+    new_variable_penalty: float = 0.0
+    max_knots: float | None = None  # infinite for every observed value
+    minspan: int | None = None
+    endspan: int | None = None
+    pruning: str = "gcv"
+    folds: tuple[Any, ...] = ()  # (training rows, held-out rows) for pruning="cv"
+    alpha: str | None = "shared"  # None leaves the coefficients unshrunk
+    noise_groups: int = 1
+    response_weights: Floats | None = None
+    extrapolation: tuple[str, ...] | str = "bounded"  # for each column, or for all
+    smooth: bool = False
+    n_bags: int = 1
+    seed: int = 0
+    verbose: bool = False
+    constraints: Constraints = Constraints()

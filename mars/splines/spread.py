@@ -1,0 +1,104 @@
+"""How the noise changes from row to row: a small additive model of the residuals' size."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.spline_equation import Spread, SplineEquation
+from mars.splines.complexity import Complexity, gcv
+from mars.splines.forward import forward_pass
+from mars.splines.grid import KnotGrid
+from mars.splines.paths import losses
+from mars.splines.rows import Part, Rows
+from mars.splines.settings import Settings
+from mars.splines.working import start_working
+from mars.stats.families import Family, Gaussian, Quantile
+from mars.stats.likelihood import row_count, row_sum
+
+_SEARCH = Settings(max_degree=1, max_terms=6)
+_SIGNIFICANT = 6.0  # squared standard errors of the slope on the fitted value
+_SMALLEST_ROOT, _LARGEST_ROOT = 0.35, 4.0  # relative to the mean; the noise goes by their squares
+_GAUSSIAN = Gaussian()
+
+
+class Residuals(NamedTuple):
+    """Rows whose y holds the fitted eta, then the root of each residual's size."""
+
+    rows: Rows
+    outputs: int
+
+    def fitted_range(self) -> tuple[Floats, Floats]:
+        outputs = self.outputs
+        ends = self.rows.gather(lambda p: (p.y[:, :outputs].min(0), p.y[:, :outputs].max(0)))
+        return np.min([end[0] for end in ends], axis=0), np.max([end[1] for end in ends], axis=0)
+
+
+def measure_residuals(rows: Rows, equation: SplineEquation, family: Family) -> Residuals:
+    return Residuals(rows.derive(partial(_measured, equation, family)), equation.coefs.shape[1])
+
+
+def _measured(equation: SplineEquation, family: Family, part: Part) -> Part:
+    eta = equation.evaluate(part.matrix)
+    if not family.has_dispersion:
+        return part._replace(y=eta)
+    mean = family.mean(eta if part.offset is None else eta + part.offset[:, None])
+    size = np.abs(part.y - mean)
+    if not family.robust and family.name != "gaussian":
+        size /= np.sqrt(np.maximum(family.variance(mean), 1e-300))
+    # The root of a residual's size is nearly normal, so least squares suits it.
+    both = np.concatenate([eta.T, np.sqrt(size).T]).T
+    return part._replace(y=both, offset=None)
+
+
+def fit_spread(
+    residuals: Residuals, equation: SplineEquation, grid: KnotGrid
+) -> Spread | None:
+    """Regress the roots on the fitted value, then on whatever terms the data support."""
+    rows, outputs = residuals
+    centre = sum(residuals.fitted_range()) / 2
+    count, *sums = rows.total(partial(_line_sums, centre))
+    eta, root, eta_square, cross, root_square = np.array(sums) / count
+    if not root.all():
+        return None
+    spread_of_eta, covariance = eta_square - eta**2, cross - eta * root
+    slope = covariance / np.where(spread_of_eta > 0, spread_of_eta, np.inf)
+    explained = slope * covariance
+    slope *= count * explained > _SIGNIFICANT * (root_square - root**2 - explained)
+
+    rest = rows.derive(lambda p: p._replace(y=(p.y[:, outputs:] - slope * (p.y[:, :outputs] - centre)) / root))
+    working = start_working(rest, grid.rules, _GAUSSIAN)
+    complexity = Complexity(grid, _SEARCH)
+    basis = forward_pass(working, grid, _SEARCH, complexity, patience=0).basis
+    scores = gcv(losses(working, basis), complexity.along(basis.terms), working.count)
+    basis = basis.first(1 + int(scores.argmin()))
+    if len(basis.terms) == 1 and not slope.any():
+        return None
+    terms, coefs = basis.terms[1:], working.coefs(basis)
+    if slope.any():
+        through_eta = equation.coefs * (slope / root)
+        coefs[0] += through_eta[0] - centre * slope / root
+        terms, coefs = terms + equation.terms, np.concatenate([coefs, through_eta[1:]])
+    floor, ceiling = np.full(outputs, _SMALLEST_ROOT), np.full(outputs, _LARGEST_ROOT)
+    return Spread(SplineEquation(terms, np.ascontiguousarray(coefs), grid.rules, floor, ceiling))
+
+
+def _line_sums(centre: Floats, part: Part) -> tuple:
+    eta, root = part.y[:, : len(centre)] - centre, part.y[:, len(centre) :]
+    products = eta, root, eta * eta, eta * root, root * root
+    return row_count(part.y, part.weight), *(row_sum(each, part.weight) for each in products)
+
+
+def deviance_under(rows: Rows, equation: SplineEquation, spread: Spread, family: Family) -> Floats:
+    """Return the deviance when each row's noise is scaled by the spread."""
+    power = 2 if isinstance(family, Quantile) else 4  # of the root, in the dispersion
+
+    def total(part: Part) -> tuple:
+        eta = equation.evaluate(part.matrix)
+        mean = family.mean(eta if part.offset is None else eta + part.offset[:, None])
+        squared = spread.root.evaluate(part.matrix) ** 2
+        factor = squared if power == 2 else squared * squared
+        return (row_sum(family.unit_deviance(mean, part.y) / factor, part.weight),)
+
+    return rows.total(total)[0]

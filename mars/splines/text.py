@@ -1,0 +1,100 @@
+"""A spline model in words, with the user's names."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from mars.model import Model
+from mars.spline_equation import SplineEquation
+from mars.tables import Schema
+from mars.terms import Hinge, Linear, SmoothHinge, Subset, Tent, Term
+
+_DIGITS = 6
+
+
+def term_names(terms: Sequence[Term], schema: Schema, equation: SplineEquation) -> list[str]:
+    """Write each term, with enough digits to tell a column's knots apart."""
+    places = defaultdict(set)
+    for factor in (factor for term in terms for factor in term.factors):
+        places[factor.column].add(getattr(factor, "knot", getattr(factor, "origin", 0.0)))
+    writers = {}
+    for j, values in places.items():
+        lower, upper = equation.rules.lower[j], equation.rules.upper[j]
+        digits = _digits(sorted(values), upper - lower)
+        writers[j] = partial(schema.columns[j].format, digits=digits)
+    return [
+        " * ".join(f.text(schema.names[f.column], writers[f.column]) for f in term.factors) or "1"
+        for term in terms
+    ]
+
+
+def _digits(values: list[float], span: float) -> int:
+    """Resolve the gaps between the values, and a small part of the span, under any offset."""
+    size = max(abs(values[0]), abs(values[-1]))
+    gap = min(np.diff(values).min(initial=np.inf) / 10, span / 1e4 if span > 0 else np.inf)
+    if not size or not np.isfinite(gap):
+        return _DIGITS
+    return int(np.clip(np.ceil(np.log10(size / gap)) + 1, _DIGITS, 17))
+
+
+def _reading_order(term: Term) -> tuple:
+    places = [(getattr(f, "knot", -np.inf), getattr(f, "side", 0)) for f in term.factors]
+    return term.degree, term.columns, places
+
+
+def equation_lines(model: Model, equation: SplineEquation, outputs: Sequence[str]) -> list[str]:
+    names = term_names(equation.terms, model.schema, equation)
+    order = sorted(range(len(names)), key=lambda m: _reading_order(equation.terms[m]))
+    lines = []
+    for output, (intercept, *coefs) in zip(outputs, equation.coefs.T.tolist(), strict=True):
+        sizes = [f"{abs(coef):.{_DIGITS}g}" for coef in coefs]
+        width = max(map(len, sizes), default=0)
+        reach = float(np.abs(equation.ceiling - equation.floor).min())
+        lines.append(f"{output} = {intercept:.{_digits([intercept], reach)}g}")
+        lines += [f"    {'-+'[coefs[m] >= 0]} {sizes[m]:<{width}} * {names[m]}" for m in order]
+        lines += ["    + offset"] * model.has_offset
+    return lines
+
+
+def legend_lines(model: Model, equation: SplineEquation, missing: Sequence[bool]) -> list[str]:
+    """Define the notation, and state the bounds and fills that belong to the model."""
+    factors = [factor for term in equation.terms for factor in term.factors]
+    kinds = {type(factor) for factor in factors}
+    lines = [text for kind, text in _NOTATION.items() if kind in kinds]
+    rules = equation.rules
+    for j in sorted({f.column for f in factors if isinstance(f, _NUMERIC)}):
+        column, notes = model.schema.columns[j], []
+        lower, upper = rules.lower[j], rules.upper[j]
+        digits = _digits([lower, upper], upper - lower) if np.isfinite(lower) else _DIGITS
+        write = partial(column.format, digits=digits)
+        if column.kind == "ordered":
+            notes.append(f"counts steps along {' < '.join(map(str, column.levels))}")
+        elif column.kind != "number":
+            notes.append("counts seconds")
+        if rules.period[j]:
+            notes.append(f"has period {rules.period[j]:g}")
+        if np.isfinite(lower):
+            notes.append(f"is held within [{write(lower)}, {write(upper)}]")
+        if missing[j]:
+            notes.append(f"is {write(rules.fill[j])} if missing")
+        if notes:
+            lines.append(f"{column.name} {', and '.join(notes)}")
+    if np.isfinite(equation.floor).all():
+        ends = zip(equation.floor.tolist(), equation.ceiling.tolist(), strict=True)
+        spans = [
+            "[{0:.{2}g}, {1:.{2}g}]".format(low, high, _digits([low, high], high - low))
+            for low, high in ends
+        ]
+        lines.append(f"the sum is held within {', '.join(spans)}")
+    return lines
+
+
+_NUMERIC = Linear | Hinge | SmoothHinge | Tent
+_NOTATION = {
+    Hinge: "h(u) = max(u, 0)",
+    SmoothHinge: "s(u) = max(u, 0), with the corner rounded by a cubic",
+    Tent: "tent(x, t) rises from 0 at the start of the period to 1 at t, and falls back to 0",
+    Subset: "[condition] = 1 if it holds, otherwise 0",
+}

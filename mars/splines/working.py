@@ -1,0 +1,200 @@
+"""The weighted least-squares problem that stands for a likelihood near its current fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtrs
+
+from mars.arrays import Floats
+from mars.spline_equation import ColumnRules, SplineEquation
+from mars.splines.rows import Part, Rows, SplineDesign
+from mars.stats.design import Block, predictor, weighted_gram
+from mars.stats.families import Family, Multinomial
+from mars.stats.glm import LinearFit, fit_linear
+from mars.stats.likelihood import row_count, row_sum
+from mars.terms import CONSTANT, Term
+
+IN_SPAN = 1e-12  # a column whose square falls by this factor on projection lies in the basis
+_LONGEST_STEP = 8.0  # of a count's or a class's working residual, so that no one row dominates
+
+
+class Factored(NamedTuple):
+    """Terms, with the Cholesky factor L of their Gram matrix and L⁻¹Bᵀz."""
+
+    terms: tuple[Term, ...]
+    factor: Floats
+    projections: Floats  # (terms, outputs)
+
+    def solve(self, size: int | None = None) -> Floats:
+        """Return the least-squares coefficients of the first terms."""
+        return dtrtrs(self.factor[:size, :size], self.projections[:size], lower=1, trans=1)[0]
+
+    def first(self, size: int) -> "Factored":
+        return Factored(self.terms[:size], self.factor[:size, :size], self.projections[:size])
+
+
+@dataclass(frozen=True, eq=False)
+class Working:
+    """The working rows hold z = (working response - centre) * scale, and the working weights."""
+
+    source: Rows
+    rules: ColumnRules
+    family: Family
+    count: float  # the sum of the rows' own weights
+    importance: Floats  # of each output
+    rows: Rows
+    centre: Floats
+    scale: Floats
+    weight: float  # the sum of the working weights
+    squares: Floats  # the weighted sum of z², for each output
+    empty_loss: float  # the approximate deviance of z = 0; less what terms explain, it is theirs
+    variance: float | None = None  # of a useless term's gain, unless the loss must estimate it
+    unexplained: float = 0.0  # the loss at the coefficients that this was expanded about
+    binary: bool = False  # the responses are zeros and ones, which cannot show overdispersion
+
+    def loss(self, basis: Factored) -> float:
+        return self.empty_loss - float(np.vdot(basis.projections, basis.projections))
+
+    def coefs(self, basis: Factored) -> Floats:
+        coefs = basis.solve() / self.scale
+        coefs[0] += self.centre
+        return coefs
+
+    def design(self, terms: Sequence[Term]) -> SplineDesign:
+        return SplineDesign(self.source, terms, self.rules)
+
+    def sums(self, terms: Sequence[Term]) -> tuple[Floats, Floats]:
+        """Return BᵀWB and BᵀWz."""
+        return SplineDesign(self.rows, terms, self.rules).total(_normal_equations)  # type: ignore[return-value]
+
+    def factorise(self, terms: Sequence[Term]) -> Factored:
+        if len(terms) == 1 and self.family.least_squares:
+            return Factored((CONSTANT,), np.sqrt([[self.weight]]), np.zeros((1, len(self.scale))))
+        return factorise(terms, *self.sums(terms))
+
+    def deviance_like(self, other: "Working", terms: Sequence[Term]) -> float:
+        """Return this fit's deviance under the other's shapes, so that the two compare."""
+        if not self.family.free_shapes:
+            return self.unexplained
+        family, coefs = other.family, self.coefs(self.factorise(terms))
+        (deviance,) = self.design(terms).total(
+            lambda block: (family.deviance(predictor(block, coefs), block.y, block.weight),)
+        )
+        return float(deviance @ other.scale**2)
+
+    def refit(self, terms: Sequence[Term], start: Floats | None, slack: float = 1.0) -> "Working":
+        """Fit the likelihood on these terms, to within `slack` of deviance, and expand it there."""
+        fit = fit_linear(self.design(terms), self.family, start=start, tol=slack, max_iter=10)
+        return self.about(terms, fit)
+
+    def about(self, terms: Sequence[Term], fit: LinearFit) -> "Working":
+        family, classes = fit.family, isinstance(fit.family, Multinomial)
+        noise = family.score_variance(fit.dispersion)
+        scale = np.sqrt(self.importance * noise.mean() / noise)
+        equation = unbounded(terms, fit.coefs, self.rules)
+        rows = self.source.derive(partial(_expanded, equation, family, scale))
+        weight, squares, residual, size = rows.total(partial(_expanded_sums, equation, scale))
+        deviance = float(fit.deviance @ scale**2)
+        variance: float | None = float(noise.mean() * self.importance.sum())
+        if classes:
+            variance = len(scale) - 1.0
+        elif family.has_dispersion and not family.shapes:
+            variance = None
+        elif not family.shapes and not self.binary:
+            # Overdispersion would pass for signal. Proportions without trials have no known scale.
+            least = 0 if family.name == "binomial" and self.count <= size else len(scale)
+            variance = max(least, deviance / max(size - len(terms), 1), 1e-12)
+        return replace(
+            self,
+            family=family,
+            rows=rows,
+            centre=np.zeros(len(scale)),
+            scale=scale,
+            weight=weight,
+            squares=squares,
+            empty_loss=deviance + squares.sum() - residual,
+            variance=variance,
+            unexplained=deviance,
+        )
+
+
+def unbounded(terms: Sequence[Term], coefs: Floats, rules: ColumnRules) -> SplineEquation:
+    """Return the equation of terms that start with the constant."""
+    limit = np.full(coefs.shape[1], np.inf)
+    return SplineEquation(tuple(terms[1:]), np.ascontiguousarray(coefs), rules, -limit, limit)
+
+
+def start_working(
+    rows: Rows, rules: ColumnRules, family: Family, importance: Floats | None = None
+) -> Working:
+    """Return the problem at the best constant."""
+    count, total = rows.total(lambda p: (row_count(p.y, p.weight), row_sum(_target(p), p.weight)))
+    centre = total / count
+    importance = np.ones(len(centre)) if importance is None else importance
+    scale = np.ones(len(centre))
+    if not family.least_squares:
+        blank = Working(rows, rules, family, count, importance, rows, centre, scale, 0, scale, 0)
+        if family.name == "binomial":
+            (fractions,) = rows.total(lambda p: (np.count_nonzero(p.y * p.y != p.y),))
+            blank = replace(blank, binary=not fractions)
+        return blank.refit([CONSTANT], None, slack=1e-3)
+    centred = rows.derive(lambda p: p._replace(y=np.subtract(_target(p), centre, order="C")))
+    (squares,) = centred.total(lambda p: (row_sum(p.y * p.y, p.weight),))
+    # Rounding the mean leaves a constant response with a trace of variance.
+    varies = squares > count * (1e-14 * centre) ** 2
+    if len(centre) > 1 and varies.any():
+        # Each response counts by its importance, whatever its units.
+        typical = squares[varies].mean()
+        scale = np.sqrt(np.maximum(importance, 1e-30) * typical / np.where(varies, squares, typical))
+        centred = centred.derive(lambda p: p._replace(y=p.y * scale))
+    squares = squares * scale**2 * varies
+    loss = float(squares.sum())
+    return Working(rows, rules, family, count, importance, centred, centre, scale, count, squares, loss)
+
+
+def factorise(terms: Sequence[Term], gram: Floats, moments: Floats) -> Factored:
+    """Factor the Gram matrix, leaving out each term that lies in the span of those before it."""
+    while True:
+        factor, failed = dpotrf(gram, lower=1)
+        weak = ~(factor.diagonal() ** 2 > 0.1 * IN_SPAN * gram.diagonal())
+        if failed:
+            weak[failed - 1] = True
+        elif not weak.any():
+            return Factored(tuple(terms), factor, dtrtrs(factor, moments, lower=1)[0])
+        kept = np.delete(np.arange(len(terms)), weak.argmax())
+        terms, gram, moments = [terms[m] for m in kept], gram[np.ix_(kept, kept)], moments[kept]
+
+
+def _target(part: Part) -> Floats:
+    return part.y if part.offset is None else part.y - part.offset[:, None]
+
+
+def _normal_equations(block: Block) -> tuple:
+    weighted = block.y if block.weight is None else block.y * block.weight[:, None]
+    return weighted_gram(block.basis, block.weight), block.basis.T @ weighted
+
+
+def _expanded(equation: SplineEquation, family: Family, scale: Floats, part: Part) -> Part:
+    eta = equation.evaluate(part.matrix)
+    shifted = eta if part.offset is None else eta + part.offset[:, None]
+    weight, score, _ = family.expected(shifted, part.y, part.weight)
+    if family.discrete:
+        weight = np.maximum(weight, np.abs(score) / _LONGEST_STEP)
+    # The kernel takes one weight a row, so several outputs share their mean.
+    outputs = weight.shape[1]
+    shared = weight.sum(axis=1) / (outputs - isinstance(family, Multinomial))
+    z = eta + score / np.maximum(shared, 1e-300)[:, None]
+    return part._replace(y=np.multiply(z, scale, order="C"), weight=shared, offset=None)
+
+
+def _expanded_sums(equation: SplineEquation, scale: Floats, part: Part) -> tuple:
+    residual = part.y - equation.evaluate(part.matrix) * scale
+    return (
+        row_count(part.y, part.weight),
+        row_sum(part.y * part.y, part.weight),
+        float(row_sum(residual * residual, part.weight).sum()),
+        row_count(part.y, part.counts),
+    )
