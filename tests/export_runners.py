@@ -169,11 +169,10 @@ def in_sympy(model, table, output):
         numbers = [np.nan if value is None else seconds(value) for value in values]
         arrays.append(np.array(numbers, object if isinstance(values[0], str) else float))
     symbols = list(map(sympy.Symbol, table))
-    with np.errstate(all="ignore"):
-        results = sympy.lambdify(
-            symbols, as_list(export.to_sympy(model, output)), "numpy", cse=True, docstring_limit=0
-        )(*arrays)
-    return [np.broadcast_to(values, len(arrays[0])) for values in results]
+    expressions = as_list(export.to_sympy(model, output))
+    function = sympy.lambdify(symbols, expressions, "numpy", cse=True, docstring_limit=0)
+    with np.errstate(all="ignore"):  # row by row: SymPy 1.13 cannot take Max over arrays
+        return list(zip(*map(function, *arrays), strict=True))
 
 
 def sympy_value(value):

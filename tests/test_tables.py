@@ -68,6 +68,7 @@ def test_categories_do_not_depend_on_dtype_or_coding():
     tables = [
         *everywhere(values),
         in_pandas(values, "string"),
+        in_pandas([b"west", None, b"east", b"west"]),
         in_pandas(values, pd.CategoricalDtype(["unused", "west", "east"])),
         in_pandas(["west", NAN, "east", np.str_("west")], object),
         in_polars(values, pl.Categorical),
@@ -163,7 +164,12 @@ def test_columns_are_matched_by_name(names):
     frame = pd.DataFrame([[1.0, 2.0]], columns=names)
     schema, matrix = learn_schema(frame)
     assert schema.named == (names == ["a", "b"])
-    assert_array_equal(schema.encode(frame.iloc[:, ::-1].assign(extra="?")), matrix)
+    assert_array_equal(schema.encode(frame.iloc[:, ::-1]), matrix)
+    if names == [0, 1]:
+        with pytest.raises(ValueError, match="X has 3 features"):
+            schema.encode(pd.DataFrame([[0, 1, 2]]))
+    else:
+        assert_array_equal(schema.encode(frame.assign(extra="?")), matrix)
     with pytest.raises(ValueError, match=r"X lacks|X has 1 features"):
         schema.encode(frame.iloc[:, :1])
 
@@ -222,6 +228,9 @@ def test_refusals_name_the_cause(X, options, message):
 def test_measurements_held_as_text_are_pointed_out():
     with pytest.warns(UserWarning, match="numbers written as text"):
         learn_schema(in_pandas([f"{i}.5" for i in range(40)] + ["?"]))
+    with pytest.warns(UserWarning, match="dates written as text"):
+        learn_schema(in_pandas([f"2024-01-{day:02}" for day in range(1, 31)]))
+    assert len(learn_schema(in_pandas([f"{i:05}" for i in range(40)]))[0].columns[0].levels) == 40
 
 
 @pytest.mark.parametrize("order", "CF")

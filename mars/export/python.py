@@ -69,7 +69,8 @@ def _codes(values, levels):
     def convert(value):
         if _absent(value):
             return np.nan
-        return codes.get(value, codes.get(str(value), len(levels)))
+        text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+        return codes.get(value, codes.get(text, len(levels)))
 
     codes = {level: code for code, level in enumerate(levels)}
     values = values.to_list() if hasattr(values, "to_list") else np.asarray(values, dtype=object)

@@ -9,7 +9,7 @@ from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import get_pandas
+from narwhals.dependencies import get_pandas, get_polars
 
 from mars.arrays import Floats
 from mars.tables.column import Level, as_level, is_number_type
@@ -53,7 +53,7 @@ def _read_array(values: np.ndarray, name: str, as_labels: bool) -> Cells:
         return _timed(Cells(kind, array_seconds(values)), name, as_labels)
     if code == "c":
         raise ValueError(f"Complex data not supported: column {name!r} holds complex numbers.")
-    return _read_objects((values.astype(str) if code == "S" else values).tolist(), name, as_labels)
+    return _read_objects(values.tolist(), name, as_labels)
 
 
 def _read_pandas(series: Any, name: str, as_labels: bool) -> Cells:
@@ -80,12 +80,10 @@ def _read_pandas(series: Any, name: str, as_labels: bool) -> Cells:
 
 def _read_narwhals(series: Any, name: str, as_labels: bool) -> Cells:
     dtype = series.dtype
-    if dtype in (nw.Categorical, nw.Enum) and not series.implementation.is_polars():
-        return _read_dictionary(series.to_arrow(), name)
-    if dtype == nw.Enum:
-        return _read_text(series, list(dtype.categories), "ordered")
-    if dtype in (nw.String, nw.Categorical):
-        return _read_text(series, series.drop_nulls().unique().to_list(), "category")
+    if dtype in (nw.String, nw.Categorical, nw.Enum):
+        if series.implementation.is_polars():
+            return _read_polars_text(series.to_native())
+        return _read_dictionary(series.to_arrow().dictionary_encode(), name)
     if dtype == nw.Boolean:
         codes = series.cast(nw.Int8).fill_null(-1).to_numpy()
         return Cells("category", codes, (False, True))
@@ -103,11 +101,14 @@ def _read_narwhals(series: Any, name: str, as_labels: bool) -> Cells:
     return _read_objects(series.to_list(), name, as_labels)
 
 
-def _read_text(series: Any, labels: list[str], kind: str) -> Cells:
-    if not labels:
-        return Cells(kind, np.full(len(series), -1))
-    codes = series.replace_strict([*labels, None], [*range(len(labels)), -1], return_dtype=nw.Int32)
-    return Cells(kind, codes.to_numpy(), labels)
+def _read_polars_text(series: Any) -> Cells:
+    # Through Enum, because narwhals has no factorize, and its replace is several times slower.
+    polars = get_polars()
+    ordered = series.dtype == polars.Enum
+    if not ordered:
+        series = series.cast(polars.Enum(series.unique().drop_nulls().cast(polars.String)))
+    codes = series.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+    return Cells("ordered" if ordered else "category", codes, series.dtype.categories.to_list())
 
 
 def _read_dictionary(array: Any, name: str) -> Cells:
@@ -121,7 +122,7 @@ def _read_objects(values: list[Any], name: str, as_labels: bool) -> Cells:
     classes = set(map(type, values))
     if classes == {str}:
         return Cells("category", *factorize(values, name))
-    if not as_labels and classes <= {float, int}:
+    if not as_labels and (typed := classes - {type(None)}) and all(map(is_number_type, typed)):
         return Cells("number", _floats(values, name))
     kinds = {_kind_of_class(cls, name, as_labels) for cls in classes}
     codes, distinct = factorize(values, name)
@@ -171,7 +172,7 @@ def _kind_of_class(cls: type, name: str, as_labels: bool = False) -> str:
         return "number"
     if kind := time_kind(cls):
         return kind
-    if as_labels or issubclass(cls, str | Enum | UUID):
+    if as_labels or issubclass(cls, str | bytes | Enum | UUID):
         return "text"
     if issubclass(cls, complex | np.complexfloating):
         raise ValueError(f"Complex data not supported: column {name!r} holds complex numbers.")

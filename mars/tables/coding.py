@@ -22,7 +22,10 @@ _CONTENTS = {
     "ordered": "ordered categories",
 }
 _TYPES = {str: "text", bool: "booleans", int: "numbers", float: "numbers"}
-_DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+([eE][-+]?\d+)?\s*")
+_UNPARSED = {
+    "numbers": re.compile(r"\s*[-+$€£]?\d+(,\d{3})*([.,]\d+)?([eE][-+]?\d+)?\s*%?"),
+    "dates": re.compile(r"(\d{4}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4})([ T]\d.*)?"),
+}
 
 
 def learn_column(cells: Cells, name: str, allow_categories: bool, marked: bool) -> Column:
@@ -41,8 +44,8 @@ def learn_column(cells: Cells, name: str, allow_categories: bool, marked: bool) 
     column = Column(name, cells.kind, zoned=is_zoned(cells.zone), source=cells.source)
     if cells.kind == "ordered":
         return replace(column, levels=tuple(levels), ranks=tuple(ranks))
-    if not marked:
-        _warn_of_numbers_as_text(levels, name)
+    if not marked and levels and isinstance(levels[0], str):
+        _warn_of_unparsed_text(levels, name)
     return replace(column, levels=sort_levels(levels))
 
 
@@ -52,17 +55,21 @@ def _occurring(cells: Cells) -> list[int]:
     return np.flatnonzero(occurs[:-1]).tolist()
 
 
-def _warn_of_numbers_as_text(levels: list[Level], name: str) -> None:
-    """One stray "n/a" makes a file reader keep a column of measurements as text."""
-    sample = [level for level in levels[:: len(levels) // 50 + 1] if isinstance(level, str)]
-    decimals = [text for text in sample if _DECIMAL.fullmatch(text)]
-    if len(sample) >= 20 and len(decimals) > 0.7 * len(sample):
-        warnings.warn(
-            f"Column {name!r} holds numbers written as text, such as {decimals[0]!r}, and is taken "
-            "as categories. Convert it to numbers, or name it in categorical_features.",
-            UserWarning,
-            stacklevel=5,
-        )
+def _warn_of_unparsed_text(levels: list[Level], name: str) -> None:
+    """File readers leave dates as text, and numbers too if there is one stray "n/a" among them."""
+    if len(levels) < 20:
+        return
+    sample = list(map(str, levels[:: len(levels) // 50 + 1]))
+    for contents, pattern in _UNPARSED.items():
+        matches = list(filter(pattern.fullmatch, sample))
+        if len(matches) > 0.7 * len(sample) and not all(str(x).isdecimal() for x in levels):
+            warnings.warn(
+                f"Column {name!r} holds {contents} written as text, such as {matches[0]!r}, and is "
+                f"taken as categories. Convert it to {contents}, or name it in "
+                "categorical_features.",
+                UserWarning,
+                stacklevel=5,
+            )
 
 
 def encode_cells(cells: Cells, column: Column) -> Floats:

@@ -75,6 +75,8 @@ def as_level(label: Any) -> Level:
     """Reduce a label to a plain value, the same for every dtype that can hold it."""
     if isinstance(label, str):
         return str.__str__(label)
+    if isinstance(label, bytes):
+        return label.decode(errors="backslashreplace")
     if isinstance(label, bool | np.bool_):
         return bool(label)
     if isinstance(label, np.timedelta64) or not is_number_type(type(label)):

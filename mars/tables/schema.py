@@ -81,7 +81,9 @@ class Schema:
         if table.names is not None:
             places = {name: place for place, name in enumerate(table.names)}
             absent = [name for name in self.names if name not in places]
-            if not absent:
+            # The labels 0, 1, ... are only places, so they cannot show which columns are extra.
+            unclear = not table.named and len(places) > len(self.names) and self._is_array()
+            if not absent and not unclear:
                 wanted = set(self.names)
                 refuse_duplicates([name for name in table.names if name in wanted])
                 return [places[name] for name in self.names]
