@@ -62,7 +62,7 @@ def seconds(value):
     return value.total_seconds() if isinstance(value, dt.timedelta) else value
 
 
-def sql_script(model, table, dialect, output):
+def sql_script(model, table, dialect, output, limits=None):
     """Return statements that make the table, and the query."""
 
     def literal(value):
@@ -83,20 +83,20 @@ def sql_script(model, table, dialect, output):
     setup = (
         f"CREATE TEMP TABLE t (i INTEGER, {columns}); INSERT INTO t VALUES ({'), ('.join(rows)});"
     )
-    expressions = as_list(export.to_sql(model, dialect, output))
+    expressions = as_list(export.to_sql(model, dialect, output, limits=limits))
     named = ", ".join(f"{code} AS y{k}" for k, code in enumerate(expressions))
     return setup, f"SELECT {named} FROM t ORDER BY i"
 
 
-def in_sqlite(model, table, output):
-    setup, query = sql_script(model, table, "sqlite", output)
+def in_sqlite(model, table, output, limits=None):
+    setup, query = sql_script(model, table, "sqlite", output, limits)
     with closing(sqlite3.connect(":memory:")) as database:
         database.executescript(setup)
         return list(zip(*database.execute(query), strict=True))
 
 
-def in_duckdb(model, table, output):
-    setup, query = sql_script(model, table, "duckdb", output)
+def in_duckdb(model, table, output, limits=None):
+    setup, query = sql_script(model, table, "duckdb", output, limits)
     with duckdb.connect(config={"threads": 1}) as database:
         return list(zip(*database.execute(setup).execute(query).fetchall(), strict=True))
 
@@ -116,8 +116,8 @@ def postgres_server():
         settings = f"-k {folder} -c listen_addresses='' -c fsync=off -c jit=off"
         run(binaries / "pg_ctl", "start", "-w", "-Ddb", "-llog", "-o", settings, **options)
 
-        def in_postgres(model, table, output):
-            setup, query = sql_script(model, table, "postgresql", output)
+        def in_postgres(model, table, output, limits=None):
+            setup, query = sql_script(model, table, "postgresql", output, limits)
             client = binaries / "psql", "-XqAt", "-h", folder, "-Umars", "-vON_ERROR_STOP=1"
             script = f"{setup} SELECT json_agg(r) FROM ({query}) r;"
             rows = json.loads(run(*client, "postgres", input=script, **options))
@@ -129,17 +129,17 @@ def postgres_server():
             run(binaries / "pg_ctl", "stop", "-w", "-Ddb", "-mimmediate", **options)
 
 
-def in_python(model, table, output, convert=pd.DataFrame):
+def in_python(model, table, output, limits=None, convert=pd.DataFrame):
     scope = {}
-    exec(export.to_python(model, output), scope)
+    exec(export.to_python(model, output, limits=limits), scope)
     X = convert({name: table[name] for name in model.schema.names})
     values = scope["predict"](X, table["offset"]) if model.has_offset else scope["predict"](X)
     return values.reshape(len(values), -1).T.tolist()
 
 
-def in_c(model, table, output):
+def in_c(model, table, output, limits=None):
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "m.c").write_text(export.to_c(model, output=output))
+        Path(folder, "m.c").write_text(export.to_c(model, output=output, limits=limits))
         strict = "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"
         run(program("cc"), *strict, "-shared", "-fPIC", "m.c", "-o", "m.so", "-lm", cwd=folder)
         library = ctypes.CDLL(str(Path(folder, "m.so")))
@@ -163,13 +163,13 @@ def in_c(model, table, output):
     return list(zip(*map(predict, range(len(table[names[0].decode()]))), strict=True))
 
 
-def in_sympy(model, table, output):
+def in_sympy(model, table, output, limits=None):
     arrays = []
     for values in table.values():
         numbers = [np.nan if value is None else seconds(value) for value in values]
         arrays.append(np.array(numbers, object if isinstance(values[0], str) else float))
     symbols = list(map(sympy.Symbol, table))
-    expressions = as_list(export.to_sympy(model, output))
+    expressions = as_list(export.to_sympy(model, output, limits=limits))
     function = sympy.lambdify(symbols, expressions, "numpy", cse=True, docstring_limit=0)
     with np.errstate(all="ignore"):  # row by row: SymPy 1.13 cannot take Max over arrays
         return list(zip(*map(function, *arrays), strict=True))

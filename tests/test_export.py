@@ -1,16 +1,21 @@
 import datetime as dt
 import pickle
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import export_runners as runners
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import sympy
 from numpy.testing import assert_allclose
+from write_saved_models import KINDS, fitted
 
+import mars
 from mars import export
 from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import apply, column
@@ -168,9 +173,40 @@ def sheets():
         formulas = export.to_excel(model, output=output, spare="L2" if name in LONG else None)
         formulas = list(formulas.values()) if name in LONG else runners.as_list(formulas)
         jobs[name, output] = table, formulas
+    model, table = case("inverse link")
+    jobs["limits"] = table, [export.to_excel(model, limits=LIMITS)]
     model, table = big_model()
     jobs["spread"] = table, list(export.to_excel(model, spare="L2").values())
     return runners.in_libreoffice(jobs)
+
+
+LIMITS = {0: (-4.0, 2.5), 2: (0, len(LABELS) - 1)}
+
+
+def assert_limits_hold(found):
+    model, table = case("inverse link")
+    matrix = model.schema.encode(table)
+    outside = [(matrix[:, j] < low) | (matrix[:, j] > high) for j, (low, high) in LIMITS.items()]
+    assert all(rows.any() for rows in outside)
+    expected = np.where(np.any(outside, axis=0), np.nan, model.mean(matrix))
+    assert_allclose(np.array(found[0], dtype=float), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("target", ["sqlite", "duckdb", "c", "sympy"])
+def test_rows_beyond_a_limit_have_no_result(target):
+    assert_limits_hold(getattr(runners, f"in_{target}")(*case("inverse link"), "mean", LIMITS))
+
+
+def test_limits_in_a_spreadsheet(sheets):
+    assert_limits_hold(sheets["limits"])
+
+
+def test_limits_in_python_and_latex():
+    model, table = case("inverse link")
+    assert_matches(runners.in_python(model, table, "mean", {0: (-99, 99)}), "inverse link", "mean")
+    with pytest.raises(ValueError, match="outside the training data"):
+        runners.in_python(model, table, "mean", LIMITS)
+    assert r"&\in \left[-4, 2.5\right]" in export.to_latex(model, limits=LIMITS)
 
 
 def big_model():
@@ -227,7 +263,7 @@ def test_sympy_substitutes_differentiates_and_pickles():
     "convert", [dict, pl.DataFrame, lambda t: list(zip(*t.values(), strict=True))]
 )
 def test_python_reads_other_tables(convert):
-    found = runners.in_python(*case("every factor"), "mean", convert)
+    found = runners.in_python(*case("every factor"), "mean", convert=convert)
     assert_matches(found, "every factor", "mean")
 
 
@@ -282,3 +318,34 @@ def test_refusals():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_estimator_exports_what_it_predicts(kind):
+    estimator, X = fitted(kind)
+    frame = pd.DataFrame(X).assign(z=lambda table: 2 * table["z"])
+    offset = {"offset": np.linspace(0, 1, len(frame))} if estimator.model_.has_offset else {}
+    if isinstance(estimator, mars.MARSClassifier):
+        expected = estimator.predict_proba(frame)
+        expected = expected[:, 1] if expected.shape[1] == 2 else expected
+    else:
+        expected = estimator.predict(frame, **offset)
+    scope = {}
+    exec(estimator.to_python(), scope)
+    assert_allclose(scope["predict"](frame, **offset), expected, rtol=1e-9)
+    with closing(sqlite3.connect(":memory:")) as database:
+        frame.assign(**offset).to_sql("t", database)
+        query = f"SELECT {', '.join(runners.as_list(estimator.to_sql()))} FROM t"
+        assert_allclose(np.squeeze(database.execute(query).fetchall()), expected, rtol=1e-9)
+    model = estimator.model_
+    assert estimator.to_c("f") == export.to_c(model, "f")
+    assert estimator.to_excel(spare="Z2") == export.to_excel(model, spare="Z2")
+    assert estimator.to_latex(digits=3) == export.to_latex(model, digits=3)
+    assert estimator.to_sympy(output="link") == export.to_sympy(model, "link")
+
+
+def test_the_notebook_display_keeps_names_as_text():
+    x = np.linspace(0, 1, 30)
+    page = mars.GMDHRegressor().fit({"<img src=x>": x}, x)._repr_mimebundle_()["text/html"]
+    assert "&lt;img src=x&gt;" in page
+    assert "<img" not in page

@@ -102,14 +102,14 @@ class EquationEstimator(BaseEstimator):
         str or list of str
             A list, with one entry each, for several responses or more than two classes.
         """
-        return export.to_sql(self._fitted_model(), dialect, output, offset)
+        return export.to_sql(self._fitted_model(), dialect, output, offset, self._input_limits())
 
     def to_python(self, *, output: str = "mean") -> str:
         """Write the source of a function `predict(X)` that needs only NumPy.
 
         It also takes `offset` if the model was fitted with one. `output` is as in `to_sql`.
         """
-        return export.to_python(self._fitted_model(), output)
+        return export.to_python(self._fitted_model(), output, self._input_limits())
 
     def to_c(self, name: str = "predict", *, output: str = "mean") -> str:
         """Write C99 source for a function of one row, `double name(const double *x)`.
@@ -117,7 +117,7 @@ class EquationEstimator(BaseEstimator):
         A `double offset` follows if the model needs one. With several outputs, it fills a last
         argument `double *out`. `output` is as in `to_sql`; a class is an index into `name_classes`.
         """
-        return export.to_c(self._fitted_model(), name, output)
+        return export.to_c(self._fitted_model(), name, output, self._input_limits())
 
     def to_excel(
         self,
@@ -146,7 +146,9 @@ class EquationEstimator(BaseEstimator):
             A formula, or a list as in `to_sql`. With `spare`, a dict from cell to formula, whose
             last entries are the results.
         """
-        return export.to_excel(self._fitted_model(), cells, output, offset, spare)
+        return export.to_excel(
+            self._fitted_model(), cells, output, offset, spare, self._input_limits()
+        )
 
     def to_sympy(
         self, *, output: str = "mean", offset: str | None = None, missing: bool = True
@@ -161,14 +163,14 @@ class EquationEstimator(BaseEstimator):
         missing : bool
             If false, leave out the rule for missing values, for plainer algebra.
         """
-        return export.to_sympy(self._fitted_model(), output, offset, missing)
+        return export.to_sympy(self._fitted_model(), output, offset, missing, self._input_limits())
 
     def to_latex(self, *, output: str = "mean", digits: int | None = None) -> str:
         """Write the model as an `aligned` block for math mode.
 
         Numbers are exact unless `digits` is given. `output` is as in `to_sql`.
         """
-        return export.to_latex(self._fitted_model(), output, digits)
+        return export.to_latex(self._fitted_model(), output, digits, self._input_limits())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the estimator to a JSON file, for `mars.load`.
@@ -195,6 +197,10 @@ class EquationEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(model.schema.names, dtype=object)
         else:
             self.__dict__.pop("feature_names_in_", None)
+
+    def _input_limits(self) -> dict[int, tuple[float, float]]:
+        """Return the ranges, by column, outside which `predict` refuses; so do the exports."""
+        return {}
 
     def _encode(self, X: Any) -> Floats:
         return self._fitted_model().schema.encode(X, owner=type(self).__name__)

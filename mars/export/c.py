@@ -6,7 +6,7 @@ from math import isinf
 from textwrap import fill
 from typing import ClassVar
 
-from mars.export.plan import Plan, has_text, make_plan
+from mars.export.plan import Limits, Plan, has_text, make_plan
 from mars.export.writer import ELEMENTARY, ProgramWriter, column_index
 from mars.expressions.node import Node
 from mars.model import Model
@@ -60,11 +60,13 @@ double {name}_level(int column, const char *label)
 }}"""
 
 
-def to_c(model: Model, name: str = "predict", output: str = "mean") -> str:
+def to_c(
+    model: Model, name: str = "predict", output: str = "mean", limits: Limits | None = None
+) -> str:
     """Write the function `name`, which returns one output or fills an array with several."""
     if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise ValueError(f"name must be a C identifier, not {name!r}.")
-    writer = _C(make_plan(model, output), name)
+    writer = _C(make_plan(model, output, limits), name)
     function = writer.function()
     helpers = [_HELPERS[helper].format(name=name) for helper in sorted(writer.helpers)]
     parts = [_HEADER.format(name=name).rstrip(), *writer.label_tables(), *writer.tables, *helpers]
@@ -87,11 +89,12 @@ class _C(ProgramWriter):
         plan = self.plan
         results = [self.write(result) for result in plan.results]
         parameters = "const double *x" + ", double offset" * plan.has_offset
+        is_class = plan.results[0].op == "argmax"
+        if plan.outside:
+            self.assign("outside", self.write(plan.outside))
+            results = [f"outside > 0 ? {-1 if is_class else 'NAN'} : {code}" for code in results]
         if plan.single:
-            kind, ends = (
-                "int" if plan.results[0].op == "argmax" else "double",
-                [f"return {results[0]};"],
-            )
+            kind, ends = "int" if is_class else "double", [f"return {results[0]};"]
         else:
             kind, ends = "void", [f"out[{k}] = {code};" for k, code in enumerate(results)]
             parameters += ", double *out"

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from mars.export.plan import (
     LARGEST_EXPONENT,
+    Limits,
     Plan,
     chunks,
     has_text,
@@ -38,9 +39,10 @@ def to_excel(
     output: str = "mean",
     offset: str | None = None,
     spare: str | None = None,
+    limits: Limits | None = None,
 ) -> str | list[str] | dict[str, str]:
     """Write the model as a formula, a list of them, or with `spare` a row of cells."""
-    plan = make_plan(model, output, offset is not None)
+    plan = make_plan(model, output, limits, offset is not None)
     if plan.has_offset and offset is None:
         if cells is not None:
             raise ValueError("The model has an offset: give its cell too, as in offset='H2'.")
@@ -109,10 +111,10 @@ class _Excel(Writer):
     def formula(self, result: Node) -> str:
         code = self.write(result)
         needed = [self.cells[j] for j in self.plan.required] + [self.offset] * self.plan.has_offset
-        if needed:  # a blank cell would count as zero
-            blanks = "+".join(f'({cell}="")' for cell in needed)
-            code = f"IF({blanks},NA(),{code})"
-        return _within_limits(f"={code}")
+        faults = [f'({cell}="")' for cell in needed]  # a blank cell would count as zero
+        if self.plan.outside:
+            faults.append(self.write(self.plan.outside))
+        return _within_limits(f"=IF({'+'.join(faults)},NA(),{code})" if faults else f"={code}")
 
     def place(self, formula: str) -> str:
         """Put a formula in the next spare cell."""

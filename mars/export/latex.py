@@ -4,7 +4,7 @@ from itertools import count
 from math import isinf
 from typing import ClassVar
 
-from mars.export.plan import Plan, level_groups, make_plan, tests_presence
+from mars.export.plan import Limits, Plan, level_groups, make_plan, tests_presence
 from mars.export.writer import ATOM, PRODUCT, SUM, Text, Writer
 from mars.expressions.node import Node
 from mars.model import Model
@@ -29,11 +29,13 @@ _UNITS = {
 }
 
 
-def to_latex(model: Model, output: str = "mean", digits: int | None = None) -> str:
+def to_latex(
+    model: Model, output: str = "mean", digits: int | None = None, limits: Limits | None = None
+) -> str:
     """Write the model as an `aligned` block: the result, then the definitions that it uses."""
     if digits is not None and not (isinstance(digits, int) and digits > 0):
         raise ValueError(f"digits must be None or a positive integer, not {digits!r}.")
-    plan = make_plan(model, output)
+    plan = make_plan(model, output, limits)
     writer = _Latex(plan, digits)
     lines = []
     for k, result in enumerate(plan.results):
@@ -43,6 +45,7 @@ def to_latex(model: Model, output: str = "mean", digits: int | None = None) -> s
     if plan.results[0].op != "eta":
         lines += [f"{writer.eta_name(k)} &= {writer.rows(eta)}" for k, eta in enumerate(plan.etas)]
     lines += writer.definitions
+    lines += [writer.limit(plan.schema.columns[j], *ends) for j, ends in (limits or {}).items()]
     for column in (plan.schema.columns[j] for j in plan.used):
         if column.kind in _UNITS:
             lines.append(
@@ -116,6 +119,11 @@ class _Latex(Writer):
         name = f"u_{{{next(self._inputs)}}}({escaped_text(self.column_of(node).name)})"
         self.definitions.append(f"{name} &= {code}")
         return Text(name)
+
+    def limit(self, column: Column, low: float, high: float) -> str:
+        ends = rf"\left[{self.signed(low)}, {self.signed(high)}\right]"
+        allowed = rf"\{{{_labels(column, list(column.levels))}\}}" if column.has_levels else ends
+        return rf"{escaped_text(column.name)} &\in {allowed}"
 
     def eta_name(self, index: int) -> str:
         return r"\eta" + f"_{{{index + 1}}}" * (len(self.plan.etas) > 1)

@@ -1,18 +1,20 @@
 """What an export has to compute, in no particular language."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from mars.expressions.node import Node, apply, const
+from mars.expressions.node import Node, apply, column, const
 from mars.model import Model
 from mars.stats.families import Multinomial
 from mars.tables import Column, Schema
 from mars.tables.column import Level, as_level
 
 Written = TypeVar("Written")
+# The columns that must stay in a range, by index. For levels, it means that none may be unseen.
+Limits = Mapping[int, tuple[float, float]]
 
 LARGEST_EXPONENT = 700.0  # exp of this, or of its negative, is safe in every target
 _COLUMN_READERS = ("fill", "missing", "lookup")
@@ -31,11 +33,13 @@ class Plan:
     results: tuple[Node, ...]
     has_offset: bool
     single: bool  # there is one result, and it is not a list of one
+    outside: Node | None  # positive where a row breaks a limit, and so has no result
 
     @cached_property
     def used(self) -> list[int]:
         """The columns that the model reads."""
-        return sorted({node.value for node in nodes(self.etas) if node.op == "column"})
+        trees = [*self.etas, self.outside] if self.outside else self.etas
+        return sorted({node.value for node in nodes(trees) if node.op == "column"})
 
     @cached_property
     def required(self) -> list[int]:
@@ -53,13 +57,24 @@ class Plan:
         return "offset" if given is None else given
 
 
-def make_plan(model: Model, output: str, add_offset: bool = False) -> Plan:
+def make_plan(model: Model, output: str, limits: Limits | None, add_offset: bool = False) -> Plan:
     etas = model.equation.expressions()
     has_offset = model.has_offset or add_offset
     if has_offset:
         etas = tuple(apply("add", eta, Node("offset")) for eta in etas)
     results = _results(model, [Node("eta", value=k) for k in range(len(etas))], output)
-    return Plan(model.schema, etas, results, has_offset, model.flat and len(results) == 1)
+    breaches = [_breach(j, model.schema.columns[j], *ends) for j, ends in (limits or {}).items()]
+    outside = apply("add", *breaches) if breaches else None
+    return Plan(model.schema, etas, results, has_offset, model.flat and len(results) == 1, outside)
+
+
+def _breach(index: int, described: Column, low: float, high: float) -> Node:
+    raw = column(index)
+    if described.has_levels:
+        unseen = Node("lookup", (raw,), (*[0.0] * len(described.levels), 1.0))
+        return apply("below", apply("missing", raw), 0.5, unseen, 0)
+    x = Node("fill", (raw,), float(low))
+    return apply("below", x, low, 1, apply("below", high, x, 1, 0))
 
 
 def _results(model: Model, etas: list[Node], output: str) -> tuple[Node, ...]:
@@ -97,18 +112,18 @@ def is_link(node: Node) -> bool:
     return any(part.op == "eta" for part in nodes([node]))
 
 
-def level_groups(node: Node, column: Column) -> dict[float, list[Level]]:
+def level_groups(node: Node, described: Column) -> dict[float, list[Level]]:
     """Group the levels of a "lookup" by value, leaving out those that equal an unseen one."""
     groups = defaultdict(list)
-    for level, value in zip(column.levels, node.value, strict=False):
+    for level, value in zip(described.levels, node.value, strict=False):
         if value != node.value[-1]:
             groups[float(value)].append(level)
     return groups
 
 
-def has_text(column: Column) -> bool:
+def has_text(described: Column) -> bool:
     """Whether some levels are text, which makes a typed column hold them all as text."""
-    return any(isinstance(level, str) for level in column.levels)
+    return any(isinstance(level, str) for level in described.levels)
 
 
 def chunks(items: list[Any], size: int) -> list[list[Any]]:

@@ -3,7 +3,7 @@
 from math import isinf
 from typing import ClassVar
 
-from mars.export.plan import make_plan
+from mars.export.plan import Limits, make_plan
 from mars.export.writer import ELEMENTARY, ProgramWriter, column_index
 from mars.expressions.node import Node
 from mars.model import Model
@@ -83,12 +83,15 @@ def _lookup(codes, table):
 }
 
 
-def to_python(model: Model, output: str = "mean") -> str:
+def to_python(model: Model, output: str = "mean", limits: Limits | None = None) -> str:
     """Write a module with `predict(X)`, or `predict(X, offset)` if the model has an offset."""
-    plan = make_plan(model, output)
+    plan = make_plan(model, output, limits)
     writer = _Python(plan)
     for index in plan.used:
         writer.read(index)
+    if plan.outside:
+        test = f"if np.any({writer.write(plan.outside)}):"
+        writer.statements += [test, '    raise ValueError("A row lies outside the training data.")']
     results = [writer.write(result) for result in plan.results]
     if output != "class":
         results = [f"np.full(n_rows, {code})" for code in results]

@@ -10,6 +10,7 @@ from math import isinf
 from typing import ClassVar
 
 from mars.export.plan import (
+    Limits,
     Plan,
     has_text,
     is_link,
@@ -30,12 +31,16 @@ _MAY_GIVE_NAN = ("div", "pow", "sqrt", "log", "exp")
 
 
 def to_sql(
-    model: Model, dialect: str = "sqlite", output: str = "mean", offset: str | None = None
+    model: Model,
+    dialect: str = "sqlite",
+    output: str = "mean",
+    offset: str | None = None,
+    limits: Limits | None = None,
 ) -> str | list[str]:
     """Write the model as a SQL expression, or as a list of them if it has several outputs."""
     if dialect not in _DIALECTS:
         raise ValueError(f"dialect must be one of {', '.join(_DIALECTS)}, not {dialect!r}.")
-    plan = make_plan(model, output, offset is not None)
+    plan = make_plan(model, output, limits, offset is not None)
     writer = _DIALECTS[dialect](plan, plan.offset_name(offset))
     return plan.shaped([writer.expression(result) for result in plan.results])
 
@@ -66,11 +71,11 @@ class _Sql(Writer):
             code = self.nan_to_null(code)
         needed = [self.plan.schema.columns[j] for j in self.plan.required]
         needed += [self.offset] * self.plan.has_offset
-        if not needed:
-            return code
         # GREATEST and LEAST skip a NULL, so it would not reach the result by itself.
-        gaps = " OR ".join(f"{self.value(column)} IS NULL" for column in needed)
-        return f"CASE WHEN {gaps} THEN NULL ELSE {code} END"
+        faults = [f"{self.value(column)} IS NULL" for column in needed]
+        if self.plan.outside:
+            faults.append(f"{self.write(self.plan.outside)} > 0")
+        return f"CASE WHEN {' OR '.join(faults)} THEN NULL ELSE {code} END" if faults else code
 
     def compose(self, node: Node) -> Text:
         text = super().compose(node)

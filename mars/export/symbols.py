@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 from functools import cache
+from math import nan
 from typing import Any
 
-from mars.export.plan import Plan, level_groups, make_plan
-from mars.expressions.node import Node
+from mars.export.plan import Limits, Plan, level_groups, make_plan
+from mars.expressions.node import Node, apply
 from mars.extras import require
 from mars.model import Model
 
 
 def to_sympy(
-    model: Model, output: str = "mean", offset: str | None = None, missing: bool = True
+    model: Model,
+    output: str = "mean",
+    offset: str | None = None,
+    missing: bool = True,
+    limits: Limits | None = None,
 ) -> Any:
     """Build an expression, or a list of them, in symbols that are named like the columns."""
     require("sympy", "sympy")
@@ -19,10 +24,13 @@ def to_sympy(
 
     if output == "class":
         raise ValueError("A SymPy expression is a number: use output='mean' or 'link'.")
-    plan = make_plan(model, output, offset is not None)
+    plan = make_plan(model, output, limits, offset is not None)
     build = _builder(plan, plan.offset_name(offset), missing)
     with distribute(False):  # multiplying out c*(x - knot) would cancel digits
-        return plan.shaped(list(map(build, plan.results)))
+        results = plan.results
+        if plan.outside:
+            results = tuple(apply("below", plan.outside, 0.5, value, nan) for value in results)
+        return plan.shaped(list(map(build, results)))
 
 
 def _builder(plan: Plan, offset: str, missing: bool) -> Callable[[Node], Any]:

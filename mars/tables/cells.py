@@ -62,7 +62,10 @@ def _read_pandas(series: Any, name: str, as_labels: bool) -> Cells:
     if isinstance(dtype, np.dtype):
         return _read_array(series.to_numpy(), name, as_labels)
     if isinstance(dtype, pandas.CategoricalDtype):
-        cells = _labelled(series.array.codes, dtype.categories.tolist(), name)
+        codes, labels = series.array.codes, dtype.categories
+        if len(codes) < len(labels) and not dtype.ordered:  # a few rows of a big category
+            labels, codes = labels[codes], np.where(codes < 0, -1, np.arange(len(codes)))
+        cells = _labelled(codes, labels.tolist(), name)
         return cells._replace(kind="ordered" if dtype.ordered else "category")
     if isinstance(dtype, pandas.SparseDtype):
         return _read_array(np.asarray(series), name, as_labels)
