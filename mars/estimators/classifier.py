@@ -35,7 +35,7 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
         verbose: int = 0,
         *,
         class_weight: Any = None,
-        alpha: str | None = "auto",
+        prior: str | None = "auto",
         cv: Any = 5,
         categorical_features: Any = None,
         weight_type: str = "relative",
@@ -65,7 +65,7 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.class_weight = class_weight
-        self.alpha = alpha
+        self.prior = prior
         self.cv = cv
         self.categorical_features = categorical_features
         self.weight_type = weight_type

@@ -37,7 +37,7 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
         link: str | None = None,
         quantile: float | None = None,
         response_weights: Any = None,
-        alpha: str | None = "auto",
+        prior: str | None = "auto",
         cv: Any = 5,
         categorical_features: Any = None,
         weight_type: str = "relative",
@@ -70,7 +70,7 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
         self.link = link
         self.quantile = quantile
         self.response_weights = response_weights
-        self.alpha = alpha
+        self.prior = prior
         self.cv = cv
         self.categorical_features = categorical_features
         self.weight_type = weight_type

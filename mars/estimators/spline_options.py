@@ -17,7 +17,7 @@ from mars.tables import Schema
 def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
     """`from_fit` holds the settings that depend on the arguments of `fit`."""
     classic = _choice(estimator, "search", "penalized", "classic") == "classic"
-    alpha = _choice(estimator, "alpha", "auto", "shared", "degree", "parameter", None)
+    prior = _choice(estimator, "prior", "auto", "shared", "degree", "parameter", None)
     max_knots = inf if estimator.max_knots is None else _count(estimator, "max_knots", "auto")
     n_bags = _count(estimator, "n_bags") or 1
     _count(estimator, "verbose", least=0)
@@ -32,7 +32,7 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
         minspan=_count(estimator, "minspan", "auto"),
         endspan=_count(estimator, "endspan", "auto"),
         pruning=_choice(estimator, "pruning", "gcv", "evidence", "cv", "none"),
-        alpha=(None if classic else "shared") if alpha == "auto" else alpha,
+        prior=(None if classic else "shared") if prior == "auto" else prior,
         extrapolation=_extrapolation(estimator.extrapolation, schema),
         smooth=_choice(estimator, "smooth", False, True),
         n_bags=n_bags,

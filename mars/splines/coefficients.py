@@ -15,11 +15,11 @@ _TRUSTED = 1e-7
 
 
 def fit_coefficients(working: Working, basis: Factored, settings: Settings) -> BayesianFit:
-    design, grouping = working.design(basis.terms), settings.alpha or "shared"
-    likeliest = _likeliest(working, basis, tol=1e-2 if settings.alpha else 1e-10)
+    design, grouping = working.design(basis.terms), settings.prior or "shared"
+    likeliest = _likeliest(working, basis, tol=1e-2 if settings.prior else 1e-10)
     groups = [term.degree for term in basis.terms] if grouping == "degree" else grouping
     found = fit_bayesian(design, likeliest.family, groups, settings.noise_groups, likeliest, 1e-2)
-    if settings.alpha is None and settings.noise_groups == 1:
+    if settings.prior is None and settings.noise_groups == 1:
         return replace(found, fit=likeliest)
     return found
 
