@@ -13,7 +13,7 @@ from mars.explain.decomposition import Decomposition
 from mars.explain.derivatives import link_gradients, through_link
 from mars.explain.display import as_html
 from mars.explain.labels import by_output, column_index, output_index
-from mars.explain.marginals import Marginal, with_shaped_tails
+from mars.explain.marginals import Marginal, training_marginal
 from mars.explain.paths import held_out_errors, path_importances
 from mars.explain.report import Report
 from mars.explain.segments import segments
@@ -39,6 +39,8 @@ class ExplainsSplines(EquationEstimator):
     column_summary_: ColumnSummary
     forward_path_: TermPath
     backward_path_: TermPath
+    feature_stability_: Floats | None
+    n_rows_: float
 
     @property
     def feature_importances_(self) -> Floats:
@@ -54,18 +56,19 @@ class ExplainsSplines(EquationEstimator):
         Report
             `variance` is `feature_importances_`. `n_subsets` counts the models on the pruning path,
             up to the chosen one, that use the feature. `gcv` and `rss` are the square root of the
-            gain that those models bring, with the largest at 100.
+            gain that those models bring, with the largest at 100. For a mean of bags, these three
+            describe the single fit to all rows.
         """
         variance = self.feature_importances_
-        scores = np.mean(
-            [path_importances(path, size, len(variance)) for path, size in self._pruning_paths()], 0
-        )
+        scores = path_importances(self.backward_path_, self._chosen_size(), len(variance))
         roots = np.sign(scores[1:]) * np.sqrt(np.abs(scores[1:]))
         gcv, rss = (100 * root / (np.abs(root).max() or 1) for root in roots)
         names = np.array(self.model_.schema.names)
         table = {"feature": names, "variance": variance, "gcv": gcv, "rss": rss}
         order = np.argsort(-variance, kind="stable")
-        return Report({k: v[order] for k, v in (table | {"n_subsets": scores[0]}).items()})
+        return Report(
+            {k: v[order] for k, v in (table | {"n_subsets": scores[0].astype(int)}).items()}
+        )
 
     def anova(self) -> Report:
         """Return Friedman's decomposition: the terms grouped by the features that they use.
@@ -74,10 +77,11 @@ class ExplainsSplines(EquationEstimator):
         -------
         Report
             A row for each main effect and interaction, with its `n_terms`, the `std` of their sum,
-            and `wald`: the rise in RSS, in noise variances, if they went and the rest were
-            refitted. `contributions(X, by="component")` evaluates the sums.
+            and `gcv_without`: the GCV if they went and the rest were refitted, which for a mean of
+            bags describes the single fit. `contributions(X, by="component")` evaluates the sums.
         """
-        return sensitivity.anova(self._fitted_model(), self._decomposition())
+        parts, size = self._decomposition(), self._chosen_size()
+        return sensitivity.anova(self.model_, parts, self.backward_path_, size, self.n_rows_)
 
     def contributions(
         self, X: Any, offset: Any = None, *, by: str = "feature"
@@ -137,8 +141,8 @@ class ExplainsSplines(EquationEstimator):
         Returns
         -------
         Report
-            A row for each range between knots, set of levels, or missing value. `effect` is the
-            mean prediction at `start`, or at `end` if there is none, less the overall mean.
+            A row for each range between knots within the training data, each set of levels, and
+            missing values. `effect` is the mean prediction at `start`, less the overall mean.
             `slope` is the slope from `start` on; a smooth model also has `end_slope`.
         """
         columns = used_columns(self._equation()) if features is None else self._columns(features)
@@ -234,7 +238,7 @@ class ExplainsSplines(EquationEstimator):
     def plot_surface(
         self, first: Feature, second: Feature, *, output: Any = None, ax: Any = None
     ) -> Any:
-        """Plot the mean prediction over two features, as contours or on 3-D axes. Return the axes."""
+        """Plot the mean prediction over two features, flat or on 3-D axes. Return the axes."""
         across, up = self._columns([first, second])
         index = output_index(self.model_, output)
         return effects.surface(self.model_, self._decomposition(), (across, up), index, ax)
@@ -248,16 +252,17 @@ class ExplainsSplines(EquationEstimator):
         """
         model, curves = self._fitted_model(), {}
         held_out = None if X is None and y is None else self._held_out(X, y, offset)
+        note = "" if model.family.least_squares else " (approximate)"  # see `TermPath`
         for stage, path in ("forward", self.forward_path_), ("backward", self.backward_path_):
-            curves[stage, "training"] = path.rss / self.column_summary_.rows
-            curves[stage, "GCV"] = path.gcv
+            curves[stage, f"training{note}"] = path.rss / self.n_rows_
+            curves[stage, f"GCV{note}"] = path.gcv
             if path.cv_error is not None:
                 curves[stage, "cross-validated"] = path.cv_error
             if held_out:
                 equation = self._equation()
                 curves[stage, "held out"] = held_out_errors(path, equation, model.family, *held_out)
         label = "mean squared error" if model.family.name == "gaussian" else "mean deviance"
-        return errors.paths(curves, self._pruning_paths()[0][1], label, ax)
+        return errors.paths(curves, self._chosen_size(), label, ax)
 
     def plot_residuals(self, X: Any, y: Any, **options: Any) -> Any:
         """Plot the residuals, with the options of `mars.plot.residuals`. Return the axes."""
@@ -268,12 +273,19 @@ class ExplainsSplines(EquationEstimator):
         if not hasattr(self, "model_"):
             return super()._repr_html_
         return lambda: as_html(
-            repr(self), self.model_, self._equation(), self.feature_importances_, self.summary()
+            repr(self),
+            self.model_,
+            self._equation(),
+            self.feature_importances_,
+            self.column_summary_.missing,
+            self.summary(),
         )
 
-    def _pruning_paths(self) -> list[tuple[TermPath, int]]:
-        """Return the backward path and the chosen size of each fit behind the model."""
-        return [(self.backward_path_, len(self._equation().coefs))]
+    def _chosen_size(self) -> int:
+        """Return the model's size, or for a mean of bags, the best size of a single fit."""
+        if self.feature_stability_ is None:
+            return min(len(self._equation().coefs), len(self.backward_path_.terms))
+        return int(self.backward_path_.gcv.argmin()) + 1
 
     def _equation(self) -> SplineEquation:
         return cast(SplineEquation, self._fitted_model().equation)
@@ -282,16 +294,7 @@ class ExplainsSplines(EquationEstimator):
         return Decomposition(self._equation(), self._marginal)
 
     def _marginal(self, j: int) -> Marginal:
-        summary = self.column_summary_
-        counts, missing = summary.level_counts[j], summary.missing[j]
-        if counts is not None:
-            codes = np.append(np.arange(len(counts)), np.nan)
-            return Marginal.of_points(codes, np.append(counts, missing))
-        quantiles, present = summary.quantiles[j], summary.rows - missing
-        if present <= len(quantiles):
-            masses = np.append(np.full(len(quantiles), present / len(quantiles)), missing)
-            return Marginal.of_points(np.append(quantiles, np.nan), masses)
-        return with_shaped_tails(Marginal.of_quantiles(quantiles, missing / summary.rows), present)
+        return training_marginal(self.column_summary_, j)
 
     def _columns(self, features: Feature | Sequence[Feature]) -> list[int]:
         named = [features] if isinstance(features, str | int | np.integer) else features

@@ -136,7 +136,7 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
         with one_blas_thread():
             matrix, sample = split_sample(matrix, target, weights, self.weight_type, self.split)
             if self.terms is None:
-                inputs, outcome = self._search(matrix, sample, alpha)
+                inputs, outcome = self._search(matrix, sample, schema, alpha)
             else:
                 inputs, outcome = self._fit_terms(self.terms, matrix, sample, schema)
             front = Front.of(outcome, inputs, sample, float(self.ridge))
@@ -185,11 +185,14 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
         if self.max_degree > _MAX_DEGREE:
             raise ValueError(f"max_degree must be at most {_MAX_DEGREE}; got {self.max_degree}.")
 
-    def _search(self, matrix: Floats, sample: Sample, alpha: Floats) -> tuple[list[Node], Outcome]:
+    def _search(
+        self, matrix: Floats, sample: Sample, schema: Schema, alpha: Floats
+    ) -> tuple[list[Node], Outcome]:
         degree, layers = int(self.max_degree), self.max_layers if self.search == "multilayer" else 1
         degrees = sorted({min(degree ** (k + 1), _MAX_DEGREE) for k in range(min(layers, 5))})
         functions = resolve_functions([] if self.functions is None else self.functions)
-        inputs, values = choose_inputs(matrix, functions.values(), degrees[-1])
+        dates = {j for j, column in enumerate(schema.columns) if column.kind == "datetime"}
+        inputs, values = choose_inputs(matrix, functions.values(), degrees[-1], dates)
         sample, settings = sample._replace(values=values), (alpha, self.ridge, self.max_terms)
         small = count_candidates(len(inputs), degree) <= SMALL
         if self.search == "combinatorial" or (self.search == "auto" and small):

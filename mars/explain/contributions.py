@@ -6,11 +6,12 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
-from mars.explain.labels import by_output, group_name, term_name
+from mars.explain.labels import by_output, group_name
 from mars.explain.report import Report
 from mars.explain.sums import addends_of, evaluate_into, groups_of, is_bounded, sum_of
 from mars.model import Model
 from mars.spline_equation import SplineEquation
+from mars.splines.text import term_names
 from mars.tables import Schema
 
 
@@ -44,7 +45,7 @@ def _split(
         groups = groups_of(equation)
         names, members = [group_name(schema, columns) for columns in groups], list(groups.values())
     elif by == "term":
-        names = [term_name(schema, term) for term in equation.terms]
+        names = term_names(equation.terms, schema, equation)
         members = [[m] for m in range(1, len(addends))]
     else:
         raise ValueError(f"by must be 'feature', 'component' or 'term'; got {by!r}.")

@@ -7,7 +7,7 @@ from math import comb, prod
 import numpy as np
 
 from mars.arrays import Floats
-from mars.explain.marginals import Marginal, moments
+from mars.explain.marginals import Marginal, breaks_of, moments
 from mars.explain.sums import addends_of, columns_of, restricted, sum_of, used_columns
 from mars.spline_equation import SplineEquation
 from mars.terms import CONSTANT, Term
@@ -45,6 +45,14 @@ class Decomposition:
 
     def _mean_without(self, m: int, columns: Collection[int]) -> float:
         return prod(mean for column, mean in self._means[m].items() if column not in columns)
+
+    def edges(self, column: int) -> Floats:
+        """Return the ends of a column's range or period, and every bend between them."""
+        rules = self.equation.rules
+        period = rules.period[column]
+        low, high = (0.0, period) if period else self.marginal_of(column).span
+        factors = (f for term in self._terms for f in term.factors if f.column == column)
+        return np.unique(np.append(breaks_of(factors, rules, column).clip(low, high), [low, high]))
 
     def averaged_basis(self, columns: Collection[int]) -> tuple[list[Term], Floats]:
         """Return each term's part on these columns, and the mean of the rest of it."""

@@ -5,37 +5,43 @@ from html import escape
 import numpy as np
 
 from mars.arrays import Floats
-from mars.explain.labels import output_labels, term_name
+from mars.explain.labels import output_labels
 from mars.explain.report import html_table, html_text
+from mars.explain.sums import groups_of
 from mars.model import Model
 from mars.spline_equation import SplineEquation
+from mars.splines.text import legend_lines, term_names
 
 _MOST_TERMS = 40
 _MOST_FEATURES = 15
 
 
 def as_html(
-    title: str, model: Model, equation: SplineEquation, importances: Floats, summary: str
+    title: str,
+    model: Model,
+    equation: SplineEquation,
+    importances: Floats,
+    missing: Floats,
+    summary: str,
 ) -> str:
     """Show the terms beside the features' importances, with the text summary folded below."""
     family = model.family
     facts = f"{len(equation.coefs)} terms, {family.name} family, {family.link.name} link"
+    legend = legend_lines(model, equation, (missing > 0).tolist())
     panels = _terms(model, equation), _importances(model, importances)
     return (
         f"<div><p><b>{html_text(title)}</b><br>{escape(facts)}</p>"
         '<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:flex-start">'
         + "".join(f"<div>{panel}</div>" for panel in panels)
-        + f"</div><details><summary>Full summary</summary><pre>{escape(summary)}</pre></details>"
-        "</div>"
+        + f"</div><p>{'<br>'.join(map(html_text, legend))}</p>"
+        f"<details><summary>Full summary</summary><pre>{escape(summary)}</pre></details></div>"
     )
 
 
 def _terms(model: Model, equation: SplineEquation) -> str:
-    names = ["(intercept)", *(term_name(model.schema, t) for t in equation.terms[:_MOST_TERMS])]
-    rows = [
-        [*(f"{coef: .6g}" for coef in coefs), name]
-        for coefs, name in zip(equation.coefs, names, strict=False)
-    ]
+    names = ["(intercept)", *term_names(equation.terms, model.schema, equation)]
+    order = [0, *(m for group in groups_of(equation).values() for m in group)][:_MOST_TERMS]
+    rows = [[*(f"{coef: .6g}" for coef in equation.coefs[m]), names[m]] for m in order]
     single = model.classes is None and len(model.dispersion) == 1
     header = ["coefficient"] if single else [f"for {label}" for label in output_labels(model)]
     return html_table([*header, "term"], rows) + _more(len(equation.coefs) - len(rows), "terms")

@@ -1,7 +1,6 @@
 """Users' names for a model's columns, outputs and terms."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from mars.explain.report import Report
 from mars.model import Model
 from mars.tables import Schema
 from mars.tables.table import listed
-from mars.terms import Term
 
 
 def column_index(schema: Schema, feature: str | int) -> int:
@@ -24,14 +22,6 @@ def column_index(schema: Schema, feature: str | int) -> int:
 
 def group_name(schema: Schema, columns: Iterable[int]) -> str:
     return " × ".join(schema.names[column] for column in columns)
-
-
-def term_name(schema: Schema, term: Term, digits: int = 6) -> str:
-    columns = (schema.columns[factor.column] for factor in term.factors)
-    return " * ".join(
-        factor.text(column.name, partial(column.format, digits=digits))
-        for factor, column in zip(term.factors, columns, strict=True)
-    )
 
 
 def output_labels(model: Model) -> Sequence[Any]:

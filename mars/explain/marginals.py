@@ -7,6 +7,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.spline_equation import ColumnRules, evaluate_terms
+from mars.splines.summary import ColumnSummary, even_ranks
 from mars.terms import Factor, Hinge, Piecewise, Term
 
 # Four points integrate the product of two cubics exactly.
@@ -105,7 +106,20 @@ def moments(
     return origin + means, products - np.outer(means, means)
 
 
-def with_shaped_tails(marginal: Marginal, rows: float) -> Marginal:
+def training_marginal(summary: ColumnSummary, column: int) -> Marginal:
+    counts, missing = summary.level_counts[column], summary.missing[column]
+    if counts is not None:
+        codes = np.append(np.arange(len(counts)), np.nan)
+        return Marginal.of_points(codes, np.append(counts, missing))
+    quantiles, present = summary.quantiles[column], summary.rows - missing
+    if present > len(quantiles):
+        return _with_shaped_tails(Marginal.of_quantiles(quantiles, missing / summary.rows), present)
+    values = quantiles[np.unique(even_ranks(max(present, 1), len(quantiles)), return_index=True)[1]]
+    masses = np.append(np.full(len(values), present / len(values)), missing)
+    return Marginal.of_points(np.append(values, np.nan), masses)
+
+
+def _with_shaped_tails(marginal: Marginal, rows: float) -> Marginal:
     """Reshape the outer gaps of `Marginal.of_quantiles` for quantiles of this many rows.
 
     Were those uniform, one far-out row would stand for a whole gap's mass. Instead the mass halves

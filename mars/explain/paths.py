@@ -1,45 +1,43 @@
-"""What the nested models of a pass say: which features matter, and how each size does on new rows."""
-
-from collections.abc import Sequence
-from typing import Protocol
+"""The nested models of a pass: which features they use, and how each does on new rows."""
 
 import numpy as np
+from scipy.linalg import qr
 
 from mars.arrays import Floats
 from mars.explain.marginals import BLOCK_ROWS
+from mars.explain.sums import columns_of
 from mars.spline_equation import SplineEquation, evaluate_terms
+from mars.splines.complexity import gcv
+from mars.splines.paths import TermPath
 from mars.stats.families import Family
-from mars.terms import Term
 
 
-class Path(Protocol):
-    """The model of size k has `terms[:k]`, and entry k - 1 of each array."""
-
-    @property
-    def terms(self) -> Sequence[Term]: ...
-    @property
-    def rss(self) -> Floats: ...
-    @property
-    def gcv(self) -> Floats: ...
-    def coefs(self, size: int) -> Floats: ...
-
-
-def path_importances(path: Path, size: int, n_columns: int) -> Floats:
+def path_importances(path: TermPath, size: int, n_columns: int) -> Floats:
     """Return each column's number of subsets, and its fall in GCV and in RSS, shape (3, columns).
 
     The subsets are the path's models of up to `size` terms. Each credits all of its columns with
     its gain over the next smaller one, so a column gets the whole fall from its first entry on.
     """
     scores = np.zeros((3, n_columns))
-    gcv = np.where(np.isfinite(path.gcv), path.gcv, path.gcv[np.isfinite(path.gcv)].max(initial=0))
+    finite = np.minimum(path.gcv, path.gcv[np.isfinite(path.gcv)].max(initial=0))
     for k in range(size - 1, 0, -1):
-        falls = gcv[k - 1] - gcv[size - 1], path.rss[k - 1] - path.rss[size - 1]
+        falls = finite[k - 1] - finite[size - 1], path.rss[k - 1] - path.rss[size - 1]
         scores[:, list(path.terms[k].columns)] = np.array([size - k, *falls])[:, None]
     return scores
 
 
+def gcv_without(path: TermPath, size: int, columns: tuple[int, ...], rows: float) -> float:
+    """Return the GCV of this size, refitted without the terms on exactly these columns."""
+    gone = np.array([columns_of(term) == columns for term in path.terms[:size]])
+    design, y = path.factor[:size, :size][~gone].T, path.projections[:size]
+    lost = qr(design)[0][:, design.shape[1] :].T @ y
+    rss = path.rss[size - 1] + (lost**2).sum(axis=0) @ _response_shares(path)
+    spent = np.diff(path.complexity[:size], prepend=0)[~gone].sum()
+    return float(gcv(np.array([rss]), np.array([spent]), rows)[0])
+
+
 def held_out_errors(
-    path: Path,
+    path: TermPath,
     equation: SplineEquation,
     family: Family,
     matrix: Floats,
@@ -51,7 +49,7 @@ def held_out_errors(
     coefs = np.zeros((count, y.shape[1], count))
     for size in range(1, count + 1):
         coefs[size - 1, :, :size] = path.coefs(size).T
-    errors = np.zeros(count)
+    errors, shares = np.zeros(count), _response_shares(path)
     for start in range(0, len(matrix), BLOCK_ROWS):
         rows = slice(start, start + BLOCK_ROWS)
         basis = evaluate_terms(path.terms, equation.rules, matrix[rows])
@@ -59,5 +57,13 @@ def held_out_errors(
         np.clip(etas, equation.floor[:, None], equation.ceiling[:, None], out=etas)
         if offset is not None:
             etas += offset[rows]
-        errors += [family.deviance(eta.T, y[rows]).sum() for eta in etas]
+        errors += [family.deviance(eta.T, y[rows]) @ shares for eta in etas]
     return errors / len(matrix)
+
+
+def _response_shares(path: TermPath) -> Floats:
+    """Return the factors on each response's loss in `path.rss`, read off its steps."""
+    steps = path.projections[1:] ** 2
+    if steps.shape[1] == 1 or len(steps) < steps.shape[1]:
+        return np.ones(steps.shape[1])
+    return np.maximum(np.linalg.lstsq(steps, -np.diff(path.rss))[0], 0)

@@ -78,7 +78,7 @@ def html_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Write text as a table. Notebooks read neither markup nor mathematics in it."""
 
     def line(tag: str, cells: Sequence[str]) -> str:
-        style = "text-align:left;white-space:pre;padding:2px 10px"
+        style = "text-align:left;white-space:pre-wrap;max-width:45em;padding:2px 10px"
         inner = "".join(f'<{tag} style="{style}">{html_text(cell)}</{tag}>' for cell in cells)
         return f"<tr>{inner}</tr>"
 

@@ -10,7 +10,7 @@ from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
 from mars.explain.derivatives import derivative
 from mars.explain.labels import stacked
-from mars.explain.marginals import as_matrix, breaks_of
+from mars.explain.marginals import as_matrix
 from mars.explain.report import Report
 from mars.explain.sums import sum_of
 from mars.model import Model
@@ -34,14 +34,13 @@ def main_effect(parts: Decomposition, column: int) -> SplineEquation:
 def segments(model: Model, parts: Decomposition, columns: Sequence[int]) -> Report:
     rows: list[tuple[Any, ...]] = []
     for j in columns:
-        column, effect, marginal = (
-            model.schema.columns[j],
-            main_effect(parts, j),
-            parts.marginal_of(j),
-        )
-        found = _levels(column, effect) if column.has_levels else _ranges(column, j, effect)
+        column, effect = model.schema.columns[j], main_effect(parts, j)
+        if column.has_levels:
+            found = _levels(column, effect)
+        else:
+            found = _ranges(column, j, effect, parts.edges(j))
         rows += [(column.name, *row) for row in found]
-        if marginal.missing:
+        if parts.marginal_of(j).missing:
             rows.append((column.name, *_point("missing", _at(effect, [np.nan])[0])))
     smooth = any(isinstance(f, SmoothHinge) for term in parts.equation.terms for f in term.factors)
 
@@ -72,23 +71,17 @@ def _levels(column: Column, effect: SplineEquation) -> Iterator[Row]:
         yield _point(", ".join(names + more), values[codes[0]])
 
 
-def _ranges(column: Column, index: int, effect: SplineEquation) -> Iterator[Row]:
-    _, _, period, lower, upper = effect.rules.table[index]
-    factors = (factor for term in effect.terms for factor in term.factors)
-    breaks = breaks_of(factors, effect.rules, index).tolist()
-    slope = derivative(effect, index)
-    for start, end in pairwise(breaks if period else [-np.inf, *breaks, np.inf]):
-        anchor = next(value for value in (start, end, 0.0) if np.isfinite(value))
-        first = start if np.isfinite(start) else np.nextafter(anchor, -np.inf)
-        last = np.nextafter(end, -np.inf) if np.isfinite(end) else anchor
-        slopes = _at(slope, [first, last]) * (lower <= start and end <= upper)
-        yield _range_label(column, start, end), start, end, _at(effect, [anchor])[0], *slopes
+def _ranges(column: Column, j: int, effect: SplineEquation, edges: Floats) -> Iterator[Row]:
+    starts, ends = edges[:-1], edges[1:]
+    free = ((effect.rules.lower[j] <= starts) & (ends <= effect.rules.upper[j]))[:, None]
+    slope = derivative(effect, j)
+    opening, closing = _at(slope, starts) * free, _at(slope, np.nextafter(ends, -np.inf)) * free
+    labels = (_range_label(column, start, end) for start, end in pairwise(edges))
+    return zip(labels, starts, ends, _at(effect, starts), opening, closing, strict=True)
 
 
 def _range_label(column: Column, start: float, end: float) -> str:
-    if np.isinf(start):
-        return "all" if np.isinf(end) else f"below {column.format(end)}"
-    if np.isinf(end):
-        return f"from {column.format(start)}"
+    if column.kind == "datetime" and end - start > 60:
+        start, end = round(start), round(end)
     digits = next((d for d in range(6, 17) if f"{start:.{d}g}" != f"{end:.{d}g}"), 17)
     return f"{column.format(start, digits)} to {column.format(end, digits)}"

@@ -9,10 +9,11 @@ from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
 from mars.explain.labels import group_name, stacked
 from mars.explain.marginals import Marginal
+from mars.explain.paths import gcv_without
 from mars.explain.report import Report
 from mars.explain.sums import groups_of
 from mars.model import Model
-from mars.stats.linalg import Factor
+from mars.splines.paths import TermPath
 from mars.tables import Column
 
 # Probabilities at which a distribution is cut into uniform pieces, ever finer towards the tails.
@@ -72,18 +73,16 @@ def sobol_indices(model: Model, parts: Decomposition, by: str) -> Report:
     return stacked(model, report_of)
 
 
-def anova(model: Model, parts: Decomposition) -> Report:
+def anova(model: Model, parts: Decomposition, path: TermPath, size: int, rows: float) -> Report:
     groups = groups_of(parts.equation)
     stds = {key: np.sqrt(parts.group_variance(key, terms)) for key, terms in groups.items()}
+    without = {key: gcv_without(path, size, key, rows) for key in groups}
 
     def report_of(output: int) -> Report:
-        coefs, covariance = parts.equation.coefs[:, output], model.covariance[output]
-        rows = []
-        for key, terms in groups.items():
-            wald = coefs[terms] @ Factor(covariance[np.ix_(terms, terms)]).solve(coefs[terms])
-            rows.append(
-                (group_name(model.schema, key), len(key), len(terms), stds[key][output], wald)
-            )
-        return Report.from_rows(("component", "degree", "n_terms", "std", "wald"), rows)
+        table = [
+            (group_name(model.schema, key), len(key), len(terms), stds[key][output], without[key])
+            for key, terms in groups.items()
+        ]
+        return Report.from_rows(("component", "degree", "n_terms", "std", "gcv_without"), table)
 
     return stacked(model, report_of)

@@ -21,7 +21,7 @@ class Factors:
     """R of the QR decomposition of [terms, y], for the rows A, the rows B and all rows.
 
     Powers of one input are too nearly collinear for a Gram matrix, which squares the condition.
-    The terms are scaled to unit length by `norms`. `penalized` has the ridge folded in.
+    `penalized` has the ridge folded in, and `norms` has scaled its terms to unit length.
     """
 
     def __init__(self, sample: Sample, terms: Sequence[Monomial], ridge: float) -> None:
@@ -30,6 +30,7 @@ class Factors:
         halves = [_reduce(sample, table, np.flatnonzero(r)) for r in (sample.in_a, ~sample.in_a)]
         plain = np.array([*halves, _merge(*halves)])
         self.norms = np.linalg.norm(plain[2, :, :-1], axis=0)
+        self.norms[1:] = np.hypot(self.norms[1:], ridge)
         self.norms[self.norms == 0] = 1
         plain[..., :-1] /= self.norms
         self.plain = plain

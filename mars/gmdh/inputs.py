@@ -1,6 +1,6 @@
 """The inputs of the polynomial: the columns, and generating functions of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from math import floor, log10
 
@@ -14,11 +14,15 @@ from mars.gmdh.monomials import Monomial
 
 
 def choose_inputs(
-    matrix: Floats, functions: Iterable[GeneratingFunction], degree: int
+    matrix: Floats,
+    functions: Iterable[GeneratingFunction],
+    degree: int,
+    dates: Collection[int] = (),
 ) -> tuple[list[Node], Floats]:
     """Return the usable inputs, and their values in rows, above a last row of ones.
 
     An input is left out if it is constant, or undefined anywhere in the range of the data.
+    `dates` are the columns whose zero means nothing.
     """
     trees = [column(j) for j in range(matrix.shape[1])]
     for function in functions:
@@ -35,7 +39,7 @@ def choose_inputs(
     for tree, row, (low, high) in zip(trees, values, ranges, strict=False):
         # Values that differ in their last bits alone are one constant, rounded in several ways.
         if 1e-15 * max(-low, high) < high - low < np.inf:
-            origin, unit = _origin_and_unit(low, high, degree)
+            origin, unit = _origin_and_unit(low, high, degree, tree.value in dates)
             values[len(inputs)] = (row - origin) / unit
             if origin:
                 tree = apply("sub" if origin > 0 else "add", tree, abs(origin))
@@ -51,12 +55,12 @@ def values_of_inputs(trees: Sequence[Node], matrix: Floats) -> Floats:
     return values
 
 
-def _origin_and_unit(low: float, high: float, degree: int) -> tuple[float, float]:
+def _origin_and_unit(low: float, high: float, degree: int, dated: bool) -> tuple[float, float]:
     """Keep the user's zero and unit, in which laws are short, unless powers would lose digits."""
     middle, reach = low / 2 + high / 2, (high - low) / 2
     magnitude = floor(log10(reach))
     far = abs(middle) > reach * min(50, 1e8 ** (1 / degree) / 4)
-    origin = round(middle, -magnitude) if far else 0.0
+    origin = round(middle, -magnitude) if far or dated else 0.0
     extreme = abs(magnitude) * degree > 60
     return origin, float(f"1e{magnitude}") if extreme else 1.0
 

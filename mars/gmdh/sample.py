@@ -43,7 +43,7 @@ def split_sample(
     largest = np.abs(y).max()
     if largest and not 1e-70 < largest < 1e70:
         raise ValueError(f"y reaches {largest:g}; rescale it to between 1e-70 and 1e70.")
-    level = float(weights @ y / weights.sum())
+    level = float(np.clip(weights @ y / weights.sum(), y.min(), y.max()))  # exact for a constant
     sizes = float(counts.sum()), float(counts @ in_a)
     return matrix, Sample(np.ones((1, len(y))), y - level, level, weights, in_a, *sizes)
 

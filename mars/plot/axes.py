@@ -15,6 +15,8 @@ from mars.tables.vectors import encode_labels
 MOST_POINTS = 3000
 _MOST_TICKS = 25
 _LONGEST_LABEL = 28
+_SLANTED: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+_UPRIGHT: dict[str, Any] = {"rotation": 90, "size": "small"}
 
 
 def new_axes(ax: Any, **figure: Any) -> Any:
@@ -43,17 +45,17 @@ def link_label(model: Model, output: int) -> str:
 def label_axis(axis: Any, column: Column, codes: Ints | None = None) -> None:
     """Name an axis whose positions are encoded values, or with `codes`, places in that list."""
     axis.set_label_text(plain(column.name))
-    slanted = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     if codes is not None:
         places = np.arange(0, len(codes), -(-len(codes) // _MOST_TICKS))
-        labels = [plain(column.format(code)) for code in codes[places]]
+        labels = [plain(column.format(code)) for code in codes[places].tolist()]
     elif column.kind == "number":
         return
     else:
         places = _time_ticks(column, *axis.get_view_interval())
-        labels = [column.format(place) for place in places]
+        labels = [column.format(float(place)) for place in places]
     crowded = axis.axis_name == "x" and sum(map(len, labels)) > 30
-    axis.set_ticks(places, labels, **(slanted if crowded else {}))
+    style = _UPRIGHT if len(labels) > 10 else _SLANTED
+    axis.set_ticks(places, labels, **(style if crowded else {}))
 
 
 def _time_ticks(column: Column, low: float, high: float) -> Floats:

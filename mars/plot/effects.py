@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
-from mars.explain.marginals import as_matrix, breaks_of
+from mars.explain.marginals import as_matrix
 from mars.extras import require
 from mars.model import Model, check_level
 from mars.plot.axes import bins_of, label_axis, link_label, new_axes, scatter, some_rows
@@ -133,15 +133,13 @@ def _knots(parts: Decomposition, j: int) -> Floats:
 
 def _grid(model: Model, parts: Decomposition, j: int, count: int) -> Floats:
     """Return the commonest levels, or points over the data's range that include every bend."""
-    marginal, rules = parts.marginal_of(j), parts.equation.rules
+    marginal = parts.marginal_of(j)
     if model.schema.columns[j].has_levels:
         seen = ~np.isnan(marginal.lows)
         shares = np.bincount(marginal.lows[seen].astype(int), marginal.masses[seen])
         return np.sort(np.argsort(-shares, kind="stable")[:_MOST_LEVELS]).astype(float)
-    low, high = (0, rules.period[j]) if rules.period[j] else marginal.span
-    factors = (f for term in parts.equation.terms for f in term.factors if f.column == j)
-    breaks = breaks_of(factors, rules, j)
-    return np.union1d(np.linspace(low, high, count), breaks[(low < breaks) & (breaks < high)])
+    edges = parts.edges(j)
+    return np.union1d(np.linspace(edges[0], edges[-1], count), edges)
 
 
 def _curve(

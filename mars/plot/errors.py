@@ -94,6 +94,10 @@ def paths(curves: Mapping[tuple[str, str], Floats], chosen: int, ylabel: str, ax
     every = every[np.isfinite(every)]
     if every.min() > 0 and every.max() > 10 * every.min():
         ax.set_yscale("log")
+        if every.max() < 1000 * every.min():
+            ax.yaxis.get_major_locator().set_params(subs=(1, 2, 5))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_formatter("")
     ax.xaxis.get_major_locator().set_params(integer=True)
     ax.set(xlabel="terms", ylabel=ylabel)
     ax.legend()
