@@ -1,14 +1,16 @@
 """Factors and their products, the terms of a spline model.
 
-A factor knows three forms of itself: its record for the kernel, its expression tree, and its
+A factor knows three forms of itself: its records for the kernel, its expression tree, and its
 text. A numeric factor sees its column after `ColumnRules` has filled, wrapped and bounded it.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from math import inf
 from struct import pack
+from typing import Any
 
 from mars import _core
 from mars.expressions.node import Node, apply, column
@@ -19,6 +21,8 @@ _HINGE, _PIECES, _TABLE = map(int, _core.FactorKind)
 Writer = Callable[[float], str]
 # A cubic in (x - origin): origin, then the coefficients from the constant up.
 Cubic = tuple[float, float, float, float, float]
+# A factor as the kernel reads it: its kind, then its numbers.
+Record = tuple[float, ...]
 
 
 def _minus(name: str, value: str) -> str:
@@ -36,8 +40,8 @@ class Linear:
     column: int
     origin: float = 0.0
 
-    def record(self) -> tuple[float, ...]:
-        return _HINGE, self.origin, 1.0, -inf
+    def records(self) -> list[Record]:
+        return [(_HINGE, self.origin, 1.0, -inf)]
 
     def expression(self, x: Node) -> Node:
         return _shifted(x, self.origin)
@@ -54,8 +58,8 @@ class Hinge:
     knot: float
     side: int
 
-    def record(self) -> tuple[float, ...]:
-        return _HINGE, self.knot, self.side, 0.0
+    def records(self) -> list[Record]:
+        return [(_HINGE, self.knot, self.side, 0.0)]
 
     def expression(self, x: Node) -> Node:
         distance = _shifted(x, self.knot) if self.side > 0 else apply("sub", self.knot, x)
@@ -71,21 +75,30 @@ class Hinge:
 
 
 class Piecewise:
-    """A factor of three cubic pieces."""
+    """A factor of three or more cubic pieces."""
 
-    def pieces(self) -> tuple[float, float, Cubic, Cubic, Cubic]:
-        """Return two breaks, then the cubics below, between and from the second on."""
+    def pieces(self) -> tuple[Any, ...]:
+        """Return the breaks, then the cubics: one below each break, and one from the last on."""
         raise NotImplementedError
 
-    def record(self) -> tuple[float, ...]:
-        first, second, below, between, above = self.pieces()
-        return _PIECES, first, second, *below, *between, *above
+    def breaks_and_cubics(self) -> tuple[tuple[float, ...], tuple[Cubic, ...]]:
+        pieces = self.pieces()
+        return pieces[: len(pieces) // 2], pieces[len(pieces) // 2 :]
+
+    def records(self) -> list[Record]:
+        """The kernel takes three pieces at once, so more are a product, padded with ones."""
+        breaks, (first, *inner, last) = self.breaks_and_cubics()
+        ones = [_ONE] * (len(inner) - 1)
+        triples = zip(pairwise(breaks), [first, *ones], inner, [*ones, last], strict=True)
+        return [(_PIECES, *ends, *below, *own, *above) for ends, below, own, above in triples]
 
     def expression(self, x: Node) -> Node:
-        first, second, *cubics = self.pieces()
-        below, between, above = (_horner(cubic, x) for cubic in cubics)
-        rest = above if first == second else apply("below", x, second, between, above)
-        return apply("below", x, first, below, rest)
+        breaks, cubics = self.breaks_and_cubics()
+        tree = _horner(cubics[-1], x)
+        for k in reversed(range(len(breaks))):
+            if not k or breaks[k] > breaks[k - 1]:
+                tree = apply("below", x, breaks[k], _horner(cubics[k], x), tree)
+        return tree
 
 
 def _horner(cubic: Cubic, x: Node) -> Node:
@@ -100,6 +113,7 @@ def _horner(cubic: Cubic, x: Node) -> Node:
 
 
 _ZERO: Cubic = (0.0, 0.0, 0.0, 0.0, 0.0)
+_ONE: Cubic = (0.0, 1.0, 0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -161,13 +175,49 @@ class SmoothHinge(Piecewise):
 
 
 @dataclass(frozen=True)
+class SmoothTent(Piecewise):
+    """A tent whose corners are rounded by cubics.
+
+    The peak is rounded over (low, high), and the foot from `close` round the period to `start`.
+    """
+
+    column: int
+    knot: float
+    period: float
+    start: float
+    low: float
+    high: float
+    close: float
+
+    def pieces(self) -> tuple[Any, ...]:
+        up, down = 1 / self.knot, 1 / (self.knot - self.period)
+        rising, falling = (0.0, 0.0, up, 0.0, 0.0), (self.period, 0.0, down, 0.0, 0.0)
+        before = self.close - self.period
+        foot = _corner(0.0, 0.0, down, up, before, self.start)
+        peak = _corner(self.knot, 1.0, up, down, self.low, self.high)
+        breaks = self.start, self.low, self.high, self.close
+        return *breaks, foot, rising, peak, falling, (self.close, *foot[1:])
+
+    def text(self, name: str, write: Writer) -> str:
+        return f"bump({name}, {write(self.knot)})"
+
+
+def _corner(x: float, y: float, left: float, right: float, low: float, high: float) -> Cubic:
+    """Join, over (low, high), the lines of slope `left` and `right` that meet at (x, y)."""
+    width, turn = high - low, right - left
+    share = (high - x) / width
+    square, cube = turn * (3 * share - 1) / width, turn * (1 - 2 * share) / width**2
+    return low, y + left * (low - x), left, square, cube
+
+
+@dataclass(frozen=True)
 class Missing:
     """1 where the column is missing, otherwise 0."""
 
     column: int
 
-    def record(self) -> tuple[float, ...]:
-        return _HINGE, 0.0, 1.0, 0.0
+    def records(self) -> list[Record]:
+        return [(_HINGE, 0.0, 1.0, 0.0)]
 
     def expression(self, x: Node) -> Node:
         return apply("missing", column(self.column))
@@ -192,8 +242,8 @@ class Subset:
         """The codes of the levels in the subset."""
         return [code for code, value in enumerate(self.values[:-2]) if value == 1]
 
-    def record(self) -> tuple[float, ...]:
-        return _TABLE, *self.values
+    def records(self) -> list[Record]:
+        return [(_TABLE, *self.values)]
 
     def expression(self, x: Node) -> Node:
         raw = column(self.column)
@@ -210,7 +260,7 @@ class Subset:
 
 _MOST_LEVELS_SHOWN = 12
 
-Factor = Linear | Hinge | Tent | SmoothHinge | Missing | Subset | Step
+Factor = Linear | Hinge | Tent | SmoothHinge | SmoothTent | Missing | Subset | Step
 
 
 @dataclass(frozen=True)
@@ -237,11 +287,12 @@ class Term:
     @cached_property
     def program(self) -> bytes:
         """The term as the kernel reads it; see `_core.Basis`."""
-        numbers: list[float] = [len(self.factors)]
+        numbers: list[float] = [0]
         for factor in self.factors:
-            kind, *data = factor.record()
             variable = ~factor.column if isinstance(factor, Missing) else factor.column
-            numbers += (variable, kind, len(data), *data)
+            for kind, *data in factor.records():
+                numbers[0] += 1
+                numbers += (variable, kind, len(data), *data)
         return pack(f"{len(numbers)}d", *numbers)
 
 
