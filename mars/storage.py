@@ -106,14 +106,7 @@ def read(path: str | os.PathLike[str], classes: Classes, check: Callable[[Any], 
         check(root)
     except _UnknownClassError as error:
         raise ValueError(f"{path} is damaged, or from a newer mars-splines: {error}.") from None
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
+    except Exception as error:  # malformed parts can fail in any way as they are put together
         reason = error if isinstance(error, ValueError) else repr(error)
         raise ValueError(f"{path} is damaged: {reason}") from error
     return root

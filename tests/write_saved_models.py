@@ -35,7 +35,7 @@ def training_data(n=300):
 def _counts(X, signal):
     offset = np.linspace(1, 3, len(signal))
     counts = np.random.default_rng(1).poisson(np.exp(signal / 3 + offset))
-    return mars.MARSRegressor(family="poisson").fit(X, counts, offset=offset)
+    return mars.MARSRegressor(max_terms=15, family="poisson").fit(X, counts, offset=offset)
 
 
 def fitted(kind):
@@ -43,12 +43,18 @@ def fitted(kind):
     numbers, mixed, smooth, signal = training_data()
     X = mixed if kind.startswith("mars") else numbers
     fits = {
-        "mars": lambda: mars.MARSRegressor().fit(X, signal),
-        "mars_responses": lambda: mars.MARSRegressor().fit(X, np.column_stack([signal, smooth])),
-        "mars_smooth": lambda: mars.MARSRegressor(smooth=True).fit(X, signal),
+        "mars": lambda: mars.MARSRegressor(max_terms=15).fit(X, signal),
+        "mars_responses": lambda: mars.MARSRegressor(max_terms=15).fit(
+            X, np.column_stack([signal, smooth])
+        ),
+        "mars_smooth": lambda: mars.MARSRegressor(max_terms=15, smooth=True).fit(X, signal),
         "mars_poisson": lambda: _counts(X, signal),
-        "mars_binary": lambda: mars.MARSClassifier().fit(X, np.where(signal > 2, "yes", "no")),
-        "mars_multiclass": lambda: mars.MARSClassifier().fit(X, np.digitize(signal, [1.3, 2.4])),
+        "mars_binary": lambda: mars.MARSClassifier(max_terms=15).fit(
+            X, np.where(signal > 2, "yes", "no")
+        ),
+        "mars_multiclass": lambda: mars.MARSClassifier(max_terms=15).fit(
+            X, np.digitize(signal, [1.3, 2.4])
+        ),
         "formula": lambda: mars.FormulaRegressor("a*exp(-k*x)*z", family="student_t").fit(
             X, smooth
         ),
