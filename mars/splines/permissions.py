@@ -5,16 +5,27 @@ from math import inf
 
 import numpy as np
 
-from mars.arrays import Floats
+from mars.arrays import Bools, Floats
 from mars.splines.grid import KnotGrid
-from mars.splines.settings import Settings
-from mars.terms import Factor, Hinge, Tent, Term
+from mars.splines.settings import Constraints, Settings
+from mars.terms import Factor, Hinge, Missing, Term
 
-Shape = frozenset[tuple[int, float | None]]  # a term's columns, with a knot for each hinge
+Shape = frozenset[tuple[int, float | None]]  # a term's variables, with a knot for each hinge
 
 
 def _shape(factors: Iterable[Factor]) -> Shape:
-    return frozenset((f.column, f.knot if isinstance(f, Hinge) else None) for f in factors)
+    return frozenset(
+        (~f.column if isinstance(f, Missing) else f.column, f.knot if isinstance(f, Hinge) else None)
+        for f in factors
+    )
+
+
+def may_join(constraints: Constraints, columns: Iterable[int]) -> bool:
+    """Say whether these distinct columns may share a term."""
+    together, allowed = set(columns), constraints.allowed
+    if any(len(together & group) > 1 for group in constraints.forbidden):
+        return False
+    return allowed is None or len(together) < 2 or any(together <= group for group in allowed)
 
 
 class Permissions:
@@ -22,19 +33,28 @@ class Permissions:
         self.grid, self.settings, self.constraints = grid, settings, settings.constraints
         # These depend on the terms so far, so their prices are set again after every step.
         self.changing = self.constraints.hierarchy or settings.new_variable_penalty > 0
+        self._restricted = self.constraints.allowed is not None or bool(self.constraints.forbidden)
 
     def may_join(self, columns: Iterable[int]) -> bool:
-        """Say whether these distinct columns may share a term."""
-        together, allowed = set(columns), self.constraints.allowed
-        if any(len(together & group) > 1 for group in self.constraints.forbidden):
-            return False
-        return allowed is None or len(together) < 2 or any(together <= group for group in allowed)
+        return may_join(self.constraints, columns)
 
     def may_parent(self, term: Term) -> bool:
         if term.degree >= self.settings.max_degree:
             return False
-        allowed = self.constraints.allowed
-        return allowed is None or not term.factors or any(set(term.columns) < g for g in allowed)
+        return not (self._restricted and term.factors) or bool(self._partners(term).any())
+
+    def _partners(self, parent: Term) -> Bools:
+        """Say which columns may join a parent that is itself allowed."""
+        own, allowed = set(parent.columns), self.constraints.allowed
+        partners = np.full(len(self.grid.rules.fill), allowed is None)
+        for group in allowed or ():
+            if own <= group:
+                partners[list(group)] = True
+        for group in self.constraints.forbidden:
+            if own & group:
+                partners[list(group)] = False
+        partners[list(own)] = False
+        return partners
 
     def fixed_prices(self, parent: Term, below: Floats, above: Floats) -> Floats:
         """Rule out slots by span, given the parent's rows on each side, and by column."""
@@ -49,9 +69,8 @@ class Permissions:
             allowed[slots] = (below[slots] + above[slots]) >= 2 * span
         for column in parent.columns:
             allowed &= grid.slot_columns != column
-        if parent.factors and (self.constraints.allowed is not None or self.constraints.forbidden):
-            joins = [self.may_join((*parent.columns, column)) for column in grid.columns.tolist()]
-            allowed &= np.repeat(joins, grid.sizes)
+        if parent.factors and self._restricted:
+            allowed &= self._partners(parent)[grid.slot_columns]
         return np.where(allowed, 0.0, inf)
 
     def changing_prices(self, parents: list[Term], terms: list[Term]) -> list[Floats]:
@@ -71,17 +90,20 @@ class Permissions:
             for column, knot in own
         ]
         prices = np.full(len(grid.knots), inf)
-        for variable, column in enumerate(grid.columns.tolist()):
-            slots, line = grid.slots(variable), {(column, None)}
+        for v, variable in enumerate(grid.variables.tolist()):
+            slots, line = grid.slots(v), {(variable, None)}
             if not all(shape | line in shapes for shape in simpler):
                 continue
-            if grid.pivots[variable] < 0 or isinstance(grid.factor(variable, -1 % grid.sizes[variable]), Tent):
+            if grid.pivots[v] < 0 or grid.rules.period[grid.columns[v]]:
                 prices[slots] = 0  # neither a category nor a cycle has a line to come first
                 continue
             prices[slots.start] = 0
-            if own | line in shapes:
-                prices[slots][1:] = [
-                    0 if all(shape | {(column, knot)} in shapes for shape in simpler) else inf
-                    for knot in grid.knots[slots][1:].tolist()
-                ]
+            if own | line not in shapes:
+                continue
+            allowed = np.ones(grid.sizes[v] - 1, dtype=bool)
+            for shape in simpler:
+                extras = (other - shape for other in shapes if len(other) == len(shape) + 1)
+                knots = [k for (j, k), *rest in extras if not rest and j == variable and k is not None]
+                allowed &= np.isin(grid.knots[slots][1:], knots)
+            prices[slots][1:][allowed] = 0
         return prices

@@ -1,0 +1,208 @@
+"""The coefficients that make a sum of terms monotone, and the nearest of them to a given fit.
+
+Within the training ranges, a slope is constant between its column's knots, and linear between
+those of each other column. So it is least at a corner of that lattice, and each corner gives one
+linear inequality, a cut. There are too many to list: the violated ones are found as needed.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise, product
+from math import nan, prod
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dtrtrs
+from scipy.optimize import nnls
+
+from mars.arrays import Floats
+from mars.splines.grid import KnotGrid
+from mars.splines.smoothing import sharpened
+from mars.terms import Factor, Hinge, Linear, Missing, Subset, Tent, Term
+
+_MOST_CORNERS = 4096  # of one table
+_TOLERANCE = 1e-12  # of a negative slope, relative to the rounding of the solution
+
+
+class _Table(NamedTuple):
+    """Some terms of one slope, and the product of their other factors at each corner."""
+
+    members: list[int]
+    values: Floats  # (corners, members)
+
+
+class _Slopes(NamedTuple):
+    """The slope along one column is the sum over terms of coefficient * own * the other factors."""
+
+    own: Floats  # (pieces, terms), signed so that the slope must not be negative
+    tables: list[_Table]
+
+
+class Projection(NamedTuple):
+    coefs: Floats
+    cost: float  # the rise in the sum of squares
+    cuts: Floats  # (cuts, terms): those that hold with equality
+    multipliers: Floats  # gram @ (coefs - unconstrained coefs) = multipliers @ cuts
+
+
+class Cone:
+    """All coefficients under which these terms rise with direction 1 and fall with direction -1."""
+
+    def __init__(self, terms: Sequence[Term], grid: KnotGrid, directions: Mapping[int, int]):
+        self.size = len(terms)
+        sharp = [{f.column: sharpened(f) for f in term.factors} for term in terms]
+        rounded = {f.column for t in terms for f in t.factors if sharpened(f) is not f}
+        found = (_slopes(sharp, j, sign, grid, rounded) for j, sign in directions.items())
+        self._slopes = [slopes for slopes in found if slopes.own.any()]
+
+    def tightest(self, coefs: Floats) -> Floats:
+        """Return, for each piece of each monotone column, the cut at its least slope."""
+        found = [np.empty((0, self.size))]
+        for own, tables in self._slopes:
+            cuts, weighted = own.copy(), own * coefs
+            for members, values in tables:
+                cuts[:, members] *= values[(weighted[:, members] @ values.T).argmin(axis=1)]
+            found.append(cuts)
+        return np.concatenate(found)
+
+    def project(self, factor: Floats, target: Floats, face: Floats | None = None) -> Projection:
+        """Minimise |factor' w - target|² over the w whose coefficients lie in the cone.
+
+        The coefficients are `face @ w`, or w itself. The dual of this is non-negative least squares.
+        """
+        cuts, normals = np.empty((0, self.size)), np.empty((len(target), 0))
+        point, weights, lengths = target, np.empty(0), np.empty(0)
+        # Rounding in the intercept, the first coordinate, never reaches the others.
+        least = -_TOLERANCE * np.sqrt(target[1:] @ target[1:])
+        seen: set[bytes] = set()
+        while True:
+            coefs = dtrtrs(factor, point, lower=1, trans=1)[0]
+            coefs = coefs if face is None else face @ coefs
+            new = self.tightest(coefs)
+            new = new[new @ coefs < 0]
+            if not len(new):
+                break
+            whitened = dtrtrs(factor, (new if face is None else on_face(new, face)).T, lower=1)[0]
+            norms = np.sqrt(np.einsum("ij,ij->j", whitened, whitened))
+            violated = np.flatnonzero(point @ whitened < least * norms).tolist()
+            fresh = {key: k for k in violated if (key := new[k].tobytes()) not in seen}
+            if not fresh:
+                break
+            seen.update(fresh)
+            added = list(fresh.values())
+            cuts, lengths = np.concatenate([cuts, new[added]]), np.append(lengths, norms[added])
+            normals = np.concatenate([normals, whitened[:, added] / norms[added]], axis=1)
+            weights = nnls(normals[1:], target[1:] / (least / _TOLERANCE), maxiter=100 * len(cuts))[0]
+            weights *= -least / _TOLERANCE
+            point = target + normals @ weights
+        active, moved = weights > 0, point - target
+        return Projection(coefs, float(moved @ moved), cuts[active], (weights / lengths)[active])
+
+
+def on_face(cuts: Floats, face: Floats) -> Floats:
+    """Express cuts in the face's coordinates. Those that the face satisfies become zero."""
+    reduced = cuts @ face
+    return np.where(np.abs(reduced) > 1e-11 * (np.abs(cuts) @ np.abs(face)), reduced, 0.0)
+
+
+def _slopes(
+    terms: list[dict[int, Factor]], column: int, sign: int, grid: KnotGrid, rounded: set[int]
+) -> _Slopes:
+    holders = {
+        m: term[column]
+        for m, term in enumerate(terms)
+        if column in term and not isinstance(term[column], Missing)
+    }
+    edges = _vertices(list(holders.values()), column, grid)
+    own = np.zeros((len(edges) - 1, len(terms)))
+    for m, factor in holders.items():
+        own[:, m] = [sign * _slope(factor, *piece) for piece in pairwise(edges)]
+    others = {m: {j: f for j, f in terms[m].items() if j != column} for m in holders}
+    groups = _linked({m: factors for m, factors in others.items() if factors}, grid)
+    return _Slopes(own, [_table(group, grid, rounded) for group in groups])
+
+
+def _slope(factor: Factor, start: float, end: float) -> float:
+    if isinstance(factor, Hinge):
+        return factor.side * (factor.knot <= start if factor.side > 0 else factor.knot >= end)
+    return factor.values[1] - factor.values[0] if isinstance(factor, Subset) else 1.0
+
+
+def _vertices(factors: list[Factor], column: int, grid: KnotGrid) -> list[float]:
+    """Return the ends of a column's range, and the knots between them."""
+    low, high = float(grid.summary.low[column]), float(grid.summary.high[column])
+    if period := float(grid.rules.period[column]):
+        low, high = 0.0, period
+    knots = {f.knot for f in factors if isinstance(f, Hinge | Tent) and low < f.knot < high}
+    return [low, *sorted(knots), high]
+
+
+_Group = dict[int, dict[int, Factor]]  # terms by their index, and their factors by column
+
+
+def _linked(terms: _Group, grid: KnotGrid) -> list[_Group]:
+    """Group the terms that share columns, since separate groups have separate minima.
+
+    A group that would grow too large is left split. The sum of the parts' minima is no more
+    than the true one, so that errs on the side of monotone.
+    """
+    groups: list[_Group] = []
+    for m, factors in terms.items():
+        merged, apart = {m: factors}, []
+        for group in groups:
+            shares = any(j in other for other in group.values() for j in factors)
+            if shares and _corner_count(group | merged) <= _MOST_CORNERS:
+                merged = group | merged
+            else:
+                apart.append(group)
+        groups = [*apart, merged]
+    return groups
+
+
+def _corner_count(group: _Group) -> int:
+    by_column: dict[int, set[Factor]] = {}
+    for factors in group.values():
+        for j, factor in factors.items():
+            by_column.setdefault(j, set()).add(factor)
+    return prod(
+        min(2 ** len(own) + 2, len(first.values))
+        if isinstance(first := next(iter(own)), Subset)
+        else len(own) + 2
+        for own in by_column.values()
+    ) if len(by_column) > 1 else 1
+
+
+def _table(group: _Group, grid: KnotGrid, rounded: set[int]) -> _Table:
+    values = np.ones((1, len(group)))
+    for j in {j for factors in group.values() for j in factors}:
+        states = np.array(_states([factors.get(j) for factors in group.values()], j, grid, rounded))
+        values = (values[:, None] * states).reshape(-1, len(group))
+    return _Table(list(group), values)
+
+
+def _states(
+    factors: list[Factor | None], column: int, grid: KnotGrid, rounded: set[int]
+) -> list[tuple[float, ...]]:
+    """Return the distinct values that one column's factors take together at the corners."""
+    present = [factor for factor in factors if factor]
+    if isinstance(present[0], Subset):
+        ones = (1.0,) * len(present[0].values)
+        return list(dict.fromkeys(zip(*(getattr(f, "values", ones) for f in factors), strict=True)))
+    vertices = _vertices(present, column, grid)
+    points = [(x, 0.0) for x in vertices]
+    if any(isinstance(factor, Missing) for factor in present):
+        # A rounded factor's value at the fill is an average of its values at the vertices.
+        points += [(x, 1.0) for x in (vertices if column in rounded else [grid.rules.fill[column]])]
+    return [tuple(_value(factor, *point) for factor in factors) for point in points]
+
+
+def _value(factor: Factor | None, x: float, missing: float) -> float:
+    match factor:
+        case Hinge():
+            return max(factor.side * (x - factor.knot), 0.0)
+        case Linear():
+            return x - factor.origin
+        case Tent():
+            return min(x / factor.knot, (factor.period - x) / (factor.period - factor.knot))
+        case Missing():
+            return missing
+    return 1.0
