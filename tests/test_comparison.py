@@ -12,7 +12,14 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import mars
-from mars import FormulaRegressor, GMDHRegressor, compare, jensen_shannon
+from mars import (
+    FormulaRegressor,
+    GMDHRegressor,
+    MARSClassifier,
+    MARSRegressor,
+    compare,
+    jensen_shannon,
+)
 from mars.comparison import parameter_posterior, posterior_divergence
 
 matplotlib.use("agg")
@@ -141,13 +148,23 @@ def test_an_outside_regressor_gets_the_noise_of_its_residuals():
 def test_classifiers():
     X, y = data()
     labels = np.array(["low", "mid", "high"])[np.digitize(X[:, 0] + y - y.mean(), [-1, 1])]
-    models = {"logit": LogisticRegression(), "tree": DecisionTreeClassifier(random_state=0)}
+    models = {"mars": MARSClassifier(), "tree": DecisionTreeClassifier(random_state=0)}
     result = compare(models, X, labels)
-    assert result.best == "logit"
+    assert result.best == "mars"
     chances = (model.predict_proba(X) for model in result.models.values())
     assert result.divergence[0, 1] == pytest.approx(jensen_shannon(*chances).mean())
     np.testing.assert_allclose(result.average.predict_proba(X).sum(axis=1), 1)
     assert np.mean(result.average.predict(X) == labels) > 0.7
+
+
+def test_proportions_are_scored_as_successes():
+    (X, _), rng = data(), np.random.default_rng(0)
+    trials = rng.integers(1, 30, len(X))
+    wins = rng.binomial(trials, 1 / (1 + np.exp(X[:, 0])))
+    model = MARSRegressor(family="binomial").fit(X, wins / trials, sample_weight=trials)
+    result = compare([model], X, wins / trials, "prefit", sample_weight=trials)
+    expected = stats.binom.logpmf(wins, trials, model.predict(X)).mean()
+    assert result.table["log_density"][0] == pytest.approx(expected, abs=0.01)
 
 
 def test_weights_and_offsets_reach_the_fits():
@@ -188,6 +205,14 @@ def test_a_model_of_another_response_is_refused(model, other):
     X, y = data()
     with pytest.raises(ValueError, match=r"'odd'.*different response"):
         compare({"fine": curve().fit(X, y), "odd": clone(model).fit(X, other(y))}, X, y)
+
+
+@pytest.mark.parametrize("cv", [3, "prefit"])
+def test_a_poor_model_of_the_right_response_is_accepted(cv):
+    X, y = data()
+    for hard in y * (np.arange(300) % 10 == 0), y + 1e5 * (np.arange(300) % 40 == 0):
+        models = [LinearRegression().fit(X, hard), curve().fit(X[:30], hard[:30])]
+        assert np.isfinite(compare(models, X, hard, cv).table["log_density"]).all()
 
 
 def test_bad_input_is_named():

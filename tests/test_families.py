@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -140,6 +141,14 @@ def test_rounded_likelihood_is_the_cells_probability():
     assert found == pytest.approx(np.log(cells).sum(), abs=0.02)
     exact, _ = resolve(["gaussian", "poisson"], y=y)
     assert exact.log_likelihood(y + 1e-9, y) == pytest.approx(0)
+
+
+@pytest.mark.parametrize("family", [f.Tweedie(power=1.1, scale=1.0), f.StudentT(df=30, scale=0.2)])
+@pytest.mark.parametrize("width", [1.0, 0.001])
+def test_the_cells_probabilities_sum_to_one(family, width):
+    y = np.arange(-3 * (not family.positive), 25, width)[None]
+    each = replace(family, resolution=width).log_likelihood(np.full(y.shape, 0.7), y)
+    assert width * np.exp(each).sum() == pytest.approx(1, abs=1e-6)
 
 
 def test_binomial_counts_the_ways():

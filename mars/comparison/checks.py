@@ -108,7 +108,9 @@ def check_response(name: Any, member: Member, rows: Rows, held_out: Floats | Non
     expected = expected if expected < 10 * rows.y.std() else 0.0
     typical, allowed = np.median(error), max(np.median(rival), 0.7 * expected, 1e-6 * rows.y.std())
     useless = held_out is not None and typical > np.median(constant)
-    if typical > (1.5 if useless else 4) * allowed:
+    factor = 1.5 if useless else 4
+    # Medians alone would condemn any mean of a y that is mostly zero; means alone, one wild row.
+    if typical > factor * allowed and error.mean() > factor * rival.mean():
         raise ValueError(
             f"Model {name!r} seems to have been fitted to a different response: it typically "
             f"misses y by {typical:.3g}, where {allowed:.3g} was to be expected. Fit all models to "

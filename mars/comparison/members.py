@@ -45,8 +45,8 @@ class Member:
     @property
     def nodes(self) -> float:
         """The length of a formula, which also counts what has no parameter."""
-        tree = self.model and getattr(self.model.equation, "tree", None)
-        return np.nan if tree is None else float(sum(1 for _ in walk(tree)))
+        tree = getattr(self.model.equation, "tree", None) if self.model else None
+        return np.nan if tree is None else float(len(list(walk(tree))))
 
     @property
     def hypothesis(self) -> str:

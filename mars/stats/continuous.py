@@ -170,10 +170,6 @@ class Tweedie(Family):
     def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
         return tweedie_log_density(y, mean, dispersion, np.asarray(self.power))
 
-    def _log_cell(self, log_density: Floats, mean: Floats, y: Floats, dispersion: Any) -> Floats:
-        log_width = np.log(self.resolution)
-        return np.minimum(log_density + (y > 0) * log_width, 0) - log_width
-
     def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
         power = np.asarray(self.power)
         return tweedie, (

@@ -205,7 +205,19 @@ class Family:
 
     def _log_cell(self, log_density: Floats, mean: Floats, y: Floats, dispersion: Any) -> Floats:
         law, arguments = self.law(mean, dispersion)
-        return log_cell(lambda x: law.cdf(x, *arguments), log_density, y, self.resolution)
+        # Over a narrow cell the density is as good as constant, except at the edge of a support.
+        coarse = self.resolution > 1e-2 * self._width(mean, dispersion)
+        coarse = np.broadcast_to(coarse | (np.abs(y) <= 20 * self.resolution), log_density.shape)
+        if coarse.any():
+            y, *rest = (np.broadcast_to(v, coarse.shape)[coarse] for v in (y, *arguments))
+            log_density[coarse] = log_cell(
+                lambda x: law.cdf(x, *rest), log_density[coarse], y, self.resolution
+            )
+        return log_density
+
+    def _width(self, mean: Floats, dispersion: Any) -> Any:
+        """Return the scale on which the density changes."""
+        return np.sqrt(dispersion * self.variance(mean))
 
     def refit(self, eta: Floats, y: Floats, weight: Floats | None = None) -> Self:
         """Return the family with its free shape parameters estimated at eta."""
@@ -246,8 +258,6 @@ def log_cell(
     cdf: Callable[[Floats], Floats], log_density: Floats, y: Floats, width: float
 ) -> Floats:
     """Return the log of the probability that a variable rounds to y, over the cell's width."""
-    if np.max(log_density) + np.log(width) < -9 and width < 1e-3 * np.ptp(y):
-        return log_density
     mass = cdf(y + width / 2) - cdf(y - width / 2)
     # A smaller difference has lost its digits: the cell is narrow, or far out in a tail.
     return np.where(mass > 1e-9, np.log(np.maximum(mass, TINY) / width), log_density)

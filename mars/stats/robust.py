@@ -102,6 +102,9 @@ class Quantile(_Robust):
     def _information(self) -> Any:
         return 1 / np.asarray(self.sparsity)
 
+    def _width(self, mean: Floats, dispersion: Any) -> Any:
+        return dispersion
+
     def score_variance(self, dispersion: Any) -> Any:
         return self._balance * np.asarray(self.sparsity) * np.ones_like(dispersion)
 
@@ -176,6 +179,9 @@ class StudentT(_Robust):
 
     def _information(self) -> Any:
         return (np.asarray(self.df) + 1) / (np.asarray(self.df) + 3)
+
+    def _width(self, mean: Floats, dispersion: Any) -> Any:
+        return np.sqrt(dispersion)
 
     def dispersion(self, deviance: Any, count: Any) -> Any:
         if self.scale is None:

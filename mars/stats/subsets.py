@@ -11,39 +11,43 @@ from mars.arrays import Floats, Ints
 
 class Elimination(NamedTuple):
     order: Ints  # the subset of size k is order[:k]
-    rise: Floats  # rise[k] is what the RSS gains when order[k] leaves order[: k + 1]
+    noise: Floats  # noise[k] is the relative noise in what order[k] adds to order[:k]
 
 
 def eliminate(
-    factor: Floats, projections: Floats, kept: int = 1, prices: Floats | None = None
+    factor: Floats,
+    projections: Floats,
+    kept: int = 1,
+    prices: Floats | None = None,
+    noise: Floats | None = None,
 ) -> Elimination:
-    """Drop, one at a time, the column whose loss raises the RSS least.
+    """Drop, one at a time, the column whose loss raises the RSS least for its price and noise.
 
     `factor` is the lower Cholesky factor L of the Gram matrix, and `projections` is L⁻¹Bᵀy, with a
-    column for each response. The first `kept` columns stay. With `prices`, the least rise per
-    price goes first. Working on L⁻¹, not on the inverse Gram matrix, keeps twice the digits.
+    column for each response. `noise` is the covariance of the projections, as a multiple of what
+    constant noise would give. The first `kept` columns stay. Working on L⁻¹, and not on the
+    inverse Gram matrix, keeps twice the digits.
     """
     size = len(factor)
     # Column j of `duals` is the part of column j that no other column explains, up to scale.
-    duals = np.asfortranarray(dtrtri(factor, lower=1)[0])
+    duals = dtrtri(factor, lower=1)[0]
     duals /= np.sqrt(np.einsum("ij,ij->j", duals, duals))
-    order, rise = np.arange(size), np.zeros(size)
-    weights = np.ones(size) if prices is None else 1 / prices
+    # All three are linear in the duals, so one rank-one update serves them.
+    images = [duals, duals if noise is None else noise @ duals, projections.T @ duals]
+    stack = np.concatenate([image.T for image in images], axis=1)
+    order, found = list(range(size)), np.ones(size)
     # The slight slope breaks ties against the later column, whatever the rounding.
-    weights = weights * (1 - 1e-9 * order / size)
-    responses = np.ascontiguousarray(projections.T)
+    weights = (1 - 1e-9 / size * np.arange(size)) / (1 if prices is None else prices)
     for last in range(size - 1, kept - 1, -1):
-        active = duals[:, kept : last + 1]
-        squares = np.einsum("ij,ij->j", active, active)
-        along = responses @ active
-        rises = (along[0] ** 2 if len(along) == 1 else (along**2).sum(axis=0)) / squares
-        weakest = int((rises * weights[kept : last + 1]).argmin())
-        rise[last] = rises[weakest]
-        gone = active[:, weakest].copy()
-        active[:, weakest] = active[:, -1]
+        active = stack[kept : last + 1]
+        own, along = active[:, :size], active[:, 2 * size :]
+        variances = np.vecdot(own, active[:, size : 2 * size])
+        weakest = int((np.vecdot(along, along) / variances * weights[kept : last + 1]).argmin())
+        gone = active[weakest].copy()
+        overlaps = own @ gone[:size]
+        found[last] = variances[weakest] / overlaps[weakest]
+        dger(-1 / overlaps[weakest], gone, overlaps, a=active.T, overwrite_a=1)
+        active[weakest] = active[-1]
         place = kept + weakest
         order[place], order[last], weights[place] = order[last], order[place], weights[last]
-        if last > kept:
-            rest = active[:, :-1]
-            dger(-1 / squares[weakest], gone, gone @ rest, a=rest, overwrite_a=1)
-    return Elimination(order, rise)
+    return Elimination(np.array(order), found)
