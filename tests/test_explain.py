@@ -16,7 +16,7 @@ from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.summary import summarise
 from mars.stats.families import Gamma, Gaussian, Multinomial, Poisson
 from mars.tables import learn_schema
-from mars.terms import Hinge, Linear, Missing, SmoothHinge, Subset, Tent, Term
+from mars.terms import Hinge, Linear, Missing, SmoothHinge, SmoothTent, Subset, Tent, Term
 from mars.threads import Workers
 
 NAMES = ["plain", "gaps", "hour", "kind", "unused"]
@@ -41,7 +41,7 @@ def random_factor(rng, j):
     choices = [
         numeric,
         [*numeric, Missing(j)],
-        [Tent(j, rng.uniform(2, 22), 24.0)],
+        [Tent(j, 12 + 10 * knot, 24.0), SmoothTent(j, 12 + knot, 24.0, 3.0, 8.0, 15.0, 22.0)],
         [Subset(j, (1.0, 0.0, float(side > 0), 0.5, float(knot > 0)))],
     ][j]
     return choices[rng.integers(len(choices))]

@@ -36,7 +36,8 @@ def table(rows=500, seed=0):
 X, Y = table()
 CASES = {
     "cyclic": (MARSRegressor(cyclic_features={"hour": 24}, pruning="cv", cv=3), Y, None),
-    "smooth": (MARSRegressor(smooth=True), Y, None),
+    "smooth": (MARSRegressor(smooth=True, cyclic_features={"hour": 24}), Y, None),
+    "monotone": (MARSRegressor(monotonic_cst={"date": 1, "grade": 1}), Y, None),
     "bagged": (MARSRegressor(n_bags=3), Y, None),
     "constant": (MARSRegressor(), np.ones(500), None),
     "gamma": (MARSRegressor(family="gamma"), np.exp(Y / 3), None),
@@ -76,6 +77,18 @@ def test_every_kind_of_model_is_explained(case):
     assert ranking["variance"].sum() == pytest.approx(float(model.n_terms_ > 1))
     assert model.anova()["n_terms"].sum() == (model.n_terms_ - 1) * eta.shape[1]
     assert np.isfinite(model.segments()["effect"]).all()
+
+
+def test_every_kind_of_model_has_gradients(case):
+    model, _, output = case
+    new, found = table(seed=1)[0], model.gradients(table(seed=1)[0])
+    predict = getattr(model, "predict_proba", model.predict)
+    place = list(found).index(output) if output else -1
+    for name, step, size in ("hour", 1e-6, 1e-6), ("date", pd.Timedelta(seconds=1), 1):
+        up, down = (predict(new.assign(**{name: new[name] + h})) for h in (step, -step))
+        expected = (up - down).reshape(500, -1)[:, place] / (2 * size)
+        slopes = (found[output] if output else found)[name]
+        np.testing.assert_allclose(slopes, expected, rtol=1e-4, atol=1e-12 / size)
 
 
 def test_every_kind_of_model_is_plotted(case):

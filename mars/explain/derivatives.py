@@ -1,6 +1,7 @@
 """Analytic derivatives of a spline equation by its numeric columns."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +20,10 @@ class _Slope(Piecewise):
     column: int
     factor: Linear | Hinge | Piecewise
 
-    def pieces(self) -> tuple[float, float, Cubic, Cubic, Cubic]:
+    def pieces(self) -> tuple[Any, ...]:
         if isinstance(self.factor, Piecewise):
-            first, second, *cubics = self.factor.pieces()
-            below, between, above = ((x, b, 2 * c, 3 * d, 0.0) for x, _, b, c, d in cubics)
-            return first, second, below, between, above
+            breaks, cubics = self.factor.breaks_and_cubics()
+            return *breaks, *((x, b, 2 * c, 3 * d, 0.0) for x, _, b, c, d in cubics)
         if isinstance(self.factor, Linear):
             return 0.0, 0.0, _level(1), _level(1), _level(1)
         knot, side = self.factor.knot, self.factor.side

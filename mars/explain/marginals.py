@@ -80,7 +80,7 @@ def breaks_of(factors: Iterable[Factor], rules: ColumnRules, column: int) -> Flo
         if isinstance(factor, Hinge):
             found.append(factor.knot)
         elif isinstance(factor, Piecewise):
-            found.extend(factor.pieces()[:2])
+            found.extend(factor.breaks_and_cubics()[0])
     breaks = np.unique(found)
     return breaks[np.isfinite(breaks) & (lower <= breaks) & (breaks <= upper)]
 

@@ -16,7 +16,7 @@ from mars.explain.sums import sum_of
 from mars.model import Model
 from mars.spline_equation import SplineEquation
 from mars.tables import Column
-from mars.terms import CONSTANT, SmoothHinge
+from mars.terms import CONSTANT, SmoothHinge, SmoothTent
 
 _NAMES = "feature", "segment", "start", "end", "effect", "slope", "end_slope"
 _MOST_LEVELS_NAMED = 8
@@ -42,7 +42,8 @@ def segments(model: Model, parts: Decomposition, columns: Sequence[int]) -> Repo
         rows += [(column.name, *row) for row in found]
         if parts.marginal_of(j).missing:
             rows.append((column.name, *_point("missing", _at(effect, [np.nan])[0])))
-    smooth = any(isinstance(f, SmoothHinge) for term in parts.equation.terms for f in term.factors)
+    factors = (factor for term in parts.equation.terms for factor in term.factors)
+    smooth = any(isinstance(factor, SmoothHinge | SmoothTent) for factor in factors)
 
     def report_of(output: int) -> Report:
         own = [(*row[:4], *(values[output] for values in row[4:])) for row in rows]

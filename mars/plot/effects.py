@@ -13,7 +13,6 @@ from mars.extras import require
 from mars.model import Model, check_level
 from mars.plot.axes import bins_of, label_axis, link_label, new_axes, scatter, some_rows
 from mars.spline_equation import evaluate_terms
-from mars.terms import Hinge, SmoothHinge, Tent
 
 _CURVE_POINTS = 200
 _SURFACE_POINTS = 100
@@ -128,7 +127,7 @@ def surface(model: Model, parts: Decomposition, pair: tuple[int, int], output: i
 
 def _knots(parts: Decomposition, j: int) -> Floats:
     factors = (f for term in parts.equation.terms for f in term.factors if f.column == j)
-    return np.unique([f.knot for f in factors if isinstance(f, Hinge | SmoothHinge | Tent)])
+    return np.unique([f.knot for f in factors if hasattr(f, "knot")])
 
 
 def _grid(model: Model, parts: Decomposition, j: int, count: int) -> Floats:
