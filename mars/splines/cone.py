@@ -38,10 +38,9 @@ class _Slopes(NamedTuple):
 
 
 class Projection(NamedTuple):
-    coefs: Floats
-    cost: float  # the rise in the sum of squares
-    cuts: Floats  # (cuts, terms): those that hold with equality
-    multipliers: Floats  # gram @ (coefs - unconstrained coefs) = multipliers @ cuts
+    point: Floats  # factor' w
+    cuts: Floats  # (cuts, terms): those that hold it back, and so hold with equality
+    normals: Floats  # (len(w), cuts): the same, of length 1 in the coordinates of `point`
 
 
 class Cone:
@@ -54,48 +53,57 @@ class Cone:
         found = (_slopes(sharp, j, sign, grid, rounded) for j, sign in directions.items())
         self._slopes = [slopes for slopes in found if slopes.own.any()]
 
-    def tightest(self, coefs: Floats) -> Floats:
-        """Return, for each piece of each monotone column, the cut at its least slope."""
+    def violated(self, coefs: Floats) -> Floats:
+        """Return the cut at the least slope of each piece of each column, where that is negative."""
         found = [np.empty((0, self.size))]
         for own, tables in self._slopes:
             cuts, weighted = own.copy(), own * coefs
             for members, values in tables:
                 cuts[:, members] *= values[(weighted[:, members] @ values.T).argmin(axis=1)]
-            found.append(cuts)
+            found.append(cuts[cuts @ coefs < 0])
         return np.concatenate(found)
 
-    def project(self, factor: Floats, target: Floats, face: Floats | None = None) -> Projection:
+    def project(
+        self, factor: Floats, target: Floats, span: Floats | None = None, hint: Floats | None = None
+    ) -> Projection:
         """Minimise |factor' w - target|² over the w whose coefficients lie in the cone.
 
-        The coefficients are `face @ w`, or w itself. The dual of this is non-negative least squares.
+        The coefficients are `span @ w`, or w itself. `hint` holds cuts that are likely to bind.
         """
-        cuts, normals = np.empty((0, self.size)), np.empty((len(target), 0))
-        point, weights, lengths = target, np.empty(0), np.empty(0)
-        # Rounding in the intercept, the first coordinate, never reaches the others.
-        least = -_TOLERANCE * np.sqrt(target[1:] @ target[1:])
-        seen: set[bytes] = set()
+        found = Projection(target, np.empty((0, self.size)), np.empty((len(target), 0)))
+        # No cut touches the intercept, so neither does the first coordinate count.
+        scale = np.sqrt(target[1:] @ target[1:])
+        cuts, normals, seen = found.cuts, found.normals, set()
         while True:
-            coefs = dtrtrs(factor, point, lower=1, trans=1)[0]
-            coefs = coefs if face is None else face @ coefs
-            new = self.tightest(coefs)
-            new = new[new @ coefs < 0]
-            if not len(new):
-                break
-            whitened = dtrtrs(factor, (new if face is None else on_face(new, face)).T, lower=1)[0]
-            norms = np.sqrt(np.einsum("ij,ij->j", whitened, whitened))
-            violated = np.flatnonzero(point @ whitened < least * norms).tolist()
-            fresh = {key: k for k in violated if (key := new[k].tobytes()) not in seen}
-            if not fresh:
-                break
-            seen.update(fresh)
-            added = list(fresh.values())
-            cuts, lengths = np.concatenate([cuts, new[added]]), np.append(lengths, norms[added])
-            normals = np.concatenate([normals, whitened[:, added] / norms[added]], axis=1)
-            weights = nnls(normals[1:], target[1:] / (least / _TOLERANCE), maxiter=100 * len(cuts))[0]
-            weights *= -least / _TOLERANCE
-            point = target + normals @ weights
-        active, moved = weights > 0, point - target
-        return Projection(coefs, float(moved @ moved), cuts[active], (weights / lengths)[active])
+            if hint is None:
+                coefs = dtrtrs(factor, found.point, lower=1, trans=1)[0]
+                new = self.violated(coefs if span is None else span @ coefs)
+            else:
+                new = hint
+            whitened = _whitened(factor, new if span is None else on_face(new, span))
+            slack = found.point @ whitened + _TOLERANCE * scale
+            wanted = slack < 0 if hint is None else whitened.any(axis=0)
+            fresh = {k: m for m in np.flatnonzero(wanted) if (k := new[m].tobytes()) not in seen}
+            if not scale or (not fresh and hint is None):
+                return found
+            hint = None
+            if fresh:
+                seen.update(fresh)
+                added = list(fresh.values())
+                cuts = np.concatenate([cuts, new[added]])
+                normals = np.concatenate([normals, whitened[:, added]], axis=1)
+                # The dual of a projection on a cone is non-negative least squares.
+                weights = nnls(normals[1:], -target[1:] / scale, maxiter=100 * len(cuts))[0] * scale
+                active = weights > 0
+                found = Projection(target + normals @ weights, cuts[active], normals[:, active])
+
+
+def _whitened(factor: Floats, cuts: Floats) -> Floats:
+    if not len(cuts):
+        return cuts.T
+    normals = dtrtrs(factor, cuts.T, lower=1)[0]
+    lengths = np.sqrt(np.einsum("ij,ij->j", normals, normals))
+    return normals / np.where(lengths > 0, lengths, 1.0)
 
 
 def on_face(cuts: Floats, face: Floats) -> Floats:

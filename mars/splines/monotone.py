@@ -6,6 +6,7 @@ cone, a linear model with fewer parameters, which is then fitted like any other.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from math import nan
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +15,17 @@ from scipy.linalg.lapack import dpotri
 from mars.arrays import Floats
 from mars.splines.coefficients import fit_coefficients
 from mars.splines.cone import Cone, on_face
+from mars.splines.grid import KnotGrid
 from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working
 from mars.stats.bayes import BayesianFit
 from mars.stats.design import MappedDesign, edited, one_output
 from mars.stats.families import Family, Multinomial
-from mars.stats.glm import stack_outputs
+from mars.stats.glm import log_likelihood, stack_outputs
 from mars.terms import Term
+
+_MOST_EXPANSIONS = 6
+_SETTLED = 0.5  # noise variances that another face must gain
 
 
 def link_directions(family: Family, monotone: Mapping[int, int]) -> Mapping[int, int]:
@@ -86,22 +91,70 @@ class _OnFace(Working):
         return self.face_design
 
 
-def fit_monotone(working: Working, basis: Factored, cone: Cone, settings: Settings) -> BayesianFit:
-    """Fit each output on its own face."""
-    found = [_fit_output(working, basis, cone, settings, r) for r in range(len(working.scale))]
+class MonotoneFit(NamedTuple):
+    working: Working  # expanded about the fit, unless the constraint left that alone
+    basis: Factored
+    posterior: BayesianFit
+    loss: float  # -2 log-likelihood; NaN for least squares, whose quadratic is exact
+
+
+def fit_monotone(
+    working: Working,
+    basis: Factored,
+    grid: KnotGrid,
+    directions: Mapping[int, int],
+    settings: Settings,
+) -> MonotoneFit:
+    """Fit on a face, and for a likelihood, look again from there for a better one."""
+    best = None
+    for _ in range(_MOST_EXPANSIONS):
+        cone = Cone(basis.terms, grid, directions)
+        found, tied = _fit_outputs(working, basis, cone, settings)
+        if working.family.least_squares:
+            return MonotoneFit(working, basis, found, nan)
+        loss = -2 * float(log_likelihood(working.design(basis.terms), found.fit).sum())
+        if best and not loss < best.loss - _SETTLED * overdispersion(working):
+            return best
+        best = MonotoneFit(working, basis, found, loss)
+        if not tied:
+            break
+        working = working.about(basis.terms, found.fit)
+        basis = working.factorise(basis.terms)
+        if basis.terms != best.basis.terms:  # the new weights hide a term
+            break
+        best = best._replace(working=working, basis=basis)
+    return best  # type: ignore[return-value]
+
+
+def overdispersion(working: Working) -> float:
+    """Return the noise variance in the units of `MonotoneFit.loss`."""
+    family = working.family
+    if family.has_dispersion or family.shapes or not working.variance:
+        return 1.0
+    return working.variance / len(working.scale)
+
+
+def _fit_outputs(
+    working: Working, basis: Factored, cone: Cone, settings: Settings
+) -> tuple[BayesianFit, bool]:
+    """Fit each output on its own face, and say whether any slope is tied."""
+    outputs = (_fit_output(working, basis, cone, settings, r) for r in range(len(working.scale)))
+    found, faces = zip(*outputs, strict=True)
+    tied = any(len(face.free) < len(basis.terms) for face in faces)
     if len(found) == 1:
-        return found[0]
-    return BayesianFit(
+        return found[0], tied
+    stacked = BayesianFit(
         stack_outputs([each.fit for each in found]),
         np.hstack([each.alpha for each in found]),
         np.hstack([each.beta for each in found]),
         sum(each.log_evidence for each in found),
     )
+    return stacked, tied
 
 
 def _fit_output(
     working: Working, basis: Factored, cone: Cone, settings: Settings, output: int
-) -> BayesianFit:
+) -> tuple[BayesianFit, _Face]:
     size, sizes = len(basis.terms), np.linalg.norm(basis.factor, axis=1)
     face = _Face(list(range(size)), np.eye(size))
     face = face.cut(cone.project(basis.factor, basis.projections[:, output]).cuts, sizes)
@@ -112,7 +165,7 @@ def _fit_output(
         # Shrinkage, or the likelihood's own curvature, may have turned another slope round.
         check = cone.project(reduced.factor, reduced.factor.T @ found.fit.coefs[:, 0], face.span)
         if not len(check.cuts):
-            return _in_full(found, basis, face, reduced)
+            return _in_full(found, basis, face, reduced), face
         face = face.cut(check.cuts, sizes)
 
 
