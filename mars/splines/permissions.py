@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 
-from mars.arrays import Bools, Floats
+from mars.arrays import Bools, Floats, Ints
 from mars.splines.grid import KnotGrid
 from mars.splines.settings import Constraints, Settings
 from mars.terms import Factor, Hinge, Missing, Term
@@ -33,19 +33,27 @@ class Permissions:
         self.grid, self.settings, self.constraints = grid, settings, settings.constraints
         # These depend on the terms so far, so their prices are set again after every step.
         self.changing = self.constraints.hierarchy or settings.new_variable_penalty > 0
+        # "Is missing" has no slope to run away with, so a product with it needs fewer rows.
+        self._line_spans = np.where(grid.variables < 0, *grid.endspans)
         self._restricted = self.constraints.allowed is not None or bool(self.constraints.forbidden)
 
     def may_join(self, columns: Iterable[int]) -> bool:
         return may_join(self.constraints, columns)
 
+    def may_pair(self, columns: Ints) -> Bools:
+        """Say, for each two of these columns, whether they may share a term."""
+        if not self._restricted:
+            return columns[:, None] != columns
+        return np.array([self._partners({column})[columns] for column in columns.tolist()])
+
     def may_parent(self, term: Term) -> bool:
         if term.degree >= self.settings.max_degree:
             return False
-        return not (self._restricted and term.factors) or bool(self._partners(term).any())
+        return not (self._restricted and term.factors) or bool(self._partners(set(term.columns)).any())
 
-    def _partners(self, parent: Term) -> Bools:
-        """Say which columns may join a parent that is itself allowed."""
-        own, allowed = set(parent.columns), self.constraints.allowed
+    def _partners(self, own: set[int]) -> Bools:
+        """Say which columns may join these, which may share a term themselves."""
+        allowed = self.constraints.allowed
         partners = np.full(len(self.grid.rules.fill), allowed is None)
         for group in allowed or ():
             if own <= group:
@@ -62,7 +70,7 @@ class Permissions:
         span = grid.endspans[parent.degree > 0]
         allowed = np.minimum(below, above) >= span
         lines = grid.starts[:-1]
-        allowed[lines] = above[lines] >= span if parent.factors else True
+        allowed[lines] = above[lines] >= self._line_spans if parent.factors else True
         if grid.level_slots is not None:
             allowed |= grid.level_slots
         for slots, _ in grid.cycles:  # a cycle has no ends
@@ -70,7 +78,7 @@ class Permissions:
         for column in parent.columns:
             allowed &= grid.slot_columns != column
         if parent.factors and self._restricted:
-            allowed &= self._partners(parent)[grid.slot_columns]
+            allowed &= self._partners(set(parent.columns))[grid.slot_columns]
         return np.where(allowed, 0.0, inf)
 
     def changing_prices(self, parents: list[Term], terms: list[Term]) -> list[Floats]:
