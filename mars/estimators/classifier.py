@@ -1,24 +1,63 @@
 """Multivariate adaptive regression splines for class labels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
-from mars.arrays import Floats
+from mars.arrays import Floats, Ints
+from mars.distributed.pieces import Pieces
+from mars.estimators.spline_data import (
+    Given,
+    Piece,
+    computed,
+    merge_labels,
+    places_among,
+    with_unit_weights,
+)
+from mars.estimators.spline_docs import documented
 from mars.estimators.splines import SplineEstimator
 from mars.model import Model
-from mars.splines.rows import Part
+from mars.splines.rows import Rows
 from mars.stats.families import Binomial, Family, Multinomial
-from mars.tables import check_weights, encode_labels
 
 _MOST_CLASSES = 100
 
 
+@documented
 class MARSClassifier(ClassifierMixin, SplineEstimator):
-    """Logistic or multinomial regression on adaptive splines."""
+    """Logistic or multinomial regression on adaptive splines.
+
+    The terms are those of `MARSRegressor`, chosen by the likelihood of the labels. Two classes get
+    one equation, for the log odds. More get one each, on shared terms.
+
+    Parameters
+    ----------
+    {search_parameters}
+    class_weight : dict or "balanced", optional
+        A factor on the weights of each label's rows. "balanced" gives every class the same total.
+    {model_parameters}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+        The sorted labels.
+    {attributes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mars import MARSClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> MARSClassifier().fit(X, y).predict_proba(X).shape
+    (150, 3)
+    """
+
+    _labelled = True
 
     def __init__(
         self,
@@ -100,30 +139,28 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
         groups : array of shape (rows,), optional
             For the splitter in `cv`.
         """
-        schema, matrix = self._read_table(X)
-        classes, codes = encode_labels(y, len(matrix))
-        weight = check_weights(sample_weight, len(codes), self.weight_type)
-        counts = weight if self.weight_type == "frequency" else None
-        totals = np.bincount(codes, weight)
-        if self.class_weight is not None:
-            weight = self._class_factors(classes, totals)[codes] * (1 if weight is None else weight)
-            weight = check_weights(weight, len(codes))
-            if counts is not None:
-                weight *= counts[weight > 0].sum() / weight.sum()
+        return self._fit(Given(X, y, sample_weight, offset), groups)
+
+    def _read_response(self, pieces: Pieces, given: Given) -> tuple[Pieces, Any]:
+        if given.sample_weight is not None and self.weight_type == "relative":
+            pieces = with_unit_weights(pieces)
+        tallies = pieces.gather(_tally)
+        classes = merge_labels([own for own, _ in tallies])
+        totals = np.zeros(len(classes))
+        for own, weights in tallies:
+            totals[places_among(classes, own)] += weights
         present = np.flatnonzero(totals)
-        family = _family_for(len(present), offset)
-        indicators = codes[:, None] == (present[1:] if len(present) == 2 else present)
-        self._fit_part(
-            X,
-            schema,
-            Part(matrix, indicators.astype(float), weight, counts),
-            lambda _: [family],
-            offset=offset,
-            groups=groups,
-            classes=tuple(classes[present].tolist()),
-        )
-        self.classes_ = classes[present]
-        return self
+        _check_class_count(len(present), given.offset)
+        factors = None if self.class_weight is None else self._class_factors(classes, totals)
+        pieces = pieces.derive(partial(_indicated, classes, present, factors))
+        return pieces if factors is None else with_unit_weights(pieces), classes[present]
+
+    def _hypotheses(self, rows: Rows, learned: Any) -> tuple[Sequence[Family], Floats | None]:
+        return [Binomial() if len(learned) == 2 else Multinomial()], None
+
+    def _described(self, model: Model, learned: Any) -> Model:
+        self.classes_ = learned
+        return replace(model, classes=tuple(learned.tolist()))
 
     def _class_factors(self, classes: np.ndarray, totals: Floats) -> Floats:
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
@@ -138,7 +175,9 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
             raise ValueError(f"class_weight names {strangers!r}, but the classes are {labels!r}.")
         factors = np.array([self.class_weight.get(label, 1.0) for label in labels], dtype=float)
         if not (np.isfinite(factors) & (factors >= 0)).all():
-            raise ValueError(f"class_weight must be finite and not negative: {self.class_weight!r}.")
+            raise ValueError(
+                f"class_weight must be finite and not negative: {self.class_weight!r}."
+            )
         return factors
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
@@ -156,25 +195,46 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Return the share of rows whose class is predicted."""
-        return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
+        y, predicted, sample_weight = computed(y, self.predict(X, offset), sample_weight)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
-    def _output_names(self, family: Family) -> Sequence[str]:
+    def _output_names(self) -> Sequence[str]:
+        subject = f"{self.response_names_[0]} being " if self.response_names_ else ""
         if len(self.classes_) == 2:
-            return [f"log odds of {self.classes_[1]}"]
-        return [f"softmax score of {label}" for label in self.classes_]
+            return [f"log odds of {subject}{self.classes_[1]}"]
+        return [f"softmax score of {subject}{label}" for label in self.classes_]
 
 
-def _family_for(classes: int, offset: Any) -> Family:
+def _tally(piece: Piece) -> tuple[Any, Floats]:
+    """Return a piece's labels, and the weight of each."""
+    totals = np.bincount(piece.part.y, piece.part.weight)
+    _refuse_many_classes(int(np.count_nonzero(totals)))  # before they travel
+    return piece.classes, totals
+
+
+def _indicated(classes: np.ndarray, present: Ints, factors: Floats | None, piece: Piece) -> Piece:
+    """Turn a piece's codes into a column for each class, or one for two classes."""
+    codes, weight = places_among(classes, piece.classes)[piece.part.y], piece.part.weight
+    if factors is not None:
+        weight = factors[codes] * (1 if weight is None else weight)
+    indicators = codes[:, None] == (present[1:] if len(present) == 2 else present)
+    return piece.edited(y=indicators.astype(float), weight=weight)
+
+
+def _check_class_count(classes: int, offset: Any) -> None:
     if classes < 2:
         raise ValueError("y holds only one class, but a classifier needs at least two.")
-    if classes > _MOST_CLASSES:
-        raise ValueError(
-            f"y holds {classes} classes, and the limit is {_MOST_CLASSES}. Merge the rare ones, "
-            "or use MARSRegressor if y is a number."
-        )
+    _refuse_many_classes(classes)
     if classes > 2 and offset is not None:
         raise ValueError("An offset needs two classes: added to each of more, it would cancel.")
-    return Binomial() if classes == 2 else Multinomial()
+
+
+def _refuse_many_classes(classes: int) -> None:
+    if classes > _MOST_CLASSES:
+        raise ValueError(
+            f"y holds {classes} classes or more, and the limit is {_MOST_CLASSES}. Merge the rare "
+            "ones, or use MARSRegressor if y is a number."
+        )
 
 
 def _likeliest_class(model: Model, matrix: Floats, offset: Any, classes: np.ndarray) -> np.ndarray:

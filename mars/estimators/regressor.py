@@ -1,6 +1,8 @@
 """Multivariate adaptive regression splines for a numeric response."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -8,16 +10,54 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from mars.arrays import Floats
+from mars.distributed.pieces import Pieces
+from mars.estimators.spline_data import Given, computed, with_unit_weights
+from mars.estimators.spline_docs import documented
 from mars.estimators.splines import SplineEstimator
-from mars.splines.rows import Part
-from mars.stats.families import Family, resolve
-from mars.tables import check_target, check_weights
+from mars.model import Model
+from mars.splines.rows import Rows
+from mars.stats.families import Family, Support, resolve
 
 _LARGEST_Y = 1e50
 
 
+@documented
 class MARSRegressor(RegressorMixin, SplineEstimator):
-    """Multivariate adaptive regression splines."""
+    """Multivariate adaptive regression splines.
+
+    The model is a short sum of terms, each a product of hinges, lines or sets of levels. A forward
+    pass adds terms, a backward pass prunes them, and `summary()` prints what is left. X may hold
+    categories, dates and missing values, and may be a Dask array or DataFrame.
+
+    Parameters
+    ----------
+    {search_parameters}
+    family : str, Family, a list of these, or "auto", default="gaussian"
+        The distribution of y: "gaussian", "laplace", "student_t", "gamma", "exponential",
+        "inverse_gaussian", "poisson", "negative_binomial", "tweedie", "binomial" or "quantile".
+        A list fits each and keeps the most probable; "auto" lists those that y allows.
+    link : str, optional
+        Replaces the family's own link, such as "identity" or "log".
+    quantile : float, optional
+        Fit this quantile of y, between 0 and 1, instead of its mean.
+    response_weights : array of shape (responses,), optional
+        How much each of several responses counts in choosing their shared terms. By default they
+        count alike, whatever their units.
+    {model_parameters}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mars import MARSRegressor
+    >>> x = np.arange(100.0)[:, None]
+    >>> model = MARSRegressor().fit(x, np.maximum(x[:, 0] - 60, 0))
+    >>> model.get_feature_names_out().tolist()
+    ['h(x0 - 60)']
+    """
 
     def __init__(
         self,
@@ -112,38 +152,34 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
         noise_groups : array of shape (rows,), optional
             Labels of subsamples that each have their own noise level.
         """
-        schema, matrix = self._read_table(X)
-        y, flat = check_target(y, len(matrix), multi_output=True)
-        weight = check_weights(sample_weight, len(y), self.weight_type)
-        counts = weight if self.weight_type == "frequency" else None
-        if getattr(self.family, "name", self.family) == "binomial":
-            weight = check_weights(sample_weight, len(y), "frequency")
-        return self._fit_part(
-            X,
-            schema,
-            Part(matrix, y, weight, counts),
-            self._families,
-            offset=offset,
-            groups=groups,
-            noise_groups=noise_groups,
-            response_weights=self._importance(y.shape[1]),
-            flat=flat,
-        )
+        return self._fit(Given(X, y, sample_weight, offset, noise_groups), groups)
 
-    def _families(self, y: Floats) -> Sequence[Family]:
-        size = max(y.max(), -y.min())
+    def _read_response(self, pieces: Pieces, given: Given) -> tuple[Pieces, Any]:
+        are_trials = getattr(self.family, "name", self.family) == "binomial"
+        if given.sample_weight is not None and self.weight_type == "relative" and not are_trials:
+            pieces = with_unit_weights(pieces)
+        return pieces, pieces.gather(lambda piece: (piece.flat, piece.part.y.shape[1]))[0]
+
+    def _hypotheses(self, rows: Rows, learned: Any) -> tuple[Sequence[Family], Floats | None]:
+        support = reduce(Support.merge, rows.gather(lambda part: Support.of(part.y)))
+        size = max(support.high, -support.low)
         if size and not 1 / _LARGEST_Y < size < _LARGEST_Y:
             raise ValueError(
                 f"The largest size in y is {size:g}, but it must lie between {1 / _LARGEST_Y:g} "
                 f"and {_LARGEST_Y:g}: rescale y."
             )
-        return resolve(self.family, self.link, y, self.quantile)
+        _, outputs = learned
+        return resolve(self.family, self.link, support, self.quantile), self._importance(outputs)
+
+    def _described(self, model: Model, learned: Any) -> Model:
+        flat, _ = learned
+        return model if flat else replace(model, flat=False)
 
     def _importance(self, outputs: int) -> Floats | None:
         if self.response_weights is None:
             return None
         weights = np.asarray(self.response_weights, dtype=float)
-        if weights.shape != (outputs,) or not (0 <= weights.min() <= weights.max() < np.inf) or not weights.any():
+        if weights.shape != (outputs,) or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
             raise ValueError(
                 f"response_weights must hold {outputs} finite numbers, none negative and not all "
                 f"zero; got {self.response_weights!r}."
@@ -152,11 +188,14 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Return R² of the predictions."""
-        return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
+        y, predicted, sample_weight = computed(y, self.predict(X, offset), sample_weight)
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
 
-    def _output_names(self, family: Family) -> Sequence[str]:
-        outputs = len(self.model_.dispersion)
-        names = ["y"] if outputs == 1 else [f"y{r}" for r in range(outputs)]
+    def _output_names(self) -> Sequence[str]:
+        family, outputs = self.model_.family, len(self.model_.dispersion)
+        names = self.response_names_ or (
+            ["y"] if outputs == 1 else [f"y{r}" for r in range(outputs)]
+        )
         forms = {"identity": "{}", "inverse": "1 / {}", "inverse_squared": "1 / {}²"}
         return [forms.get(family.link.name, family.link.name + "({})").format(n) for n in names]
 

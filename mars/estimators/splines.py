@@ -7,80 +7,85 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import TransformerMixin, is_classifier
+from sklearn.base import TransformerMixin
 from sklearn.model_selection import check_cv
-from sklearn.utils import _safe_indexing
 
-from mars.arrays import Bools, Floats
-from mars.estimators.base import EquationEstimator
+from mars.arrays import Floats
+from mars.distributed import is_dask
+from mars.distributed.pieces import Pieces
+from mars.estimators.spline_data import Given, join_pieces, read_pieces, response_names
 from mars.estimators.spline_options import read_settings
+from mars.estimators.spline_prediction import PredictsSplines
 from mars.model import Model
-from mars.spline_equation import SplineEquation, evaluate_terms
 from mars.splines.complexity import gcv
 from mars.splines.fit import SplineFit, fit_splines
-from mars.splines.rows import LocalRows, Part
+from mars.splines.rows import Part, Rows
+from mars.splines.settings import Settings
 from mars.splines.text import equation_lines, legend_lines, term_names
 from mars.stats.families import Family
-from mars.tables import Schema, check_offset, encode_labels, learn_schema
+from mars.tables import Schema
 from mars.threads import Workers, one_blas_thread, thread_count
 
 
-class SplineEstimator(TransformerMixin, EquationEstimator):
+class SplineEstimator(TransformerMixin, PredictsSplines):
     """Base of the spline estimators, which document the parameters and attributes."""
 
     categorical_features: Any
     cv: Any
-    n_jobs: int | None
     pruning: str
+    weight_type: str
+    _labelled = False  # y holds labels, not numbers
 
-    def _read_table(self, X: Any) -> tuple[Schema, Floats]:
-        # Sorting each column meets any infinity, so the table is not scanned for them here.
-        return learn_schema(X, self.categorical_features, check_finite=False)
-
-    def _fit_part(
-        self,
-        X: Any,
-        schema: Schema,
-        part: Part,
-        families: Any,
-        *,
-        offset: Any,
-        groups: Any,
-        noise_groups: Any = None,
-        response_weights: Floats | None = None,
-        **description: Any,
-    ) -> Self:
-        """Fit rows in memory. `families(y)` returns the hypotheses for the rows that count."""
-        rows = len(part.y)
-        part = part._replace(offset=check_offset(offset, rows))
-        folds = self._folds(part, groups) if self.pruning == "cv" else ()
-        if part.weight is not None and not part.weight.all():
-            kept = np.flatnonzero(part.weight)
-            part, folds = part.take(kept), _among(folds, kept, rows)
-            noise_groups = None if noise_groups is None else np.asarray(noise_groups)[kept]
-            if not schema.all_numbers:  # a level that only such rows hold is unseen
-                schema, matrix = self._read_table(_safe_indexing(X, kept))
-                part = part._replace(matrix=matrix)
-        labels: Any = [None]
-        if noise_groups is not None:
-            labels, codes = encode_labels(noise_groups, len(part.y))
-            part = part._replace(group=codes)
-        settings = read_settings(
-            self, schema, folds=folds, noise_groups=len(labels), response_weights=response_weights
-        )
+    def _fit(self, given: Given, groups: Any) -> Self:
+        partitioned, by_cv = is_dask(given.X), str(self.pruning) == "cv"
+        if partitioned and by_cv:
+            raise ValueError(
+                "pruning='cv' picks rows by their position, which needs X in memory. On Dask "
+                "data, use pruning='gcv' or 'evidence'."
+            )
         with one_blas_thread(), Workers(thread_count(self.n_jobs)) as workers:
-            found = fit_splines(LocalRows(part, workers), schema, families(part.y), settings)
-        model = replace(found.model, has_offset=offset is not None, **description)
-        self._keep(found, model, settings.extrapolation)
-        self.noise_groups_ = None if noise_groups is None else labels
+            pieces = read_pieces(
+                given, workers, self.categorical_features, self.weight_type, self._labelled
+            )
+            pieces, learned = self._read_response(pieces, given)
+            folds = self._folds(pieces.held[0].part, groups) if by_cv else ()
+            rows, schema, noise_labels = join_pieces(pieces, workers, partitioned)
+            del pieces  # so that their memory is freed, where the rows are a copy
+            families, importance = self._hypotheses(rows, learned)
+            settings = read_settings(
+                self,
+                schema,
+                folds=folds,
+                noise_groups=1 if noise_labels is None else len(noise_labels),
+                response_weights=importance,
+            )
+            found = fit_splines(rows, schema, families, settings)
+        self.noise_groups_, self.response_names_ = noise_labels, response_names(given.y)
+        model = self._described(replace(found.model, has_offset=given.offset is not None), learned)
+        self._keep(found, model, settings)
         return self
 
-    def _folds(self, part: Part, groups: Any) -> tuple[Any, ...]:
-        classify = is_classifier(self)
-        y = part.y[:, 0] if part.y.shape[1] == 1 or not classify else part.y.argmax(axis=1)
-        return tuple(check_cv(self.cv, y, classifier=classify).split(part.matrix, y, groups))
+    def _read_response(self, pieces: Pieces, given: Given) -> tuple[Pieces, Any]:
+        """Give the pieces their final y and weights, and return what was learned of y."""
+        raise NotImplementedError
 
-    def _keep(self, found: SplineFit, model: Model, extrapolation: Any) -> None:
+    def _hypotheses(self, rows: Rows, learned: Any) -> tuple[Sequence[Family], Floats | None]:
+        """Return the families to try, and the importance of each output."""
+        raise NotImplementedError
+
+    def _described(self, model: Model, learned: Any) -> Model:
+        """Add what was learned of y to the model."""
+        raise NotImplementedError
+
+    def _folds(self, part: Part, groups: Any) -> tuple[Any, ...]:
+        classify = self._labelled
+        y = part.y[:, 0] if part.y.shape[1] == 1 or not classify else part.y.argmax(axis=1)
+        folds = tuple(check_cv(self.cv, y, classifier=classify).split(part.matrix, y, groups))
+        if part.weight is None or part.weight.all():
+            return folds
+        return _among(folds, np.flatnonzero(part.weight), len(y))
+
+    def _keep(self, found: SplineFit, model: Model, settings: Settings) -> None:
         self.forward_path_, self.backward_path_ = found.forward_path, found.backward_path
         self.stop_reason_ = found.stop_reason
         self.log_evidence_ = found.log_evidence
@@ -89,14 +94,19 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         self.column_summary_ = found.summary
         self.feature_stability_ = found.stability
         self.n_rows_ = found.rows
-        modes = [extrapolation] * len(model.schema.columns) if extrapolation == "error" else extrapolation
+        self.is_shaped_ = settings.smooth or bool(settings.constraints.monotone)
+        modes = settings.extrapolation
+        if isinstance(modes, str):
+            modes = (modes,) * len(model.schema.columns) if modes == "error" else ()
         self.strict_features_ = tuple(j for j, mode in enumerate(modes) if mode == "error")
         self._keep_model(model, found.loss, found.complexity)
 
     def _keep_model(self, model: Model, loss: float, complexity: float) -> None:
         self._store(model)
         equation = self._equation()
-        coefs = equation.coefs[:, 0] if model.flat and len(equation.floor) == 1 else equation.coefs.T
+        coefs = (
+            equation.coefs[:, 0] if model.flat and len(equation.floor) == 1 else equation.coefs.T
+        )
         self.terms_, self.n_terms_ = equation.terms, len(equation.terms) + 1
         self.intercept_, self.term_coefs_ = coefs[..., 0][()], coefs[..., 1:]
         self.covariance_ = model.covariance[0] if coefs.ndim == 1 else model.covariance
@@ -106,44 +116,9 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         self.rsq_ = 1 - loss / null_loss if null_loss > 0 else 1.0
         self.grsq_ = 1 - self.gcv_ / null_gcv if 0 < null_gcv < np.inf else self.rsq_
 
-    def _equation(self) -> SplineEquation:
-        return self._fitted_model().equation  # type: ignore[return-value]
-
-    def _encode(self, X: Any) -> Floats:
-        matrix = super()._encode(X)
-        for j in self.strict_features_:
-            if (outside := self._outside(matrix, j)).any():
-                column, summary, row = self.model_.schema.columns[j], self.column_summary_, outside.argmax()
-                raise ValueError(
-                    f"Row {row} has {column.format(matrix[row, j])} in column {column.name!r}, outside "
-                    f"the training data ({column.format(summary.low[j])} to "
-                    f"{column.format(summary.high[j])}), and extrapolation is 'error'."
-                )
-        return matrix
-
-    def _outside(self, matrix: Floats, j: int) -> Bools:
-        values, summary = matrix[:, j], self.column_summary_
-        if self._equation().rules.period[j]:
-            return np.zeros(len(values), dtype=bool)
-        return (values < summary.low[j]) | (values > summary.high[j])
-
-    def is_outside(self, X: Any, by_feature: bool = False) -> Bools:
-        """Say which rows hold a value beyond the training range, or an unseen level.
-
-        Parameters
-        ----------
-        X : array or data frame of shape (rows, features)
-        by_feature : bool
-            Return shape (rows, features), which shows the columns at fault.
-        """
-        matrix = super()._encode(X)
-        outside = np.array([self._outside(matrix, j) for j in range(matrix.shape[1])]).T
-        return outside if by_feature else outside.any(axis=1)
-
     def transform(self, X: Any) -> Floats:
         """Return the value of each term in `terms_`, shape (rows, n_terms_ - 1)."""
-        equation = self._equation()
-        return evaluate_terms(equation.terms, equation.rules, self._encode(X))
+        return self._basis_values(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the text of each term in `terms_`."""
@@ -174,7 +149,13 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         model = self._fitted_model()
         if path not in ("backward", "forward") or not isinstance(n_terms, Integral):
             raise ValueError(
-                f"with_size takes an integer and 'backward' or 'forward'; got {n_terms!r}, {path!r}."
+                "with_size takes an integer and 'backward' or 'forward'; "
+                f"got {n_terms!r}, {path!r}."
+            )
+        if self.is_shaped_:
+            raise ValueError(
+                "with_size cannot keep a model monotone or smooth: fit again with "
+                f"max_final_terms={n_terms}."
             )
         chosen = self.backward_path_ if path == "backward" else self.forward_path_
         other = copy(self)
@@ -198,7 +179,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         legend = legend_lines(model, equation, (self.column_summary_.missing > 0).tolist())
         return "\n".join(
             [
-                *equation_lines(model, equation, self._output_names(model.family)),
+                *equation_lines(model, equation, self._output_names()),
                 *(["where", *(f"    {line}" for line in legend)] if legend else []),
                 "",
                 figures,
@@ -206,7 +187,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
             ]
         )
 
-    def _output_names(self, family: Family) -> Sequence[str]:
+    def _output_names(self) -> Sequence[str]:
         raise NotImplementedError
 
     def __sklearn_tags__(self) -> Any:
