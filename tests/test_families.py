@@ -117,6 +117,12 @@ def test_a_quantiles_information_is_the_true_density_there():
     assert 1 / fitted.sparsity == pytest.approx(stats.norm.pdf(level), rel=0.1)
 
 
+def test_neither_ties_nor_outliers_upset_a_medians_precision():
+    y, rows = np.random.default_rng(0).laplace(size=4000), np.arange(4000)
+    for spoilt in np.where(rows % 20, y, 1e9), np.where(rows % 3, 1e-9 * y, y):
+        assert 0.2 < f.Laplace().refit(0 * y, spoilt).sparsity < 8
+
+
 @pytest.mark.parametrize(
     "parameters", [(1, 1, 1.5), (3, 8, 1.9), (5, 0.5, 1.1), (2, 0.002, 1.3), (1, 0.1, 1.02)]
 )

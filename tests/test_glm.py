@@ -135,6 +135,16 @@ def test_quantiles_match_linear_programming(level, kind):
     assert fit.deviance[0] - family.deviance(exact.predict(basis[:, 1:]), y, weight) < 1e-3
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_median_of_nearly_exact_data_on_close_knots(seed):
+    x = np.random.default_rng(seed).random(1000)
+    knots = np.r_[0, 0.39, 0.395, 0.403, 0.41, 0.412, 0.99, 0.995]
+    basis, y = np.c_[np.ones(1000), np.maximum(x[:, None] - knots, 0)], np.maximum(x - 0.4, 0)
+    exact = QuantileRegressor(alpha=0).fit(basis[:, 1:], y).predict(basis[:, 1:])
+    found = fit_linear(DenseDesign(basis, y), f.Laplace()).deviance[0]
+    assert found < 1.01 * np.abs(y - exact).sum() + 1e-9
+
+
 ALL = [kind() for kind in f.FAMILIES.values()]
 
 

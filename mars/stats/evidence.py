@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mars.arrays import Floats, Ints
-from mars.stats.families import Family
+from mars.stats.families import Family, Quantile
 from mars.stats.likelihood import LEAST_DISPERSION
 from mars.stats.linalg import Factor, whiten_in_order
 
@@ -158,6 +158,9 @@ def maximise(
         if fit_noise:
             spent = beta * (grams * covariance).sum(axis=(1, 2))
             beta = np.maximum(rows - spent, np.minimum(rows / 2, 1)) / after
+    if isinstance(family, Quantile):
+        # At the corner of its deviance the score need not vanish, yet no step gains anything.
+        after = np.maximum(after, deviances)
     log_likelihood += (first_beta @ deviances - beta @ after + rows @ np.log(beta / first_beta)) / 2
     marginal = _laplace(log_likelihood, hessian, factor, mode, alpha, rows.sum())
     cost = _alpha_cost(members @ gamma).sum() + noise_cost(family, rows)

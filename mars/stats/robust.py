@@ -19,9 +19,11 @@ from mars.stats.likelihood import (
     Shape,
     row_count,
     row_sum,
+    weighted,
 )
 
 _SMALLEST_SCALE = LEAST_DISPERSION**0.5
+_RAMP = 0.2
 
 
 @dataclass(frozen=True)
@@ -120,15 +122,48 @@ class Quantile(_Robust):
         return stats.laplace_asymmetric, (np.sqrt(self.quantile**2 / balance), mean, scale)
 
     def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
-        typical, count = self.typical_residual(total)
-        width, link = typical * count**-0.2, self.link
+        size, count = self._clipped_mean_residual(total)
+        width, link = 0.65 * size * count**-0.2, self.link
 
         def kernel_sum(eta: Floats, y: Floats, weight: Floats | None) -> tuple:
             # The kernel vanishes at zero, where a fit has put as many rows as it has parameters.
             distance = np.minimum(np.abs(y - link.inverse(eta)) / width, 30)
             return (row_sum(distance * np.exp(-0.5 * distance**2), weight),)
 
-        return self.with_shapes(sparsity=2 * width * count / max(total(kernel_sum)[0], 1.0))
+        sparsity = 2 * width * count / max(total(kernel_sum)[0], 1.0)
+        # Where y has ties, the density at zero is infinite, and any term would seem certain.
+        return self.with_shapes(sparsity=max(sparsity, size))
+
+    def _clipped_mean_residual(self, total: RowTotal) -> tuple[float, float]:
+        """Return the s at which min(|residual|, 8 s) averages s, and the count.
+
+        It withstands outliers in an eighth of the rows, and ties in all but an eighth.
+        """
+        link, octaves = self.link, np.arange(-250, 251)
+
+        def histogram(eta: Floats, y: Floats, weight: Floats | None) -> tuple:
+            size = np.clip(np.abs(y - link.inverse(eta)), 2.0**-251, 2.0**249)
+            octave = np.frexp(size)[1] - octaves[0]
+            both = weight, size if weight is None else size * weight
+            return tuple(np.bincount(octave, values, len(octaves)) for values in both)
+
+        counts, sums = total(histogram)
+        count = float(counts.sum())
+        below, share_above = np.cumsum(sums) / count, 1 - np.cumsum(counts) / count
+        # Take the lowest clip that is high enough, so that outliers cannot set the size.
+        enough = 8 * (below + share_above * 2.0**octaves) <= 2.0**octaves
+        first = int(np.argmax(enough))
+        return max(below[first] / (1 - 8 * share_above[first]), _SMALLEST_SCALE), count
+
+    def expected(self, eta: Floats, y: Floats, weight: Floats | None = None) -> Quadratic:
+        if not self.ready:
+            return self.refit(eta, y, weight).expected(eta, y, weight)
+        # The sign of a residual that a fit has all but removed is noise, so the step is a ramp.
+        mean, reach = self.mean(eta), _RAMP * self._balance * np.asarray(self.sparsity)
+        score = np.clip((y - mean) / reach, -0.5, 0.5) + (self.quantile - 0.5)
+        slope = self.link.slope(mean)
+        unit = self.unit_deviance(mean, y)
+        return weighted(self._information() * slope**2, score * slope, unit, weight)
 
 
 @dataclass(frozen=True)

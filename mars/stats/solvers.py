@@ -14,6 +14,7 @@ from mars.stats.likelihood import RowTotal, row_count, row_sum
 from mars.stats.linalg import Factor
 
 _SHAPE_ROUNDS = 30
+_LEAST_CAUTION = 1e-3
 _STEP_LENGTHS = np.array([0, 1 / 256, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1, 2])
 
 
@@ -200,9 +201,10 @@ def minimise_pinball(
     """Newton's method on the pinball loss, with a rounded corner that is sharpened by stages."""
     coefs, penalty, converged = start, np.diag(ridge), False
     width = family.typical_residual(_rows_at(design, coefs))[0]
+    caution = _LEAST_CAUTION
     sharpness = float(np.clip(np.sqrt(tol), 1e-7, 0.03))
-    for _ in range(max_iter):
-        *parts, roots = design.total(partial(_rounded_sums, family, coefs, width))
+    for _ in range(3 * max_iter):  # a stage takes about three steps
+        *parts, roots = design.total(partial(_rounded_sums, family, coefs, width, caution))
         sums = Sums(*parts)
         typical = (roots / sums.rows) ** 8
         step = Factor(sums.gram + penalty).solve(sums.gradient - ridge * coefs)
@@ -211,7 +213,9 @@ def minimise_pinball(
         losses = np.nan_to_num(losses + ridge @ trials**2, nan=np.inf)
         best = int(np.argmin(losses))
         coefs = trials[:, best]
-        if losses[0] - losses[best] <= width * len(coefs) / 2:
+        overshot = _STEP_LENGTHS[best] < 1 / 16 and caution < 1
+        caution = min(30 * caution, 1) if overshot else max(caution / 3, _LEAST_CAUTION)
+        if not overshot and losses[0] - losses[best] <= width * len(coefs) / 2:
             if converged := width <= sharpness * typical or width < 1e-14 * np.abs(coefs[0]):
                 break
             width = max(min(width, typical) / 5, 1e-100)
@@ -219,12 +223,14 @@ def minimise_pinball(
     return Solution(family, coefs, sums, penalty, converged)
 
 
-def _rounded_sums(family: Quantile, coefs: Floats, width: float, block: Block) -> tuple:
+def _rounded_sums(
+    family: Quantile, coefs: Floats, width: float, caution: float, block: Block
+) -> tuple:
     mean = family.mean(predictor(block, coefs))
     residual = block.y[:, 0] - mean
     inverse = 1 / np.sqrt(residual * residual + width * width)
-    # A trace of the reweighted least-squares weight keeps far rows from making the step wild.
-    weight = 0.5 * inverse * ((width * inverse) ** 2 + 1e-3)
+    # A share of the reweighted least-squares weight keeps far rows from making the step wild.
+    weight = 0.5 * inverse * ((width * inverse) ** 2 + caution)
     score = 0.5 * residual * inverse + (family.quantile - 0.5)
     if family.link.name != "identity":
         slope = family.link.slope(mean)

@@ -11,7 +11,7 @@ from mars.arrays import Floats, Ints
 
 class Elimination(NamedTuple):
     order: Ints  # the subset of size k is order[:k]
-    noise: Floats  # noise[k] is the relative noise in what order[k] adds to order[:k]
+    rise: Floats  # rise[k] is what the RSS gains when order[k] leaves order[: k + 1]
 
 
 def eliminate(
@@ -35,19 +35,19 @@ def eliminate(
     # All three are linear in the duals, so one rank-one update serves them.
     images = [duals, duals if noise is None else noise @ duals, projections.T @ duals]
     stack = np.concatenate([image.T for image in images], axis=1)
-    order, found = list(range(size)), np.ones(size)
+    order, rise = list(range(size)), np.zeros(size)
     # The slight slope breaks ties against the later column, whatever the rounding.
     weights = (1 - 1e-9 / size * np.arange(size)) / (1 if prices is None else prices)
     for last in range(size - 1, kept - 1, -1):
         active = stack[kept : last + 1]
         own, along = active[:, :size], active[:, 2 * size :]
-        variances = np.vecdot(own, active[:, size : 2 * size])
-        weakest = int((np.vecdot(along, along) / variances * weights[kept : last + 1]).argmin())
+        reach, variances = np.vecdot(along, along), np.vecdot(own, active[:, size : 2 * size])
+        weakest = int((reach / variances * weights[kept : last + 1]).argmin())
         gone = active[weakest].copy()
         overlaps = own @ gone[:size]
-        found[last] = variances[weakest] / overlaps[weakest]
+        rise[last] = reach[weakest] / overlaps[weakest]
         dger(-1 / overlaps[weakest], gone, overlaps, a=active.T, overwrite_a=1)
         active[weakest] = active[-1]
         place = kept + weakest
         order[place], order[last], weights[place] = order[last], order[place], weights[last]
-    return Elimination(np.array(order), found)
+    return Elimination(np.array(order), rise)
