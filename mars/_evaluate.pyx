@@ -180,7 +180,7 @@ cdef vector_void power_block(
     exp_block(spare, out, m)
     for i in range(m):
         if not fabs(spare[i]) < 708:
-            out[i] = NAN if x[i] < 0 and p[i] != floor(p[i]) else pow(x[i], p[i])
+            out[i] = NAN if -INFINITY < x[i] < 0 and p[i] != floor(p[i]) else pow(x[i], p[i])
 
 
 cdef inline bint is_small_half(Instruction* step) noexcept nogil:

@@ -78,6 +78,10 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
             check_weights(sample_weight, len(matrix), self.weight_type),
             check_offset(offset, len(matrix)),
         )
+        if (size := np.abs(sample.y).max()) and not 1e-100 < size < 1e100:
+            raise ValueError(
+                f"y reaches {size:g}, but must be between 1e-100 and 1e100: rescale it."
+            )
         families = resolve(self.family, self.link, sample.y)
         if self.link is None:
             families = tuple(self._on_mean_scale(family, offset is not None) for family in families)

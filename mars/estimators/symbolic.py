@@ -18,20 +18,22 @@ from mars.expressions.printer import to_text
 from mars.stats.criteria import Criteria, pareto_front
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family
+from mars.symbolic.edits import with_odd_numbers_freed
 from mars.symbolic.form import Form
 from mars.symbolic.front import CRITERIA, criteria_of, distinct
 from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar
-from mars.symbolic.joint import Finalist, JointSearch
+from mars.symbolic.hypothesis import Finalist
+from mars.symbolic.joint import JointSearch
 from mars.symbolic.sample import Sample
 from mars.symbolic.simplify import simplify
 from mars.symbolic.starts import explore
 from mars.symbolic.trees import to_form, to_tree
-from mars.symbolic.variation import with_odd_numbers_freed
 from mars.threads import Workers, one_blas_thread, thread_count
 
 DEFAULT_EVALUATIONS = 12_000
 MAX_SIZE = 100
 _POPULATION = 60
+_WRAP_UP = 0.01  # seconds
 
 
 class SymbolicRegressor(FormulaEstimator):
@@ -51,7 +53,7 @@ class SymbolicRegressor(FormulaEstimator):
         The hypotheses of the noise.
     initial_models : list of str or FormulaRegressor, optional
         Formulas to start from. Names that are not columns are parameters.
-    max_size : int, default=30
+    max_size : int, default=20
         The most columns, numbers and functions in a formula, up to 100.
     max_evaluations : int, optional
         The most formulas to fit. With a `random_state`, it fixes the result at any `n_jobs`.
@@ -106,7 +108,7 @@ class SymbolicRegressor(FormulaEstimator):
         functions: Any = DEFAULT_FUNCTIONS,
         family: Any = "gaussian",
         initial_models: Sequence[str | FormulaRegressor] | None = None,
-        max_size: int = 30,
+        max_size: int = 20,
         max_evaluations: int | None = None,
         max_time: float | None = None,
         random_state: Any = None,
@@ -140,7 +142,7 @@ class SymbolicRegressor(FormulaEstimator):
         The parameters are those of `FormulaRegressor.fit`.
         """
         self._check_parameters()
-        deadline = time.perf_counter() + (self.max_time or math.inf)
+        deadline = time.perf_counter() + (self.max_time or math.inf) - _WRAP_UP
         schema, sample, families = self._read(X, y, sample_weight, offset)
         frame = Frame.of(schema, sample, offset is not None)
         functions = DEFAULT_FUNCTIONS if self.functions is None else self.functions
@@ -155,7 +157,9 @@ class SymbolicRegressor(FormulaEstimator):
             search = JointSearch(grammar, sample, families, workers, rng)
             first = self._first_models(search, frame) + (self._survivors(frame) if earlier else [])
             self._run(search, first, deadline, frame)
-            self._choose(search.finalists(deadline), sample, frame)
+            finalists = search.finalists(deadline)
+            self._choose(finalists, sample, frame)
+        self.family_probabilities_ = _family_probabilities(finalists, families)
         self.n_evaluations_: int = earlier + search.budget.used
         trees = [to_tree(form, grammar) for form in search.survivors(_POPULATION)]
         self.population_: tuple[FormulaEquation, ...] = tuple(
@@ -234,8 +238,6 @@ class SymbolicRegressor(FormulaEstimator):
                 warnings.warn("Interrupted: keeping the best formulas so far.", stacklevel=3)
 
     def _choose(self, finalists: list[Finalist], sample: Sample, frame: Frame) -> None:
-        if not finalists:
-            raise ValueError("No formula has a finite likelihood. Rescale y, or change the family.")
         finalists.sort(key=lambda finalist: -finalist.log_posterior)
         external = bool(set(self.criteria) & set(Criteria._fields))
         scores = [criteria_of(finalist, sample, external) for finalist in finalists]
@@ -246,9 +248,6 @@ class SymbolicRegressor(FormulaEstimator):
         best = finalists[front[0]]
         self._adopt(best.tree, members[0].equation_.names, best.estimate, frame)
         self.criteria_ = scores[front[0]]
-        heights = {f.estimate.family.name: f.log_posterior for f in reversed(finalists)}
-        chances = probabilities(list(heights.values())).tolist()
-        self.family_probabilities_ = dict(sorted(zip(heights, chances), key=lambda item: -item[1]))
 
     def _member(
         self, finalist: Finalist, scores: dict[str, float], frame: Frame
@@ -265,6 +264,19 @@ class SymbolicRegressor(FormulaEstimator):
         member.criteria_ = scores
         member.family_probabilities_ = {found.family.name: 1.0}
         return member._adopt(finalist.tree, names, found, frame)
+
+
+def _family_probabilities(
+    finalists: list[Finalist], families: Sequence[Family]
+) -> dict[str, float]:
+    heights = {
+        family.name: max(
+            (f.log_posterior for f in finalists if f.estimate.family.name == family.name),
+            default=-math.inf,
+        )
+        for family in families
+    }
+    return dict(zip(heights, probabilities(list(heights.values())).tolist(), strict=True))
 
 
 def _parameter_names(count: int, frame: Frame) -> tuple[str, ...]:

@@ -40,7 +40,7 @@ _SHORTHANDS = {
 
 def resolve_functions(functions: Functions) -> dict[str, GeneratingFunction]:
     """Read a list of built-in names, Python functions and `{name: definition}` mappings."""
-    resolved = {}
+    resolved: dict[str, GeneratingFunction] = {}
     for item in [functions] if isinstance(functions, str | Mapping) else functions:
         if isinstance(item, Mapping):
             resolved |= {name: define(name, body) for name, body in item.items()}

@@ -104,6 +104,8 @@ class _Parser:
     def negate(self, piece: _Piece) -> _Piece:
         if piece.tree.op == "const":
             return _Piece(const(-piece.tree.value))
+        if piece.tree.op == "neg":
+            return piece._replace(tree=piece.tree.args[0])
         return self.join("neg", piece)
 
     def sum(self) -> _Piece:

@@ -163,7 +163,7 @@ class _Fitter:
         for _ in range(30 if tolerance > 1e-4 else 500):
             point = self.point
             scales, sizes, axes, along = self.decomposed(self.triangle(point, False), point.params)
-            gain, noise = along @ along, self._dispersion(self.sample.count)
+            gain, noise = float(along @ along), self._dispersion(self.sample.total_weight)
             # Below this, the objective cannot judge a step, but shrinking steps still add digits.
             blind = gain <= 1e-12 * point.objective + 1e3 * self.least_deviance
             if gain <= 2 * tolerance * noise or (blind and gain > 0.9 * last_gain):
@@ -175,7 +175,7 @@ class _Fitter:
                 trial = self.at(point.params + step)
                 if trial.objective < point.objective or (blind and trial.objective < np.inf):
                     break
-                damping = max(10 * damping, 0.1 * sizes[sizes > 0].min() ** 2)
+                damping = max(10 * damping, 0.1 * float(sizes[sizes > 0].min()) ** 2)
                 if damping > 1e8:
                     self.converged = True
                     return
@@ -191,20 +191,22 @@ class _Fitter:
     def _deviance(self) -> float:
         params = self.point.params
         return max(
-            self.point.objective - (self.ridge * params) @ params, self.least_deviance, 1e-290
+            self.point.objective - float((self.ridge * params) @ params),
+            self.least_deviance,
+            1e-290,
         )
 
     def _dispersion(self, count: float) -> float:
         return float(self.family.dispersion(self._deviance(), count))
 
     def _log_likelihood(self) -> float:
-        sample, dispersion = self.sample, self._dispersion(self.sample.count)
+        sample, dispersion = self.sample, self._dispersion(self.sample.total_weight)
         return float(
             self.family.log_likelihood(self.point.eta, sample.y, sample.weight, dispersion)
         )
 
     def posterior(self, alpha: Any) -> _Evidence:
-        params, count = self.point.params, self.sample.count
+        params, count = self.point.params, self.sample.total_weight
         self.information = self.triangle(self.point, True)
         if not len(params):
             height = self._log_likelihood() - evidence.noise_cost(self.family, count)
@@ -228,7 +230,7 @@ class _Fitter:
         scales, sizes, axes, _ = self.decomposed(self.information, point.params)
         root = axes[sizes > 0] / sizes[sizes > 0, None] / scales
         spent = np.count_nonzero(sizes) - float(np.sum(root**2 * self.ridge))
-        dof = max(sample.count - spent, 1.0)
+        dof = max(sample.total_weight - spent, 1.0)
         dispersion = self._dispersion(dof)
         return Estimate(
             family,

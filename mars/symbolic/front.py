@@ -9,7 +9,7 @@ from mars.model import Model
 from mars.stats.criteria import Criteria, criteria_of_predictions, split_rows
 from mars.stats.divergence import jensen_shannon
 from mars.symbolic.fitting import UndefinedError, estimate
-from mars.symbolic.joint import Finalist
+from mars.symbolic.hypothesis import Finalist
 from mars.symbolic.sample import Sample
 
 CRITERIA = ("size", "n_params", "posterior", "evidence", "rss", *Criteria._fields)

@@ -7,6 +7,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from mars.arrays import Floats
 from mars.expressions.custom import Functions, resolve_functions
 from mars.expressions.functions import FUNCTIONS, GeneratingFunction
@@ -16,13 +18,13 @@ DEFAULT_FUNCTIONS = (
     *("add", "sub", "mul", "div", "pow", "sqrt"),
     *("exp", "log", "sin", "cos", "tanh", "gaussian", "sigmoid", "hinge"),
 )
-_ARITHMETIC = ("add", "sub", "mul", "div", "pow")
+_ARITHMETIC = ("add", "sub", "mul", "div", "pow", "+", "-", "*", "/", "**", "^")
 _POWERS = ("sqrt", "square", "cube", "reciprocal")  # these become exponents
 
 COEFFICIENT_COSTS = {
-    **{1.0: 0.0, 2.0: 2.0, 0.5: 2.0, math.pi: 3.0, 2 * math.pi: 3.5},
-    **dict.fromkeys((3.0, 4.0, 1 / 3, 0.25, 1.5), 4.0),
-    **dict.fromkeys((math.pi / 2, 4 * math.pi, 1 / math.pi, 0.5 / math.pi, 0.25 / math.pi), 5.0),
+    **{1.0: 0.0, 2.0: 2.8, 0.5: 2.8, math.pi: 5.0, 2 * math.pi: 5.5},
+    **dict.fromkeys((3.0, 4.0, 1 / 3, 0.25, 1.5), 5.0),
+    **dict.fromkeys((math.pi / 2, 4 * math.pi, 1 / math.pi, 0.5 / math.pi, 0.25 / math.pi), 6.5),
 }
 EXPONENT_COSTS = {
     **{1.0: 0.0, -1.0: 0.5, 2.0: 1.2, -2.0: 1.7, 0.5: 2.0, -0.5: 2.2, 3.0: 2.5, -3.0: 3.0},
@@ -33,6 +35,18 @@ PARAMETER_COST = 3.0  # its order of magnitude; the evidence pays for its digits
 TERM_COST = 1.5
 _OTHER_CONSTANT_COST = 7.0
 _NESTING_COST = 1.5
+
+
+def oddity(form: Form) -> float:
+    """Return the further cost of extreme numbers, by which a term can single out one row."""
+    cost = 0.0
+    for coefficient, factors in form:
+        cost += 0.05 * max(abs(math.frexp(coefficient)[1]) - 60, 0)
+        for base, exponent in factors:
+            cost += 0.5 * max(abs(exponent) - 4, 0)
+            if type(base) is tuple:
+                cost += sum(map(oddity, base[1:]))
+    return cost
 
 
 class Measure(NamedTuple):
@@ -51,12 +65,13 @@ class Grammar:
         chosen = resolve_functions([item for item in items if item not in _ARITHMETIC])
         self.functions: dict[str, GeneratingFunction] = {**FUNCTIONS, **chosen}
         self.offered = [name for name in chosen if name not in _POWERS]
-        self.divides = "div" in items or "reciprocal" in chosen
-        self.free_powers = "pow" in items
+        named = {item for item in items if item in _ARITHMETIC}
+        self.divides = not named or bool(named & {"div", "/"}) or "reciprocal" in chosen
+        self.free_powers = bool(named & {"pow", "**", "^"})
         self._finest_power = 0.5 if "sqrt" in chosen else 1
         self.exponents = {p: cost for p, cost in EXPONENT_COSTS.items() if self._has_power(p)}
         self.max_size = max_size
-        lows, highs = matrix.min(axis=0), matrix.max(axis=0)
+        self.box = lows, highs = np.array([matrix.min(axis=0), matrix.max(axis=0)])
         self.positive = (lows > 0).tolist()
         self.nonnegative = (lows >= 0).tolist()
         self.columns = (lows < highs).nonzero()[0].tolist()
@@ -85,8 +100,8 @@ class Grammar:
         )
 
     def measure(self, form: Form, depth: int = 0) -> Measure:
-        size = shape = start = kinds = 0
-        cost = TERM_COST * (len(form) - 1)
+        size, shape, start, kinds = int(not form), 0, 0, 0
+        cost = TERM_COST * max(len(form) - 1, 0)
         for coefficient, factors in form:
             # The offsets keep Python's equal hashes of -1 and -2 apart.
             if type(coefficient) is Exact:

@@ -14,11 +14,13 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.expressions.program import linearise
+from mars.symbolic.edits import loosened
 from mars.symbolic.form import (
     GROUP,
     MINUS_ONE,
     ONE,
     UNIT,
+    Exact,
     Factors,
     Form,
     Path,
@@ -29,13 +31,12 @@ from mars.symbolic.form import (
     raised,
     replace,
     slots,
-    sum_at,
     sums,
     without,
 )
 from mars.symbolic.library import Library
 from mars.symbolic.problem import Problem
-from mars.symbolic.variation import loosened, random_shape
+from mars.symbolic.shapes import random_shape, typical_size
 
 _PLACES = 6
 
@@ -134,7 +135,7 @@ def _screen(library: Library, slopes: Floats, basis: Floats, residuals: Floats) 
 def _insertions(
     problem: Problem, place: Place, c: float, factors: Factors, values: Floats, random: Random
 ) -> Iterator[Form]:
-    """Yield replacements for the host that agree to first order, and one that gambles."""
+    """Yield replacements for the host that agree to first order, and some that gamble."""
     grammar = problem.grammar
     if random.random() < 0.3:
         factors = loosened(factors, grammar)
@@ -150,21 +151,25 @@ def _insertions(
             inner = call(GROUP, (ONE, ((base, ONE),)), (c / power, factors), power=power)
             yield ((coefficient, without(own, f) + inner),)
         return
-    if not factors:
-        return
-    yield (
-        ((float(coefficient), own + factors),)
-        if not place.path
-        else ((coefficient / float(np.abs(values).mean()), own + factors),)
-    )
+    if factors:
+        for multiplier in _multipliers(problem, c, factors, values, random):
+            yield ((float(coefficient), own + multiplier),)
+        yield ((coefficient / typical_size(values), own + factors),)
+        for _ in range(2):
+            if random.random() < 0.5:
+                factors, values = raised(factors, MINUS_ONE), 1 / values
+            shape = random_shape(problem, loosened(factors, grammar), values, random)
+            size = typical_size(problem.values(((ONE, shape),)))
+            yield ((coefficient / size, loosened(own, grammar) + shape),)
+
+
+def _multipliers(
+    problem: Problem, c: float, factors: Factors, values: Floats, random: Random
+) -> Iterator[Factors]:
+    """Yield factors near 1 + c·feature, with c held back where it would cross a pole."""
     reach = abs(c) * float(np.abs(values).max())
-    for power in (MINUS_ONE, random.choice(list(map(type(ONE), (1, 0.5, -0.5, 2, -2))))):
+    for power in (MINUS_ONE, Exact(random.choice((1, 0.5, -0.5, 2, -2)))):
         small = c / power * min(1, 0.8 * abs(power) / reach)
-        yield ((float(coefficient), own + call(GROUP, UNIT, (small, factors), power=power)),)
-    if "exp" in grammar.offered:
-        yield ((float(coefficient), own + call("exp", (c * min(1, 3 / reach), factors))),)
-    for _ in range(2):
-        if random.random() < 0.5:
-            factors, values = raised(factors, MINUS_ONE), 1 / values
-        shape, typical = random_shape(problem, loosened(factors, grammar), values, random)
-        yield ((coefficient / typical, loosened(own, grammar) + shape),)
+        yield call(GROUP, UNIT, (small, factors), power=power)
+    if "exp" in problem.grammar.offered:
+        yield call("exp", (c * min(1, 3 / reach), factors))

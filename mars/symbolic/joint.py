@@ -7,20 +7,16 @@ every hypothesis, which renews the weights and decides who goes on.
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
-from mars.arrays import Floats
-from mars.expressions.node import Node
-from mars.expressions.program import compile_tree, values_of
 from mars.stats.families import Family
 from mars.symbolic.coding import Coder
-from mars.symbolic.fitting import Estimate, UndefinedError, estimate
 from mars.symbolic.form import Form
 from mars.symbolic.grammar import Grammar
+from mars.symbolic.hypothesis import Finalist, Hypothesis
 from mars.symbolic.pool import Candidate
 from mars.symbolic.problem import (
     THREADED_ROWS,
@@ -32,42 +28,16 @@ from mars.symbolic.problem import (
     probe_points,
 )
 from mars.symbolic.sample import Sample
-from mars.symbolic.search import Search
-from mars.symbolic.starts import approach
-from mars.symbolic.trees import to_tree
+from mars.symbolic.search import CONSTANT, Search
 from mars.threads import Workers
 
 _FIRST_ROWS, _LAST_ROWS = 1000, 10_000  # that the search fits to, before and after `_GROWTH`
-_GROWTH = 0.7  # of the budget
-_FIRST_STAGE, _LONGEST_STAGE = 1200, 4000  # evaluations
-_PATIENCE = 1000  # evaluations without gain, once a model fits to rounding
-_CONSTANT: Form = ((1.0, ()),)
+_GROWTH = 0.75  # of the budget
+_LONGEST_STAGE = 6000  # evaluations
+_LEAST_FINISH = 0.04  # seconds, so that a pause of the machine does not cost the whole front
+_USUAL_INFLATION = 2.0  # chance reaches this when few rows set the parameters
 
-
-class Finalist(NamedTuple):
-    """A structure under a hypothesis."""
-
-    tree: Node
-    size: int
-    log_prior: float
-    estimate: Estimate
-
-    @property
-    def log_posterior(self) -> float:
-        return self.estimate.log_evidence + self.log_prior
-
-
-class _Hypothesis:
-    def __init__(self, family: Family) -> None:
-        self.family = family
-        self.search: Search | None = None
-        self.best: Finalist | None = None
-        self.judged: dict[int, Finalist | None] = {}  # by shape, on the present rows
-        self.turns = 0
-
-    @property
-    def standing(self) -> float:
-        return self.best.log_posterior if self.best else -math.inf
+Pair = tuple[Candidate, Hypothesis]
 
 
 class JointSearch:
@@ -83,10 +53,16 @@ class JointSearch:
         self.shuffled = sample.shuffled(_LAST_ROWS, rng)
         self.rows = self.shuffled.take(slice(_FIRST_ROWS))
         self.budget, coder = Budget(), Coder(grammar, self.rows.matrix)
-        probes = coder.widen(probe_points(sample.matrix, rng))
+        probes = coder.widen(probe_points(self.shuffled.matrix, grammar.box, rng))
         self.setting = Setting(coder, probes, self.budget, workers)
-        self.hypotheses = [_Hypothesis(family) for family in families]
-        self.seconds_per_row = 0.0  # of an exact fit
+        one_link = len({family.link.name for family in families}) == 1
+        self.hypotheses = [Hypothesis(family, grammar, one_link) for family in families]
+        first = self.hypotheses[0]
+        constant = self._renew(first, [CONSTANT]).pool.best()
+        if first.family.robust:  # so that outliers weigh little from the start
+            first.judge(constant, self.rows)
+        # Weights that depend on the model must be renewed soon, while it is still changing fast.
+        self.first_stage = 1500 if all(family.least_squares for family in families) else 500
 
     def run(
         self,
@@ -95,44 +71,50 @@ class JointSearch:
         deadline: float,
         report: Callable[[int, Finalist | None], None],
     ) -> None:
-        """Search until either limit, leaving time for `finalists`."""
-        budget, started = self.budget, time.perf_counter()
-        given, settled_at = [_CONSTANT, *first_models], math.inf
-        self._renew(self.hypotheses[0], given[:1])
-        while budget.used < min(evaluations, settled_at) and self.grammar.columns:
-            now = time.perf_counter()
-            budget.deadline = deadline - min(self._time_to_finish(), 0.5 * (deadline - started))
-            if now >= budget.deadline:
+        """Search until either limit, leaving time for `finalists`, or until the fit is exact."""
+        budget, started, exact_stages = self.budget, time.perf_counter(), 0
+        while budget.used < evaluations and exact_stages < 2 and self.grammar.columns:
+            end = deadline - min(self._time_to_finish(), 0.5 * (deadline - started))
+            turning_point, now = started + _GROWTH * (end - started), time.perf_counter()
+            if now >= end:
                 return
-            progress = max(budget.used / evaluations, (now - started) / (budget.deadline - started))
-            if progress >= _GROWTH or settled_at < math.inf:
+            if budget.used >= _GROWTH * evaluations or now >= turning_point or exact_stages:
                 self._take_more_rows()
-            length = min(max(budget.used, _FIRST_STAGE), _LONGEST_STAGE)
-            if len(self.rows.y) < len(self.shuffled.y):
-                length = min(length, math.ceil(min(_GROWTH * evaluations - budget.used + 1, 1e9)))
-                budget.deadline = started + _GROWTH * (budget.deadline - started)
-            before, used = self._leader().standing, budget.used
+            early = self.rows is not self.shuffled and len(self.shuffled.y) > _FIRST_ROWS
+            budget.deadline, used = turning_point if early else end, budget.used
+            left = (_GROWTH if early else 1) * evaluations - used
+            length = min(max(used, self.first_stage), _LONGEST_STAGE, left)
             for hypothesis, share in self._turns():
-                budget.limit = min(budget.used + math.ceil(share * length), evaluations)
-                self._advance(hypothesis, given)
-            given = []
-            self._judge(deadline)
-            report(budget.used, self._leader().best)
-            if budget.used == used:
+                budget.limit = min(budget.used + share * length, evaluations)
+                self._advance(hypothesis, first_models)
+            first_models = ()
+            self._judge(end)
+            report(budget.used, self._ranked()[0].best)
+            exact_stages = exact_stages + 1 if self._is_exact() else 0
+            if budget.used == used and not early:
                 return
-            if self._is_exact() and self._leader().standing < before + self.rows.count:
-                settled_at = min(settled_at, budget.used + _PATIENCE)
 
     def _time_to_finish(self) -> float:
-        fits = 12 + 3 * len(self.hypotheses)
-        return 0.02 + 1.2 * fits * self.seconds_per_row * len(self.sample.y)
+        per_row = sum(h.seconds_per_row for _, h in self._pairs())
+        return _LEAST_FINISH + per_row * len(self.sample.y) * (
+            1.5 if self.rows is self.shuffled else 1
+        )
 
-    def _leader(self) -> _Hypothesis:
-        return max(self.hypotheses, key=lambda hypothesis: hypothesis.standing)
+    def _ranked(self) -> list[Hypothesis]:
+        return sorted(self.hypotheses, key=lambda hypothesis: -hypothesis.standing)
+
+    def _contenders(self) -> list[Hypothesis]:
+        """Return the hypotheses that a better structure could still bring to the top."""
+        ranked = self._ranked()
+        return [
+            h
+            for h in ranked
+            if h.standing >= ranked[0].standing - 10 - 0.1 * self.rows.total_weight
+        ]
 
     def _is_exact(self) -> bool:
-        search = self._leader().search
-        return search is not None and search.pool.best().fit.rss <= search.problem.least_rss
+        searches = [h.search for h in self.hypotheses if h.search]
+        return any(search.pool.best().fit.rss <= search.problem.least_rss for search in searches)
 
     def _take_more_rows(self) -> None:
         if len(self.rows.y) < len(self.shuffled.y):
@@ -140,121 +122,82 @@ class JointSearch:
             for hypothesis in self.hypotheses:
                 hypothesis.judged.clear()
 
-    def _contenders(self) -> list[_Hypothesis]:
-        """Return the hypotheses that a better structure could still bring to the top."""
-        bar = self._leader().standing - 10 - 0.1 * self.rows.count
-        return [hypothesis for hypothesis in self.hypotheses if hypothesis.standing >= bar]
-
-    def _turns(self) -> list[tuple[_Hypothesis, float]]:
-        leader = self._leader()
-        rivals = [hypothesis for hypothesis in self._contenders() if hypothesis is not leader]
+    def _turns(self) -> list[tuple[Hypothesis, float]]:
+        leader, *rivals = self._contenders()
         if leader.best is None or not rivals:
             return [(leader, 1.0)]
-        return [(leader, 0.6), (min(rivals, key=lambda h: (h.turns, -h.standing)), 0.4)]
+        return [(leader, 0.65), (min(rivals, key=lambda rival: rival.turns), 0.35)]
 
-    def _advance(self, hypothesis: _Hypothesis, given: Sequence[Form]) -> None:
+    def _advance(self, hypothesis: Hypothesis, given: Sequence[Form]) -> None:
+        search = hypothesis.search
+        donors = [candidate.fit.form for h in self.hypotheses for candidate in h.leaders()]
+        stale = hypothesis.best is not None and not hypothesis.family.least_squares
         hypothesis.turns += 1
         with suppress(OutOfBudgetError):
-            search = hypothesis.search
-            donors = [c.fit.form for h in self.hypotheses for c in _leaders(h)]
-            same_rows = search is not None and len(search.problem.rows.y) == len(self.rows.y)
-            if search is None or not (same_rows and hypothesis.family.least_squares):
-                search = self._renew(hypothesis, [_CONSTANT, *donors])
+            if search is None or stale or len(search.problem.rows.y) < len(self.rows.y):
+                search = self._renew(hypothesis, [CONSTANT, *donors])
             search.adopt([*given, *donors])
-            while search.run_round():
+            while search.pool.leaders and search.run_round():
                 pass
 
-    def _renew(self, hypothesis: _Hypothesis, forms: Sequence[Form]) -> Search:
-        """Weight the rows as the hypothesis does near its best model, and refit its pool."""
-        best, rows, output = hypothesis.best, self.rows, None
-        family = best.estimate.family if best else hypothesis.family
-        if best:
-            params = best.estimate.params
-            output = values_of(compile_tree(best.tree, len(params)), rows.matrix, params)
-        working = Rows(self.setting.coder.widen(rows.matrix), *rows.working(family, output))
-        search = Search(Problem(self.setting, working, rows.count), self.rng)
+    def _renew(self, hypothesis: Hypothesis, forms: Sequence[Form]) -> Search:
+        """Weight the rows afresh, and refit the pool."""
+        rows = Rows(self.setting.coder.widen(self.rows.matrix), *hypothesis.working(self.rows))
+        search = Search(Problem(self.setting, rows, self.rows.total_weight), self.rng)
         search.inherit(forms, hypothesis.search)
         if search.pool.leaders:
             hypothesis.search = search
         return search
 
     def _judge(self, deadline: float) -> None:
+        ranked, contenders = self._ranked(), self._contenders()
+        structures = [candidate for h in ranked for candidate in h.leaders()[:2]]
+        for place, candidate in enumerate(structures[:4]):
+            for hypothesis in contenders if place else ranked:
+                if hypothesis.best is None or time.perf_counter() < deadline:
+                    hypothesis.judge(candidate, self.rows)
+
+    def _pairs(self) -> list[Pair]:
+        """Return what may reach the front, the likeliest winners first."""
         contenders = self._contenders()
-        structures = [c for h in self.hypotheses if h.turns for c in _leaders(h)[:2]]
-        leading = _leaders(self._leader())[:1]
-        for hypothesis in self.hypotheses:
-            for candidate in structures if hypothesis in contenders else leading:
-                shape, started = candidate.fit.measure.shape, time.perf_counter()
-                if shape not in hypothesis.judged and started < deadline:
-                    hypothesis.judged[shape] = self._fitted(candidate, hypothesis, self.rows, 1e-2)
-                    spent = (time.perf_counter() - started) / len(self.rows.y)
-                    self.seconds_per_row += 0.3 * (spent - self.seconds_per_row)
-            hypothesis.best = max(
-                filter(None, hypothesis.judged.values()),
-                key=lambda finalist: finalist.log_posterior,
-                default=None,
-            )
-
-    def _fitted(
-        self, candidate: Candidate, hypothesis: _Hypothesis, sample: Sample, tolerance: float
-    ) -> Finalist | None:
-        tree, values = to_tree(candidate.fit.form, self.grammar)
-        program, start = compile_tree(tree, len(values)), np.array(values)
-        family = hypothesis.family
-        if len({h.family.link.name for h in self.hypotheses}) > 1:
-            start = approach(tree, start, self.rows, family)
-        try:
-            with np.errstate(all="ignore"):
-                found = estimate(program, start, sample, family, tolerance=tolerance)
-        except (UndefinedError, np.linalg.LinAlgError):
-            return None
-        if not math.isfinite(found.log_evidence):
-            return None
-        cost = candidate.fit.measure.cost + candidate.pole_share * sample.count
-        return Finalist(tree, candidate.size, -cost, found)
-
-    def _pairs(self) -> Iterator[tuple[Candidate, _Hypothesis]]:
-        """Yield what may reach the front, the likeliest winners first."""
-        ranked = sorted(self.hypotheses, key=lambda hypothesis: -hypothesis.standing)
-        searched = [h for h in ranked if h.search is not None]
-        champion = _leaders(searched[0])[0]
-        yield from ((champion, hypothesis) for hypothesis in ranked)
-        for hypothesis in searched:
-            yield from ((candidate, hypothesis) for candidate in _closest(hypothesis)[:3])
-        for hypothesis in [h for h in ranked if h in self._contenders()][:3]:
-            own = _leaders(hypothesis) or _leaders(searched[0])
-            yield from ((candidate, hypothesis) for candidate in own)
+        source = next((h for h in self._ranked() if h.search), contenders[0])
+        own = [(h, h if h.search else source) for h in contenders]
+        pairs = [(c, h) for h, _ in own for c in source.leaders()[:1]]
+        pairs += [(c, h) for h, mine in own[:2] for c in mine.closest(3)]
+        pairs += [(c, h) for h, mine in own[:2] for c in mine.leaders()]
+        return list({(c.fit.measure.shape, id(h)): (c, h) for c, h in pairs}.values())
 
     def finalists(self, deadline: float) -> list[Finalist]:
         """Fit the best pairs to all rows: as many as the time allows, and at least one."""
-        pairs = {(c.fit.measure.shape, id(h)): (c, h) for c, h in self._pairs()}
         threaded = len(self.sample.y) >= THREADED_ROWS
-        workers = self.setting.workers if threaded else Workers()
-        done: list[Finalist] = []
+        deadline = max(deadline, time.perf_counter() + _LEAST_FINISH)
+        seconds: list[float] = []
 
-        def fit(pair: tuple[Candidate, _Hypothesis]) -> Finalist | None:
-            if done and time.perf_counter() >= deadline:
+        def fit(pair: Pair) -> Finalist | None:
+            (candidate, hypothesis), started = pair, time.perf_counter()
+            if seconds and started + seconds[-1] >= deadline:
                 return None
-            finalist = self._fitted(*pair, self.sample, 1e-5)
-            done.extend([finalist] if finalist else [])
+            if finalist := hypothesis.fit(candidate, self.sample, 1e-4):
+                seconds.append(time.perf_counter() - started)
             return finalist
 
-        return list(filter(None, workers.map(fit, list(pairs.values()))))
+        found = (self.setting.workers if threaded else Workers()).map(fit, self._pairs())
+        return self._with_honest_prior(list(filter(None, found)))
+
+    def _with_honest_prior(self, finalists: list[Finalist]) -> list[Finalist]:
+        """Where the noise is not as assumed, the evidence rewards fitting it: charge for that."""
+        if not finalists:
+            raise ValueError("No formula has a finite likelihood. Rescale y, or change the family.")
+        best = max(finalists, key=lambda finalist: finalist.log_posterior)
+        inflation = best.noise_inflation(
+            self.shuffled, self.shuffled.total_weight / self.sample.total_weight
+        )
+        factor = inflation / _USUAL_INFLATION if _USUAL_INFLATION < inflation < math.inf else 1
+        return [finalist._replace(cost=factor * finalist.cost) for finalist in finalists]
 
     def survivors(self, count: int) -> list[Form]:
         """Return the models from which a later search can go on."""
-        searched = sorted(self.hypotheses, key=lambda hypothesis: -hypothesis.standing)
-        members = [c for h in searched for c in _leaders(h)]
-        members += [c for h in searched if h.search for c in h.search.pool.draw(count, self.rng)]
+        ranked = self._ranked()
+        members = [candidate for h in ranked for candidate in h.leaders()]
+        members += [c for h in ranked if h.search for c in h.search.pool.draw(count, self.rng)]
         return list({c.fit.measure.shape: c.fit.form for c in members}.values())[:count]
-
-
-def _leaders(hypothesis: _Hypothesis) -> list[Candidate]:
-    """Return the best model of each size, the best of all first."""
-    leaders = hypothesis.search.pool.leaders.values() if hypothesis.search else ()
-    return sorted(leaders, key=lambda candidate: candidate.score)
-
-
-def _closest(hypothesis: _Hypothesis) -> list[Candidate]:
-    members = hypothesis.search.pool.members() if hypothesis.search else []
-    return sorted(members, key=lambda candidate: candidate.score)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mars.symbolic.problem import Fit, Posterior
+from mars.symbolic.grammar import oddity
+from mars.symbolic.problem import Fit, Posterior, Problem
 
 _PER_NICHE = 3
 
@@ -14,9 +15,20 @@ _PER_NICHE = 3
 class Candidate:
     fit: Fit
     posterior: Posterior
-    score: float  # minus the log of evidence times prior
-    pole_share: float
+    cost: float  # minus the log of the prior, without poles
+    pole_share: float  # their cost for each row
+    score: float  # minus the log of evidence times prior, up to a constant
     visits: int = 0
+    tidied: bool = False
+
+    @classmethod
+    def of(cls, fit: Fit, problem: Problem) -> "Candidate | None":
+        posterior = problem.posterior(fit)
+        if posterior is None:
+            return None
+        cost, pole_share = fit.measure.cost + oddity(fit.form), problem.pole_share(fit)
+        score = problem.misfit(fit.rss) + posterior.occam() + cost + pole_share * problem.n
+        return cls(fit, posterior, cost, pole_share, score) if math.isfinite(score) else None
 
     @property
     def size(self) -> int:
@@ -29,7 +41,7 @@ class Pool:
     def __init__(self, n_observations: float) -> None:
         self.n = n_observations
         self.niches: dict[tuple[int, int], list[Candidate]] = {}
-        self.leaders: dict[int, Candidate] = {}  # by size
+        self.leaders: dict[int, Candidate] = {}  # by size: those that beat all smaller ones
 
     def add(self, candidate: Candidate) -> None:
         measure = candidate.fit.measure
@@ -44,19 +56,26 @@ class Pool:
         niche.sort(key=lambda member: member.score)
         del niche[_PER_NICHE:]
         if candidate.score < self.best_score(measure.size):
-            self.leaders = {
+            kept = {
                 size: leader
                 for size, leader in self.leaders.items()
                 if size < measure.size or leader.score < candidate.score
             }
-            self.leaders[measure.size] = candidate
+            self.leaders = kept | {measure.size: candidate}
 
     def best_score(self, size: int) -> float:
         """Return the best score of any model that is no larger."""
         return min([c.score for s, c in self.leaders.items() if s <= size], default=math.inf)
 
+    def best_rss(self, size: int) -> float:
+        return min([c.fit.rss for s, c in self.leaders.items() if s <= size], default=math.inf)
+
     def best(self) -> Candidate:
-        return min(self.leaders.values(), key=lambda candidate: candidate.score)
+        return self.leaders[max(self.leaders)]
+
+    def ranked(self) -> list[Candidate]:
+        """Return the leaders, the best first."""
+        return [self.leaders[size] for size in sorted(self.leaders, reverse=True)]
 
     def members(self) -> list[Candidate]:
         return [member for niche in self.niches.values() for member in niche]
@@ -66,18 +85,8 @@ class Pool:
         members = self.members()
         sizes, scores, visits = np.array([(m.size, m.score, m.visits) for m in members]).T
         front = np.array([self.best_score(size) for size in range(int(sizes.max()) + 1)])
-        behind = (scores - front[sizes.astype(int)]) / self.n  # in log RMS error
-        from_best = (scores - scores.min()) / self.n
-        merit = (
-            -P[0] * np.log(behind + P[1])
-            - P[2] * np.log1p(visits)
-            - P[3] * sizes
-            - P[4] * np.minimum(from_best, 3)
-        )
-        order = np.argsort(-merit - P[5] * rng.gumbel(size=len(members)))
+        behind_front = (scores - front[sizes.astype(int)]) / self.n  # in log RMS error
+        behind_best = np.minimum((scores - scores.min()) / self.n, 3)
+        handicap = 1.5 * np.log((behind_front + 0.3) * (1 + visits)) + behind_best / 2 + sizes / 5
+        order = np.argsort(handicap - rng.gumbel(size=len(members)))
         return [members[index] for index in order[:count]]
-
-
-import os
-
-P = eval(os.environ.get("P", "[1.5,.05,1.5,.15,.5,1]"))

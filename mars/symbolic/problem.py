@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,7 +21,6 @@ from mars.threads import Workers
 QUICK_ROWS = 128  # one block of the kernel
 SCREEN_ROWS = 256
 THREADED_ROWS = 4000  # with fewer, a fit is too brief to hand to another thread
-RESOLUTION = 1e-11  # relative errors below this are rounding, and earn no evidence
 
 
 class OutOfBudgetError(Exception):
@@ -82,7 +81,12 @@ class Posterior(NamedTuple):
     widths: Floats
     factor: Floats  # the lower Cholesky factor of the precision
 
+    def occam(self) -> float:
+        """Return what the parameters cost. One that the data leave loose is not free either."""
+        return sum([max(math.log(d), 1) for d in self.factor.diagonal().tolist()])
 
+
+Bar = Callable[[int], float]  # the RSS that a form of a given size must get under
 _Prepared = tuple[Form, Measure, Program, Floats]
 
 
@@ -95,7 +99,10 @@ class Problem:
         self.grammar: Grammar = self.coder.grammar
         self.n = n_observations
         self.quick, self.screen = rows.head(QUICK_ROWS), rows.head(SCREEN_ROWS)
-        self.least_rss = RESOLUTION**2 * float(np.sum((rows.y * rows.roots) ** 2)) + 1e-300
+        # Smaller relative errors are rounding, and earn no evidence.
+        single = (rows.y == rows.y.astype(np.float32)).all() and (rows.y * 1024 % 1).any()
+        resolution = 2e-7 if single else 1e-12
+        self.least_rss = resolution**2 * float(np.sum((rows.y * rows.roots) ** 2)) + 1e-300
         self.tolerance = 0.1 / self.n  # a twentieth of a nat
         self.size_limit = self.grammar.max_size + 15
         self.seen: set[int] = set()
@@ -108,17 +115,17 @@ class Problem:
     def fit(self, form: Form, again: bool = False) -> Fit | None:
         """Fit a form, unless it is undefined, or was tried and is not wanted `again`."""
         prepared = self._prepare(form, again)
-        return self._solve(prepared, math.inf) if prepared else None
+        return self._solve(prepared, lambda size: math.inf) if prepared else None
 
-    def fit_all(self, forms: Iterable[Form], bar: float) -> list[Fit]:
+    def fit_all(self, forms: Iterable[Form], bar: Bar, again: bool) -> list[Fit]:
         """Fit the forms that are new, and return those whose RSS gets under `bar`."""
-        prepared = filter(None, map(self._prepare, forms))
+        prepared = filter(None, (self._prepare(form, again) for form in forms))
         if len(self.rows.y) < THREADED_ROWS:
             return [fit for item in prepared if (fit := self._solve(item, bar))]
         fits = self.workers.map(lambda item: self._solve(item, bar), list(prepared))
         return list(filter(None, fits))
 
-    def _prepare(self, form: Form, again: bool = False) -> _Prepared | None:
+    def _prepare(self, form: Form, again: bool) -> _Prepared | None:
         try:
             form = simplify(form, self.grammar)
             measure = self.grammar.measure(form)
@@ -132,9 +139,10 @@ class Problem:
             return None
         return (form, measure, program, params) if len(params) <= max(self.n - 3, 1) else None
 
-    def _solve(self, prepared: _Prepared, bar: float) -> Fit | None:
+    def _solve(self, prepared: _Prepared, bar_by_size: Bar) -> Fit | None:
         self.budget.check_time()
         form, measure, program, params = prepared
+        bar = bar_by_size(measure.size)
         share = len(self.quick.y) / len(self.rows.y)
         if share < 0.7 and (bar < math.inf or share < 0.1):
             rss = program.fit(*self.quick, params, 15, 3e-3)
@@ -166,25 +174,20 @@ class Problem:
         factor, failed = dpotrf(precision, lower=1) if places else (precision, 0)
         return None if failed else Posterior(places, widths, factor)
 
-    def score(self, fit: Fit, posterior: Posterior) -> float:
-        """Return minus the log of evidence times prior, up to a constant and without poles."""
-        # A parameter that the data leave loose is redundant, and must not come for free.
-        occam = sum([max(math.log(d), 1) for d in posterior.factor.diagonal().tolist()])
-        return self.misfit(fit.rss) + occam + fit.measure.cost
-
     def pole_share(self, fit: Fit) -> float:
         """Return the cost, per row, of a pole between the rows or elsewhere in their box."""
         if not fit.program.has_pole(self.probes, fit.params):
             return 0
         between_rows = fit.program.has_pole(self.probes[: len(self.probes) // 2], fit.params)
-        return 0.5 if between_rows else 0.03
+        return 0.5 if between_rows else 0.08
 
 
-def probe_points(matrix: Floats, rng: np.random.Generator, count: int = 192) -> Floats:
-    """Return rows and points between them, then as many points in and on the columns' box."""
+def probe_points(matrix: Floats, box: Floats, rng: np.random.Generator, count: int = 192) -> Floats:
+    """Return rows and points between them, then as many points in and just around the box."""
     extremes = np.union1d(matrix.argmin(axis=0), matrix.argmax(axis=0))[: count // 2]
     ends = matrix[rng.integers(len(matrix), size=(2, count - len(extremes)))]
     between = ends[0] + (ends[1] - ends[0]) * rng.uniform(-1, 1, (len(ends[0]), 1)).clip(0)
-    low, high = matrix.min(axis=0), matrix.max(axis=0)
-    shares = rng.uniform(-0.5, 1.5, (count, matrix.shape[1]))
+    margins = np.minimum(0.03 * (box[1] - box[0]), 0.1 * np.abs(box))  # never across zero
+    low, high = box[0] - margins[0], box[1] + margins[1]
+    shares = rng.uniform(-0.4, 1.4, (count, matrix.shape[1]))
     return np.vstack([matrix[extremes], between, (low + shares * (high - low)).clip(low, high)])

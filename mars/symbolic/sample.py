@@ -25,7 +25,7 @@ class Sample(NamedTuple):
         return sample if weight.all() else sample.take(weight.nonzero()[0])
 
     @property
-    def count(self) -> float:
+    def total_weight(self) -> float:
         return float(self.weight.sum())
 
     def take(self, rows: Ints | slice) -> "Sample":

@@ -8,18 +8,25 @@ from random import Random
 
 import numpy as np
 
-from mars.symbolic.form import GROUP, MINUS_ONE, ONE, Factors, Form, columns_of, raised
+from mars.arrays import Floats
+from mars.symbolic.edits import relaxed, removed
+from mars.symbolic.enumeration import Builder
+from mars.symbolic.form import GROUP, UNIT, Factors, Form, columns_of
 from mars.symbolic.growth import grow
-from mars.symbolic.library import Builder, Library
+from mars.symbolic.library import Library
 from mars.symbolic.pool import Candidate, Pool
 from mars.symbolic.problem import Fit, Problem
+from mars.symbolic.rewriting import rewritings
 from mars.symbolic.seeds import Template, power_laws, regress
 from mars.symbolic.snapping import snap, weakest
-from mars.symbolic.variation import Mutator, relaxed, removed, rewritings
+from mars.symbolic.variation import Mutator
 
-_MOST_ACTIVE = 9
-_PARENTS_A_ROUND = 24
+CONSTANT: Form = ((1.0, ()),)
+_MOST_ACTIVE, _MOST_OTHERS = 9, 100  # columns in a library
+_PARENTS = 24  # a round
+_CYCLE, _RESTART = 5, 2  # rounds: the last three of each five breed from a fresh pool
 _INHERITED = 60
+_FAILED_MOVE = suppress(ArithmeticError, np.linalg.LinAlgError)  # numbers can run away
 
 
 class Search:
@@ -28,66 +35,81 @@ class Search:
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self.problem, self.grammar, self.rng = problem, problem.grammar, rng
         self.random = Random(int(rng.integers(2**63)))
-        self.pool = Pool(problem.n)
+        self.pool = self.parents = Pool(problem.n)
         self.rounds = 0
         self.active: list[int] = []
         self.waves: Library | None = None
+        self.mutator = Mutator(problem, self.grammar.columns, self.random)
 
     def adopt(self, forms: Iterable[Form]) -> None:
         """Fit given models, and keep them as they are and as simplified."""
         for form in forms:
-            if (fit := self.problem.fit(form)) and (candidate := self._keep(fit)):
+            if candidate := self._keep(self.problem.fit(form)):
                 self._polish(candidate)
 
     def inherit(self, forms: Sequence[Form], earlier: "Search | None") -> None:
-        """Refit the given models and the best of an earlier search, and go on where it was."""
+        """Refit the given models and the best of an earlier search."""
         members = earlier.pool.draw(_INHERITED, self.rng) if earlier else []
         for form, visits in [*((f, 0) for f in forms), *((m.fit.form, m.visits) for m in members)]:
-            if (fit := self.problem.fit(form)) and (candidate := self._keep(fit)):
+            if candidate := self._keep(self.problem.fit(form)):
                 candidate.visits = visits
-        self.rounds = earlier.rounds if earlier else 0
 
     def run_round(self) -> bool:
         """Return whether any new form was found to try."""
-        self.problem.budget.check_time()
-        tried = len(self.problem.seen)
-        self._choose_columns()
-        others = [j for j in self.grammar.columns if j not in self.active]
-        self.random.shuffle(others)
-        builder = Builder(self.problem, self.active, others[:300], self.rng)
-        self.library = builder.general()
-        self.mutator = Mutator(self.problem, self.active, self.random)
-        self._try(regress(self.problem, self.library, self._templates()), math.inf, 8)
-        if self.rounds % 3 == 0 or self.waves is None:
-            self.waves = builder.waves()
+        problem, tried, phase = self.problem, self.problem.budget.used, self.rounds % _CYCLE
+        problem.budget.check_time()
+        self._tidy_best()
+        others = self._choose_columns()
         self.rounds += 1
-        for _ in range(_PARENTS_A_ROUND // 2):
-            for parent in self.pool.draw(2, self.rng):
-                with suppress(ArithmeticError):
+        if phase == 0:
+            self.parents = self.pool
+        elif phase == _RESTART:  # good approximations crowd out the way to an exact law
+            self.parents = Pool(problem.n)
+            problem.seen.clear()
+            self.adopt([CONSTANT, *power_laws(problem, self.active)])
+        self.builder = Builder(problem, self.active, others, self.rng)
+        self.library = self.builder.general([c.fit.form for c in self.parents.draw(12, self.rng)])
+        self.waves = self.waves if phase not in (0, _RESTART + 1) else None
+        with _FAILED_MOVE:
+            seeds = regress(problem, self.library, self._templates(phase <= _RESTART))
+            self._try(seeds, math.inf, 8)
+        for _ in range(_PARENTS // 2):
+            for parent in self.parents.draw(2, self.rng):
+                self._tidy_best()
+                with _FAILED_MOVE:
                     self._develop(parent)
-        return len(self.problem.seen) > tried
+        return problem.budget.used > tried
 
-    def _choose_columns(self) -> None:
-        """Make active the columns that the best models use, and now and then another."""
-        columns = self.grammar.columns
+    def _choose_columns(self) -> list[int]:
+        """Make active the columns of the best models and some guests; return the next in line."""
         if not self.rounds:
-            self.adopt(power_laws(self.problem, columns[:_MOST_ACTIVE]))
+            self.adopt(power_laws(self.problem, self._by_promise()[:_MOST_ACTIVE]))
         votes: Counter[int] = Counter()
-        for rank, leader in enumerate(sorted(self.pool.leaders.values(), key=lambda c: c.score)):
+        for rank, leader in enumerate(self.pool.ranked()):
             votes.update(dict.fromkeys(sorted(columns_of(leader.fit.form)), 1 / (1 + rank)))
-        ranked = [j for j, _ in votes.most_common() if j in columns]
-        guests = 1 + 3 * (self.rounds % 4 == 0) if self.rounds % 2 == 0 or not ranked else 0
-        unused = [j for j in columns if j not in votes]
-        invited = self.random.sample(unused, min(guests, len(unused)))
-        self.active = sorted((ranked + invited)[:_MOST_ACTIVE])
+        used = [j for j, _ in votes.most_common() if j in self.grammar.columns]
+        unused = [j for j in self._by_promise() if j not in votes]
+        guests = (4, 0, 1, 0)[self.rounds % 4] if used else 4
+        self.mutator.columns = self.active = sorted((used + unused[:guests])[:_MOST_ACTIVE])
+        return [j for j in used + unused if j not in self.active][:_MOST_OTHERS]
 
-    def _templates(self) -> list[Template]:
+    def _by_promise(self) -> list[int]:
+        """Order the columns by how the best model's errors, or their size, go with them."""
+        rows, columns = self.problem.screen, self.grammar.columns
+        errors = (rows.y - self.problem.values(self.pool.best().fit.form)) * rows.roots
+        x = _standardised(rows.matrix[:, columns])
+        trends = _standardised(np.column_stack([errors, np.abs(errors)])).T
+        promise = ((trends @ x) ** 2 + (trends @ _standardised(x**2)) ** 2).sum(axis=0) * len(x)
+        order = np.argsort(-promise - 3 * self.rng.gumbel(size=len(columns)))
+        return [columns[index] for index in order]
+
+    def _templates(self, every_transform: bool) -> list[Template]:
         random, library = self.random, self.library
         powers = [p for p in (1, -1, 2, -2) if 1 / p in self.grammar.exponents]
         powers += [0] * ("exp" in self.grammar.offered)
         multipliers: list[Factors] = []
-        for member in self.pool.draw(8, self.rng):
-            factors = random.choice(member.fit.form or ((ONE, ()),))[1]
+        for member in self.parents.draw(8, self.rng):
+            factors = random.choice(member.fit.form or (UNIT,))[1]
             multipliers.append(tuple(f for f in factors if random.random() < 0.7))
         for index in np.argsort(library.costs + 2 * self.rng.gumbel(size=len(library.costs)))[:200]:
             factors = library.feature(index)[0]
@@ -98,73 +120,91 @@ class Search:
             for p in powers
             for thrift in (1, 8)
         ]
-        templates = plain if self.rounds < 3 else random.sample(plain, 2)
+        templates = plain if every_transform else random.sample(plain, 2)
         for multiplier in multipliers[:32]:
             p = random.choice(powers) if random.random() < 0.5 else 1
             templates.append(Template(multiplier, p, random.choice((1, 4, 12)), p == 0))
         return templates
 
     def _develop(self, parent: Candidate) -> None:
-        random, problem = self.random, self.problem
+        random, mutator, form = self.random, self.mutator, parent.fit.form
         parent.visits += 1
-        fit, form = parent.fit, parent.fit.form
-        if parent.visits == 1:
-            self._try(rewritings(form), 1.3 * fit.rss, 2)
-        base, mode = fit, random.random()
-        if mode < 0.3:
-            loose = problem.fit(relaxed(form, self.grammar, self.active, random))
-            if loose and (candidate := self._keep(loose)):
-                self._polish(candidate)
-                base = loose
-        elif mode < 0.55 and (weak := weakest(fit, parent.posterior)):
-            slot = weak[min(int(random.expovariate(0.7)), len(weak) - 1)]
-            if (smaller := problem.fit(removed(form, slot), again=True)) and self._keep(smaller):
-                base = smaller
-        library = self.waves if self.waves and random.random() < 0.15 else self.library
-        self._try(grow(problem, base.form, library, random), base.rss, 3)
-        donors = list(self.pool.leaders.values())
-        children = [self.mutator.mutate(form) for _ in range(12)]
-        children += [self.mutator.cross(form, random.choice(donors).fit.form) for _ in range(3)]
-        self._try(children, 2 * fit.rss, 2)
+        self._tidy(parent)
+        stem, library = self._stem(parent).fit, self.library
+        if random.random() < 0.15:
+            self.waves = self.waves or self.builder.waves()
+            library = self.waves or library
+        self._try(grow(self.problem, stem.form, library, random), stem.rss, 3)
+        donors = [leader.fit.form for leader in self.parents.ranked()]
+        children = [mutator.mutate(form) for _ in range(8)]
+        children += [mutator.reshape(form) for _ in range(6)]
+        children += [mutator.cross(form, random.choice(donors)) for _ in range(3)]
+        self._try(children, 2 * parent.fit.rss, 2)
 
-    def _try(self, forms: Iterable[Form], bar: float, polished: int) -> None:
-        """Fit forms, and simplify the best few of those whose RSS gets under `bar`."""
-        problem = self.problem
-        fits = problem.fit_all(forms, bar)
+    def _stem(self, parent: Candidate) -> Candidate:
+        """Return what to grow: the parent, with free exponents, or less an unsupported element."""
+        random, form, mode = self.random, parent.fit.form, self.random.random()
+        stem = None
+        if mode < 0.3:
+            stem = self._keep(self.problem.fit(relaxed(form, self.grammar, self.active, random)))
+            if stem:
+                self._polish(stem)
+        elif mode < 0.55 and (weak := weakest(parent.fit, parent.posterior)):
+            slot = weak[min(int(random.expovariate(0.7)), len(weak) - 1)]
+            stem = self._keep(self.problem.fit(removed(form, slot), again=True))
+        return stem or parent
+
+    def _tidy_best(self) -> None:
+        while self.parents.leaders and not (best := self.parents.best()).tidied:
+            with _FAILED_MOVE:
+                self._tidy(best)
+
+    def _tidy(self, candidate: Candidate) -> None:
+        if not candidate.tidied:
+            candidate.tidied, fit = True, candidate.fit
+            again = candidate is self.pool.best()
+            self._try(rewritings(fit.form), 1.3 * fit.rss, 1, again)
+            self._try(self.mutator.prunings(fit.form), 2 * fit.rss, 1, again)
+
+    def _try(self, forms: Iterable[Form], bar: float, polished: int, again: bool = False) -> None:
+        """Fit forms, and simplify the best few. The RSS must pass `bar` or its size's best."""
+        problem, parents = self.problem, self.parents
+        fits = problem.fit_all(forms, lambda size: max(bar, 1.1 * parents.best_rss(size)), again)
         fits.sort(key=lambda fit: problem.misfit(fit.rss) + 2 * fit.measure.cost)
         for rank, fit in enumerate(fits):
             hope = problem.misfit(fit.rss) + fit.measure.cost + 2 * len(fit.params)
-            behind = hope - self.pool.best_score(fit.measure.size)
+            behind = hope - parents.best_score(fit.measure.size)
             if rank < polished or behind < 0.3 * problem.n:
                 candidate = self._keep(fit)
                 if candidate and (rank < polished or behind < 0):
                     self._polish(candidate)
 
-    def _keep(self, fit: Fit) -> Candidate | None:
-        posterior = self.problem.posterior(fit)
-        if posterior is None or not math.isfinite(score := self.problem.score(fit, posterior)):
+    def _keep(self, fit: Fit | None) -> Candidate | None:
+        if fit is None or not (candidate := Candidate.of(fit, self.problem)):
             return None
-        share = self.problem.pole_share(fit)
-        candidate = Candidate(fit, posterior, score + share * self.problem.n, share)
         if fit.measure.size <= self.grammar.max_size and self.grammar.allows(fit.form):
             self.pool.add(candidate)
+            if self.parents is not self.pool:
+                self.parents.add(candidate)
         return candidate
 
     def _polish(self, candidate: Candidate) -> None:
         """Snap parameters while that helps; then boldly, for a smaller model to build on."""
-        for boldness in (1, max(self.problem.n / 25, 4)):
-            most = 100
-            while True:
-                try:
-                    form = snap(self.problem, candidate.fit, candidate.posterior, boldness, most)
-                except ArithmeticError:
-                    return
-                if form is candidate.fit.form or not (fit := self.problem.fit(form)):
-                    break
-                simpler = self._keep(fit)
-                if simpler and simpler.score < candidate.score + 5 * (boldness - 1):
-                    candidate = simpler
-                elif most > 1 and boldness == 1:
-                    most = 1
-                else:
-                    break
+        candidate = self._snapped(candidate, 1, at_once=True)
+        self._snapped(candidate, max(self.problem.n / 25, 4), at_once=True)
+
+    def _snapped(self, candidate: Candidate, boldness: float, at_once: bool) -> Candidate:
+        fit, problem = candidate.fit, self.problem
+        form = snap(problem, fit, candidate.posterior, boldness, len(fit.params) if at_once else 1)
+        again = boldness == 1 and candidate is self.pool.best()
+        if form is fit.form or not (simpler := self._keep(problem.fit(form, again))):
+            return candidate
+        fewer = len(simpler.fit.params) < len(fit.params)
+        if fewer and simpler.score < candidate.score + 5 * (boldness - 1):
+            return self._snapped(simpler, boldness, at_once)
+        return self._snapped(candidate, 1, False) if at_once and boldness == 1 else candidate
+
+
+def _standardised(columns: Floats) -> Floats:
+    centred = columns - columns.mean(axis=0)
+    return np.nan_to_num(centred / np.linalg.norm(centred, axis=0))

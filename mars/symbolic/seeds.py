@@ -63,8 +63,13 @@ def regress(problem: Problem, library: Library, templates: Sequence[Template]) -
             if not rss[k, step] < np.inf:
                 continue
             factors, values = zip(*map(library.feature, chosen[k, : step + 1]), strict=True)
-            coefficients = _least_squares(np.array(values).T, targets[k], roots[k]).tolist()
-            yield _inverted(templates[k], signs[k], tuple(zip(coefficients, factors, strict=True)))
+            coefficients = _least_squares(np.array(values).T, targets[k], roots[k])
+            form = tuple(zip(coefficients.tolist(), factors, strict=True))
+            if abs(templates[k].power) == 2:
+                fitted = coefficients @ np.array(values)
+                if fitted.min() < 0.01 * fitted.mean():  # keep the root defined on every row
+                    form += ((float(0.01 * fitted.mean() - 2 * fitted.min()), ()),)
+            yield _inverted(templates[k], signs[k], form)
 
 
 def _transformed(y: Floats, roots: Floats, power: float) -> tuple[float, Floats, Floats]:

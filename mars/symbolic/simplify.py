@@ -122,6 +122,9 @@ def _call(base: Any, exponent: float, grammar: Grammar) -> tuple[float, Any, Fac
         return _folded(name, args, grammar), None, ()
     if name == GROUP and len(form) == 1:
         number, factors = form[0]
+        shared = type(exponent) is not Exact and sum([type(p) is Exact for _, p in factors]) > 1
+        if shared and number > 0:
+            return number, (GROUP, ((ONE, factors),)), ()
         if whole or (number > 0 and grammar.is_positive(factors)):
             return number, None, raised(factors, exponent)
     number = ONE

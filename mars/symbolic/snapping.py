@@ -44,7 +44,8 @@ def snap(problem: Problem, fit: Fit, posterior: Posterior, boldness: float, most
                 continue
             saved = PARAMETER_COST + max(math.log(widths[index]) - 0.5 * math.log(variance), 1)
             for option, cost in choices:
-                gain = saved - cost - (value - option) ** 2 / (2 * variance * boldness)
+                miss = value - option
+                gain = saved - cost - miss * miss / (2 * variance * boldness)
                 if gain > best:
                     best, chosen, target = gain, index, option
         if chosen < 0:
@@ -58,7 +59,11 @@ def snap(problem: Problem, fit: Fit, posterior: Posterior, boldness: float, most
             break  # the parameters inside a dropped term mean nothing now
     if not fixed:
         return fit.form
-    return problem.coder.decode(fit.form, [fixed.get(i, p) for i, p in enumerate(params.tolist())])
+    values = [fixed.get(index, value) for index, value in enumerate(params.tolist())]
+    try:
+        return problem.coder.decode(fit.form, values)
+    except OverflowError:
+        return fit.form
 
 
 def _choices(problem: Problem, form: Form, slot: Slot, value: float) -> list[tuple[float, float]]:

@@ -26,12 +26,13 @@ def approach(tree: Node, start: Floats, sample: Sample, family: Family) -> Float
     """
     problem = (sample.matrix, *sample.working(family))
     stride = len(sample.y) // _APPROACH_ROWS + 1
-    small = [np.asfortranarray(array[::stride]) for array in problem]
+    matrix, y, roots = (np.asfortranarray(array[::stride]) for array in problem)
+    small = matrix, y, roots
     program = compile_tree(tree, len(start))
     faithful, bold = start.copy(), start.copy()
     Program(postfix(tree), len(start), project=False).fit(*small, faithful, 500, 1e-6)
     rss, rival = (program.fit(*small, params, 2000, 1e-10) for params in (faithful, bold))
-    rounding = 1e-24 * np.sum((small[1] * small[2]) ** 2)
+    rounding = 1e-24 * np.sum((y * roots) ** 2)
     best = faithful if rss <= rival * (1 + 1e-6) + rounding else bold
     if stride > 1:
         program.fit(*problem, best, 100, 1e-10)
@@ -51,15 +52,18 @@ def explore(
     periodic = bool(ops & {"sin", "cos", "tan"})
     columns = sorted({node.value for node in walk(tree) if node.op == "column"})
     guesses = _guesses([*small.matrix.T[columns]], problem[1], periodic, rng)
+    rounding = 1e-20 * np.sum((problem[1] * problem[2]) ** 2)
     attempts = min(len(curved), 8) * (150 if periodic else 50)
     for attempt in range(attempts):
         few = attempt > attempts / 4 and attempt % 3 and least < math.inf
         changed = rng.permutation(curved)[: rng.integers(1, 4)] if few else curved
         params = _most_promising(program, problem, best, changed, guesses, rng)
         rss = program.fit(*problem, params, 40, 1e-4)
-        if rss < least * (1 - 1e-4) and not (
-            least < 2 * rss and program.has_pole(problem[0], params)
-        ):
+        # Among equals the smaller numbers win: on a grid, higher frequencies are aliases.
+        smaller = np.abs(params[curved]).max() < 0.9 * np.abs(best[curved]).max()
+        margin = 2e-4 * rss + rounding
+        better = rss - margin < least if smaller and periodic else rss + margin < least
+        if better and not (least < 2 * rss and program.has_pole(problem[0], params)):
             best, least = params, program.fit(*problem, params, 300, 1e-7)
     return _preferring_positive(program, problem[0], best)
 
@@ -112,7 +116,7 @@ def _guesses(
 
 def _peaks(x: Floats, y: Floats, rng: np.random.Generator, count: int) -> Floats:
     """Draw numbers of cycles over the range of x, in proportion to a periodogram's height."""
-    cycles = np.arange(0.25, len(x) / 2 + 0.5, 0.25)
+    cycles = np.arange(0.25, len(np.unique(x)) / 2 + 0.5, 0.25)
     phases = 2 * np.pi * (x - x.min()) / (np.ptp(x) or 1.0)
     height = np.abs(np.exp(1j * cycles[:, None] * phases) @ (y - y.mean())) ** 2 + 1e-300
     return rng.choice(cycles, count, p=height / height.sum()) + rng.normal(0, 0.1, count)

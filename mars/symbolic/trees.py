@@ -18,6 +18,7 @@ from mars.symbolic.form import (
     scaled,
 )
 from mars.symbolic.grammar import Grammar
+from mars.symbolic.rewriting import readable
 
 _MULTIPLES_OF_PI = {k * math.pi: apply("mul", k, math.pi) for k in (2, 4)}
 _FRACTIONS: dict[float, tuple[Node | None, Node | None]] = {
@@ -51,6 +52,7 @@ def to_tree(form: Form, grammar: Grammar) -> tuple[Node, list[float]]:
 
     def product(term: Term) -> Node:
         coefficient, factors = term
+        over: Node | None
         if is_free(coefficient) or abs(coefficient) not in _FRACTIONS:
             over, under, negative = number(coefficient), None, False
         else:
@@ -68,7 +70,7 @@ def to_tree(form: Form, grammar: Grammar) -> tuple[Node, list[float]]:
         ordered = sorted(terms, key=_place_in_sum)
         return _chain("add", [product(term) for term in ordered] or [const(0)])
 
-    return total(form), values
+    return total(readable(form, grammar.positive)), values
 
 
 def _place_in_sum(term: Term) -> tuple[bool, bool, int, list[int]]:

@@ -1,12 +1,10 @@
-"""New forms from old ones: mutation, crossover, and rewriting that keeps the value."""
+"""Mutation and crossover."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
-import numpy as np
-
-from mars.arrays import Floats
+from mars.symbolic.edits import loosened, motifs
 from mars.symbolic.form import (
     GROUP,
     MINUS_ONE,
@@ -16,101 +14,19 @@ from mars.symbolic.form import (
     Exact,
     Factors,
     Form,
-    Slot,
     Term,
     call,
     is_free,
     map_terms,
-    plus,
     raised,
     replace,
     scaled,
-    sum_at,
     sums,
-    with_item,
     without,
 )
-from mars.symbolic.grammar import COEFFICIENT_COSTS, EXPONENT_COSTS, Grammar
 from mars.symbolic.problem import Problem
-
-
-def loosened(factors: Factors, grammar: Grammar) -> Factors:
-    """Let the exponents of the columns be fitted."""
-    return tuple(
-        [(b, float(p) if type(b) is int and grammar.nonnegative[b] else p) for b, p in factors]
-    )
-
-
-def relaxed(form: Form, grammar: Grammar, columns: Sequence[int], random: Random) -> Form:
-    """Fit every column's exponent, and offer one term all of `columns`."""
-    form = map_terms(form, lambda t: (float(t[0]) if t[1] else t[0], loosened(t[1], grammar)))
-    path, terms = random.choice([((), form), *sums(form)])
-    if not terms:
-        return form
-    t = random.randrange(len(terms))
-    offered = tuple((j, 1e-4) for j in columns if grammar.positive[j])
-    return replace(form, path, with_item(terms, t, (float(terms[t][0]), terms[t][1] + offered)))
-
-
-def with_odd_numbers_freed(form: Form) -> Form:
-    """Take the constants that are not round as first guesses."""
-
-    def freed(term: Term) -> Term:
-        c, factors = term
-        factors = tuple((b, p if p in EXPONENT_COSTS else float(p)) for b, p in factors)
-        return c if abs(c) in COEFFICIENT_COSTS else float(c), factors
-
-    return map_terms(form, freed)
-
-
-def removed(form: Form, slot: Slot) -> Form:
-    """Take out the term or the factor that a parameter belongs to."""
-    terms = sum_at(form, slot.path)
-    coefficient, factors = terms[slot.term]
-    if slot.factor is None:
-        return replace(form, slot.path, without(terms, slot.term))
-    term = (float(coefficient), without(factors, slot.factor))
-    return replace(form, slot.path, with_item(terms, slot.term, term))
-
-
-def typical_size(values: Floats) -> float:
-    size = float(np.abs(values).sum()) / len(values)
-    return size if 0 < size < math.inf else 1.0
-
-
-def random_shape(
-    problem: Problem, factors: Factors, values: Floats, random: Random
-) -> tuple[Factors, float]:
-    """Return a random curved function of a product, and the typical size of that function."""
-    c = math.exp(random.gauss(0, 1)) / typical_size(values)
-    name = random.choice([GROUP, GROUP, *problem.grammar.offered])
-    if "exp" in problem.grammar.offered and random.random() < 0.3:
-        name = "exp"
-    if name == GROUP:
-        if random.random() < 0.3:
-            c = -random.uniform(0.3, 0.9) / float(np.abs(values).max())
-        power = random.choice((MINUS_ONE, MINUS_ONE, -1.0, Exact(-0.5), Exact(0.5), Exact(-2)))
-        shape = call(GROUP, UNIT, (c, factors), power=power)
-    else:
-        argument: Form = ((random.choice((c, -c)) if name == "exp" else c, factors),)
-        if name == "log":
-            argument += (UNIT,) if random.random() < 0.5 else ()
-        elif name != "exp" and random.random() < 0.5:
-            c = math.exp(random.gauss(0.3, 0.7)) / (float(values.std()) or 1)
-            argument = ((c, factors), (-c * float(values[random.randrange(len(values))]), ()))
-        shape = applied(problem, name, argument, random)
-        if random.random() < (0.9 if name == "exp" else 0.3):
-            weight = random.choice((ONE, MINUS_ONE, 1.0))
-            shape = call(GROUP, UNIT, (weight, shape), power=random.choice((ONE, MINUS_ONE)))
-    return shape, typical_size(problem.values(((ONE, shape),)))
-
-
-def applied(problem: Problem, name: str, argument: Form, random: Random) -> Factors:
-    """Call a function, with random columns as its other inputs and parameters near 1."""
-    function, columns = problem.grammar.functions[name], problem.grammar.columns
-    inputs = [((1.0, ((random.choice(columns), ONE),)),) for _ in range(function.n_inputs - 1)]
-    params = [((math.exp(random.gauss(0, 0.5)), ()),) for _ in range(function.n_params)]
-    return (((name, argument, *inputs, *params), ONE),)
+from mars.symbolic.shapes import applied, random_shape, typical_size
+from mars.symbolic.simplify import simplify
 
 
 class Mutator:
@@ -124,6 +40,7 @@ class Mutator:
             *(self.shift_column, self.change_function, self.bend_factor, self.multiply),
             *(self.free_numbers, self.add_twin, self.shake),
         ]
+        self.constant_changes = [self.drop_term, self.drop_term, self.multiply, self.free_numbers]
 
     def mutate(self, form: Form) -> Form:
         path, terms = self.random.choice(list(sums(form)))
@@ -132,11 +49,7 @@ class Mutator:
         if self.random.random() < 0.1:
             return replace(form, path, self.bend_sum(terms))
         t = self.random.randrange(len(terms))
-        change = self.random.choice(
-            self.changes
-            if terms[t][1]
-            else self.changes[:1] * 2 + [self.multiply, self.free_numbers]
-        )
+        change = self.random.choice(self.changes if terms[t][1] else self.constant_changes)
         return replace(form, path, without(terms, t) + change(terms[t]))
 
     def cross(self, form: Form, donor: Form) -> Form:
@@ -155,6 +68,35 @@ class Mutator:
             factors = without(factors, random.randrange(len(factors)))
         new = self._resized(terms[t], (*factors, random.choice(given[1])))
         return replace(form, path, without(terms, t) + new)
+
+    def reshape(self, form: Form) -> Form:
+        """Keep a term's plain columns, and try another curve of one of the form's motifs."""
+        random, found = self.random, list(motifs(form))
+        if not found or not form:
+            return self.mutate(form)
+        inner = call(GROUP, *random.choice(found), power=random.choice((ONE, ONE, MINUS_ONE)))
+        inner = (simplify(((ONE, inner),), self.grammar) or (UNIT,))[0][1]
+        t = random.randrange(len(form))
+        plain = tuple(factor for factor in form[t][1] if type(factor[0]) is int)
+        if random.random() < 0.7:
+            plain = loosened(plain, self.grammar)
+            plain += tuple(
+                (b, 1e-3) for b, _ in inner if type(b) is int and self.grammar.positive[b]
+            )
+        new = self._resized(form[t], plain + self._shape(inner))
+        return new + without(form, t) if random.random() < 0.4 else new
+
+    def prunings(self, form: Form) -> Iterator[Form]:
+        """Yield the form without each term, each factor and each function."""
+        for path, terms in sums(form):
+            for t, term in enumerate(terms):
+                options: list[Form] = [()] if len(terms) > 1 else []
+                for f, (base, p) in enumerate(term[1]):
+                    rest = without(term[1], f)
+                    options.append(self._resized(term, rest))
+                    if type(base) is tuple and base[0] != GROUP:
+                        options.append(self._resized(term, rest + call(GROUP, *base[1], power=p)))
+                yield from (replace(form, path, without(terms, t) + new) for new in options)
 
     def _resized(self, term: Term, factors: Factors) -> Form:
         """Return other factors, with a coefficient that keeps the term's typical size."""
@@ -225,7 +167,7 @@ class Mutator:
         values = self.problem.values(((ONE, inner),))
         if self.random.random() < 0.3:
             inner = loosened(inner, self.grammar)
-        return random_shape(self.problem, inner, values, self.random)[0]
+        return random_shape(self.problem, inner, values, self.random)
 
     def free_numbers(self, term: Term) -> Form:
         return ((float(term[0]), loosened(term[1], self.grammar)),)
@@ -236,10 +178,8 @@ class Mutator:
 
     def shake(self, term: Term) -> Form:
         def shaken(old: Term) -> Term:
-            return (
-                old[0] * math.exp(self.random.gauss(0, 1)) if is_free(old[0]) else old[0],
-                old[1],
-            )
+            c, factors = old
+            return c * math.exp(self.random.gauss(0, 1)) if is_free(c) else c, factors
 
         return self._resized(term, map_terms((term,), shaken)[0][1])
 
@@ -248,57 +188,3 @@ class Mutator:
         if self.random.random() < 0.4:
             return self._resized((1.0, whole), raised(whole, self.random.choice((1.01, TWO))))
         return self._resized((1.0, whole), self._shape(whole))
-
-
-def rewritings(form: Form) -> Iterator[Form]:
-    """Yield forms of about the same value that may be shorter, or open to other changes."""
-    for path, terms in sums(form):
-        for new in (*_factored(terms), *_tied(terms)):
-            yield replace(form, path, new)
-        for t, term in enumerate(terms):
-            for new in _regrouped(term):
-                yield replace(form, path, without(terms, t) + new)
-
-
-def _factored(terms: Form) -> Iterator[Form]:
-    """Take a common factor out of all the terms that have it."""
-    for base in dict.fromkeys(base for _, factors in terms for base, _ in factors):
-        inside = tuple(term for term in terms if base in dict(term[1]))
-        if len(inside) > 1:
-            common = tuple(f for f in inside[0][1] if all(f in term[1] for term in inside))
-            common = common or ((base, min((dict(term[1])[base] for term in inside), key=abs)),)
-            rest = tuple(term for term in terms if term not in inside)
-            yield (
-                *rest,
-                (ONE, common + call(GROUP, *scaled(inside, ONE, raised(common, MINUS_ONE)))),
-            )
-
-
-def _tied(terms: Form) -> Iterator[Form]:
-    """Let terms whose coefficients are nearly equal in size share one."""
-    for c, _ in terms:
-        near = [t for t in terms if is_free(t[0]) and abs(abs(t[0]) - abs(c)) < 0.1 * abs(c)]
-        if len(near) > 1 and near[0][0] == c:
-            inner = [(Exact(math.copysign(1, own * c)), factors) for own, factors in near]
-            yield (*(term for term in terms if term not in near), (c, call(GROUP, *inner)))
-
-
-def _regrouped(term: Term) -> Iterator[Form]:
-    """Multiply out a bracket, or divide it through by one of its terms or by a column."""
-    coefficient, factors = term
-    for f, (base, power) in enumerate(factors):
-        if type(base) is int or base[0] != GROUP:
-            continue
-        rest, inner = without(factors, f), base[1]
-        if power == 1:
-            yield scaled(inner, coefficient, rest)
-        pivots = [(abs(c), own) for c, own in inner]
-        pivots += [(1.0, ((b, Exact(-p / power)),)) for b, p in rest if not is_free(plus(p, power))]
-        for c, own in pivots:
-            divided = tuple((k / c, fs + raised(own, MINUS_ONE)) for k, fs in inner)
-            yield (
-                (
-                    coefficient * c**power,
-                    rest + raised(own, power) + call(GROUP, *divided, power=power),
-                ),
-            )

@@ -1,0 +1,102 @@
+"""One hypothesis of the noise: its own search, and exact fits of structures under it."""
+
+import math
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.expressions.node import Node
+from mars.expressions.program import compile_tree, linearise, values_of
+from mars.stats.families import Family
+from mars.symbolic.fitting import Estimate, UndefinedError, estimate
+from mars.symbolic.grammar import Grammar
+from mars.symbolic.pool import Candidate
+from mars.symbolic.sample import Sample
+from mars.symbolic.search import Search
+from mars.symbolic.starts import approach
+from mars.symbolic.trees import to_tree
+
+
+class Finalist(NamedTuple):
+    """A structure under a hypothesis."""
+
+    tree: Node
+    size: int
+    cost: float  # minus the log of the prior on its structure
+    pole_cost: float
+    estimate: Estimate
+
+    @property
+    def log_posterior(self) -> float:
+        return self.estimate.log_evidence - self.cost - self.pole_cost
+
+    def output(self, matrix: Floats) -> Floats:
+        params = self.estimate.params
+        return values_of(compile_tree(self.tree, len(params)), matrix, params)
+
+    def noise_inflation(self, sample: Sample, share: float) -> float:
+        """Return how much noisier the rows that set the parameters are than the family allows.
+
+        This is Takeuchi's trace per parameter. `sample` is a `share` of the rows that were fitted.
+        """
+        found, size = self.estimate, len(self.estimate.params)
+        output, jacobian = linearise(compile_tree(self.tree, size), sample.matrix, found.params)
+        weight, score, _ = found.family.expected(output + sample.offset, sample.y)
+        noise = found.family.score_variance(found.dispersion)
+        doubt = np.einsum("ij,ij->i", jacobian @ found.covariance, jacobian) / noise
+        free = np.maximum(1 - doubt * weight * np.minimum(sample.weight, 1), 1e-3)
+        return float(sample.weight @ (doubt * score**2 / free) / (noise * share * max(size, 1)))
+
+
+class Hypothesis:
+    def __init__(self, family: Family, grammar: Grammar, shares_scale: bool) -> None:
+        self.family, self.grammar = family, grammar
+        self.shares_scale = shares_scale  # all hypotheses have one link, so parameters carry over
+        self.search: Search | None = None
+        self.best: Finalist | None = None
+        self.judged: dict[int, Finalist | None] = {}  # by shape, on the search's present rows
+        self.turns = 0
+        self.seconds_per_row = 0.0  # of an exact fit
+
+    @property
+    def standing(self) -> float:
+        return self.best.log_posterior if self.best else -math.inf
+
+    def leaders(self) -> list[Candidate]:
+        return self.search.pool.ranked() if self.search else []
+
+    def closest(self, count: int) -> list[Candidate]:
+        members = self.search.pool.members() if self.search else []
+        return sorted(members, key=lambda candidate: candidate.score)[:count]
+
+    def working(self, rows: Sample) -> tuple[Floats, Floats]:
+        """Return the least-squares problem that mimics the likelihood near the best model."""
+        if self.best is None:
+            return rows.working(self.family)
+        return rows.working(self.best.estimate.family, self.best.output(rows.matrix))
+
+    def judge(self, candidate: Candidate, rows: Sample) -> None:
+        shape, started = candidate.fit.measure.shape, time.perf_counter()
+        if shape not in self.judged:
+            self.judged[shape] = self.fit(candidate, rows, 1e-2)
+            spent = (time.perf_counter() - started) / len(rows.y)
+            self.seconds_per_row = (self.seconds_per_row + spent) / 2 if self.best else spent
+            finalists = filter(None, self.judged.values())
+            self.best = max(finalists, key=lambda finalist: finalist.log_posterior, default=None)
+
+    def fit(self, candidate: Candidate, sample: Sample, tolerance: float) -> Finalist | None:
+        tree, values = to_tree(candidate.fit.form, self.grammar)
+        program, start = compile_tree(tree, len(values)), np.array(values)
+        try:
+            with np.errstate(all="ignore"):
+                if not self.shares_scale:
+                    start = approach(tree, start, sample, self.family)
+                found = estimate(program, start, sample, self.family, tolerance=tolerance)
+        except (UndefinedError, np.linalg.LinAlgError):
+            return None
+        if not math.isfinite(found.log_evidence):
+            return None
+        pole_cost = candidate.pole_share * sample.total_weight
+        return Finalist(tree, candidate.size, candidate.cost, pole_cost, found)

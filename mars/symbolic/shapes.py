@@ -1,0 +1,75 @@
+"""Random curves of a product, at its own scale, as starts for a fit."""
+
+import math
+from random import Random
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.symbolic.form import (
+    GROUP,
+    MINUS_ONE,
+    ONE,
+    TWO,
+    UNIT,
+    Exact,
+    Factors,
+    Form,
+    call,
+    raised,
+)
+from mars.symbolic.problem import Problem
+
+_BRACKET_POWERS = (MINUS_ONE, MINUS_ONE, -1.0, Exact(-0.5), Exact(0.5), Exact(-2))
+_OUTER_POWERS = (ONE, ONE, MINUS_ONE, MINUS_ONE, 1.01, -1.01)
+
+
+def typical_size(values: Floats) -> float:
+    size = float(np.abs(values).sum()) / len(values)
+    return size if 0 < size < math.inf else 1.0
+
+
+def random_shape(problem: Problem, factors: Factors, values: Floats, random: Random) -> Factors:
+    """Return a curved function of the product `factors`, whose values are given."""
+    offered = problem.grammar.offered
+    c = math.exp(random.gauss(0, 1)) / typical_size(values)
+    name = random.choice([GROUP, GROUP, *offered])
+    if name == "exp" or ("exp" in offered and random.random() < 0.3):
+        return _exponential(call("exp", (random.choice((c, -c)), factors)), random)
+    if name == GROUP:
+        if random.random() < 0.3:  # a pole just past the data
+            c = -random.uniform(0.3, 0.9) / float(np.abs(values).max())
+        return call(GROUP, UNIT, (c, factors), power=random.choice(_BRACKET_POWERS))
+    argument: Form = ((c, factors),)
+    if random.random() < 0.5:
+        argument = (*argument, UNIT) if name == "log" else _centred(factors, values, random)
+    shape, chance = applied(problem, name, argument, random), random.random()
+    if chance < 0.3:
+        return _beside_one(shape, random)
+    return raised(shape, random.choice((MINUS_ONE, TWO, 1.01))) if chance < 0.5 else shape
+
+
+def _exponential(shape: Factors, random: Random) -> Factors:
+    chance = random.random()
+    if chance < 0.15:
+        second = random.choice((ONE, MINUS_ONE)), raised(shape, random.choice((-1.0, 4.0)))
+        return call(GROUP, (ONE, shape), second, power=random.choice((ONE, MINUS_ONE)))
+    return _beside_one(shape, random) if chance < 0.9 else shape
+
+
+def _beside_one(shape: Factors, random: Random) -> Factors:
+    weight = random.choice((ONE, MINUS_ONE, 1.0))
+    return call(GROUP, UNIT, (weight, shape), power=random.choice(_OUTER_POWERS))
+
+
+def _centred(factors: Factors, values: Floats, random: Random) -> Form:
+    slope = math.exp(random.gauss(0.3, 0.7)) / (float(values.std()) or 1)
+    return (slope, factors), (-slope * float(values[random.randrange(len(values))]), ())
+
+
+def applied(problem: Problem, name: str, argument: Form, random: Random) -> Factors:
+    """Call a function, with random columns as its other inputs and parameters near 1."""
+    function, columns = problem.grammar.functions[name], problem.grammar.columns
+    inputs = [((1.0, ((random.choice(columns), ONE),)),) for _ in range(function.n_inputs - 1)]
+    params = [((math.exp(random.gauss(0, 0.5)), ()),) for _ in range(function.n_params)]
+    return (((name, argument, *inputs, *params), ONE),)

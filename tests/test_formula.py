@@ -1,0 +1,200 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.optimize import curve_fit
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import mars
+from mars import FormulaRegressor
+
+NIST = Path(__file__).parents[2] / "shared/data/nist"
+needs_nist = pytest.mark.skipif(not NIST.exists(), reason="NIST's data sets are absent")
+
+
+def saturating(n=200, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(10, 900, n)
+    return x[:, None], 240 * (1 - np.exp(-0.004 * x)) + rng.normal(0, 2, n)
+
+
+def nist_errors(start):
+    """Yield each set's row of the table, and its relative errors in the parameters and the RSS."""
+    certified = pd.read_csv(NIST / "certified_parameters.csv").fillna(0).set_index("parameter")
+    for row in pd.read_csv(NIST / "certified_models.csv").itertuples():
+        X, own = (
+            pd.read_csv(NIST / f"{row.dataset}.csv"),
+            certified[certified.dataset == row.dataset],
+        )
+        y = X.pop("y") if row.response == "y" else np.log(X.pop("y"))
+        model = FormulaRegressor(row.formula, own[start].to_dict() if start else None).fit(X, y)
+        error = (pd.Series(model.params_) / own.value - 1).abs().max()
+        yield row, error, 0 if row.dataset == "Lanczos1" else abs(model.rss_ / row.rss - 1)
+
+
+@needs_nist
+@pytest.mark.parametrize("start", ["start1", "start2"])
+def test_nist_certified_values(start):
+    limits = {"Longley": 1e-9, "Filip": 1e-7}
+    missed = [
+        r.dataset for r, *errors in nist_errors(start) if max(errors) > limits.get(r.dataset, 1e-6)
+    ]
+    assert not missed
+
+
+@needs_nist
+def test_nist_minima_are_found_without_a_start():
+    assert sum(rss_error < 1e-6 for _, _, rss_error in nist_errors(None)) >= 28
+
+
+@parametrize_with_checks(
+    [FormulaRegressor("a + b*x0")],
+    expected_failed_checks=lambda _: {
+        "check_regressors_train": "one given formula cannot fit any data",
+        "check_dataframe_column_names_consistency": "the formula names its columns",
+    },
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_values_and_errors_match_curve_fit():
+    X, y = saturating()
+    weights = np.random.default_rng(1).uniform(0.2, 3, len(y))
+    model = FormulaRegressor("b1*(1-exp(-b2*x))", {"b1": 500, "b2": 1e-4}).fit(X, y, weights)
+    values, covariance = curve_fit(
+        lambda x, a, k: a * (1 - np.exp(-k * x)), X[:, 0], y, (240, 0.004), weights**-0.5
+    )
+    assert_allclose(list(model.params_.values()), values, rtol=1e-6)
+    assert_allclose(list(model.params_std_.values()), np.sqrt(covariance.diagonal()), rtol=1e-4)
+    printed = eval(model.expression_, {"exp": np.exp, "x0": X[:, 0]})
+    assert_allclose(model.predict(X), printed, rtol=1e-13)
+
+
+@pytest.mark.filterwarnings("ignore:The Identity link")
+@pytest.mark.parametrize(
+    ("family", "link", "peer"),
+    [
+        ("poisson", None, sm.families.Poisson(sm.families.links.Identity())),
+        ("poisson", "log", sm.families.Poisson()),
+        ("gamma", "inverse", sm.families.Gamma()),
+        ("binomial", None, sm.families.Binomial()),
+    ],
+)
+def test_linear_formulas_match_statsmodels(family, link, peer):
+    rng = np.random.default_rng(0)
+    x, offset = rng.uniform(0, 2, 300), rng.uniform(0, 1, 300) if link == "log" else None
+    y = rng.random(300) < 0.2 + 0.3 * x if family == "binomial" else 1 + rng.poisson(2 + 3 * x)
+    model = FormulaRegressor("a + b*x", family=family, link=link).fit(x[:, None], y, offset=offset)
+    expected = sm.GLM(y * 1.0, sm.add_constant(x), peer, offset=offset).fit(tol=1e-13)
+    assert_allclose(list(model.params_.values()), expected.params, rtol=1e-6)
+    assert_allclose(model.predict(x[:, None], offset), expected.fittedvalues, rtol=1e-6)
+
+
+def test_a_quantile_is_the_linear_programmes():
+    X, y = saturating()
+    model = FormulaRegressor("a + b*x", family="laplace").fit(X, y)
+    peer = sm.QuantReg(y, sm.add_constant(X)).fit(0.5, p_tol=1e-10)
+    assert np.abs(y - model.predict(X)).sum() < np.abs(peer.resid).sum() * (1 + 1e-5)
+
+
+def test_a_positive_mean_is_found_when_least_squares_goes_negative():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 3, (300, 1))
+    y = rng.gamma(5, (0.05 + X[:, 0] ** 3) / 5)
+    assert FormulaRegressor("a + b*x").fit(X, y).predict(X).min() < 0
+    assert FormulaRegressor("a + b*x", family="gamma").fit(X, y).predict(X).min() > 1e-3
+
+
+def test_many_starts_find_the_frequencies_of_a_sum_of_sines():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 2000, 300)
+    y = 2 * np.sin(0.013 * t) + np.sin(0.171 * t + 1) + rng.normal(0, 0.2, 300)
+    params = FormulaRegressor("a*sin(v*x + p) + b*sin(w*x + q)").fit(t[:, None], y).params_
+    assert_allclose(sorted(np.abs([params["v"], params["w"]])), [0.013, 0.171], rtol=1e-2)
+
+
+def test_frequency_weights_equal_repeated_rows_and_zero_drops_a_row():
+    X, y = saturating(60)
+    counts = np.arange(60) % 3
+    X[counts == 0] = -1
+    model = FormulaRegressor("a*x**p", {"a": 1, "p": 1}, weight_type="frequency")
+    weighted = model.fit(X, y, counts).params_std_, model.log_evidence_
+    model.fit(X.repeat(counts, axis=0), y.repeat(counts))
+    assert weighted == (pytest.approx(model.params_std_), pytest.approx(model.log_evidence_))
+
+
+def test_evidence_matches_the_linear_models_and_prefers_the_true_formula():
+    X, y = saturating()
+    line = FormulaRegressor("a + b*x").fit(X, y)
+    assert line.log_evidence_ == pytest.approx(
+        mars.GMDHRegressor(terms=["x0"]).fit(X, y).log_evidence_, abs=0.1
+    )
+    true, padded = (
+        FormulaRegressor("a*(1 - exp(-k*x))" + extra).fit(X, y) for extra in ("", " + c*sin(x)")
+    )
+    assert line.log_evidence_ < padded.log_evidence_ < true.log_evidence_
+
+
+@pytest.mark.parametrize("alpha", ["parameter", {"a": 0, "k": 1, "c": "idle"}])
+def test_priors_switch_off_an_idle_parameter(alpha):
+    X, y = saturating(seed=1)
+    plain, shrunk = (
+        FormulaRegressor("a*(1 - exp(-k*x)) + c*cos(x)", alpha=a).fit(X, y) for a in (None, alpha)
+    )
+    assert abs(shrunk.params_["c"]) < 0.7 * abs(plain.params_["c"])
+    assert shrunk.params_["a"] == pytest.approx(plain.params_["a"], rel=1e-3)
+
+
+def test_auto_names_the_noise_and_intervals_cover():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 9, (3000, 1))
+    y = stats.gamma.rvs(8, scale=5 * X[:, 0] / (2 + X[:, 0]) / 8, random_state=rng)
+    model = FormulaRegressor("a*x/(k + x)", family="auto").fit(X[:1000], y[:1000])
+    low, high = model.predict_interval(X[1000:], 0.9).T
+    assert model.family_ == "gamma" and model.family_probabilities_["gamma"] > 0.9
+    assert np.mean((low < y[1000:]) & (y[1000:] < high)) == pytest.approx(0.9, abs=0.025)
+
+
+def test_awkward_names_and_a_formula_without_parameters(tmp_path):
+    X = pd.DataFrame({"pi": [1.0, 2, 3, 4], "mass `kg`": [2, 3, 5, 7]})
+    model = FormulaRegressor("c*pi*`mass ``kg```").fit(X, 3 * X["pi"] * X["mass `kg`"])
+    assert model.params_ == {"c": pytest.approx(3)}
+    fixed = FormulaRegressor(model.expression_).fit(X, model.predict(X) + 1)
+    assert fixed.params_ == {} and fixed.rss_ == pytest.approx(4)
+    fixed.save(tmp_path / "model.json")
+    assert mars.load(tmp_path / "model.json").summary() == fixed.summary()
+
+
+def test_redundant_parameters_are_reported():
+    X, y = saturating()
+    with pytest.warns(ConvergenceWarning, match="do not determine a, b"):
+        model = FormulaRegressor("a*b*x + c").fit(X, y)
+    assert model.params_std_["a"] == np.inf and model.params_std_["c"] < np.inf
+    assert np.isfinite(model.predict_interval(X)).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("a*x1",), "columns of X are x0"),
+        (("a*x", {"a": 1, "b": 2}), "does not use"),
+        (("a*x", {"a": np.nan}), "finite"),
+        (("a*x + b", {"a": 1}), "'b' is neither"),
+        (("a*log(-x)",), "undefined"),
+        (("+".join(f"b{i}" for i in range(201)),), "limit"),
+    ],
+)
+def test_mistakes_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        FormulaRegressor(*arguments).fit(*saturating())
+
+
+def test_an_offset_on_counts_needs_a_link():
+    with pytest.raises(ValueError, match="needs `link`"):
+        FormulaRegressor("a*x", family="poisson").fit([[1], [2]], [1, 2], offset=[0, 1])
