@@ -87,7 +87,9 @@ def test_knots_are_written_as_the_column_is(mixed, knot):
     np.testing.assert_allclose(model.predict(X), y, atol=1e-4)
 
 
-@pytest.mark.parametrize("period", [dt.timedelta(days=1), np.timedelta64(24, "h"), pd.Timedelta("1D")])
+@pytest.mark.parametrize(
+    "period", [dt.timedelta(days=1), np.timedelta64(24, "h"), pd.Timedelta("1D")]
+)
 def test_dates_take_a_timedelta_as_their_period(mixed, period):
     X = mixed[0][["day"]]
     y = np.cos(2 * np.pi * (X["day"].dt.hour + X["day"].dt.minute / 60) / 24)
@@ -117,7 +119,9 @@ def test_a_cycle_takes_given_knots_and_missing_values():
     ids=str,
 )
 def test_only_permitted_interactions_enter(numbers, search, options, permitted):
-    found = products(MARSRegressor(max_degree=3, max_terms=25, search=search, **options).fit(*numbers))
+    found = products(
+        MARSRegressor(max_degree=3, max_terms=25, search=search, **options).fit(*numbers)
+    )
     assert found <= set(permitted.split())
     assert found >= set(permitted.split()) & {"ab", "cd", "ac"}
 
@@ -210,7 +214,10 @@ def test_hierarchy_works_with_levels_cycles_and_missing_values(mixed):
 def test_a_penalty_on_new_variables_picks_one_of_several_copies(search):
     rng = np.random.default_rng(3)
     x = rng.uniform(0, 1, 600)
-    X, y = x[:, None] + 0.002 * rng.normal(size=(600, 4)), np.sin(9 * x) + 0.2 * rng.normal(size=600)
+    X, y = (
+        x[:, None] + 0.002 * rng.normal(size=(600, 4)),
+        np.sin(9 * x) + 0.2 * rng.normal(size=600),
+    )
     models = [MARSRegressor(1, new_variable_penalty=p, search=search).fit(X, y) for p in (0, 20)]
     free, charged = ({j for term in model.terms_ for j in term.columns} for model in models)
     assert len(charged) == 1 < len(free)

@@ -5,13 +5,14 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.optimize import minimize
+from scipy.optimize import lsq_linear, minimize
 from scipy.special import expit
 
 import mars
 from mars import MARSClassifier, MARSRegressor
 from mars.spline_equation import ColumnRules, evaluate_terms
 from mars.splines import cone
+from mars.splines.active_set import ActiveSet
 from mars.terms import SmoothHinge, SmoothTent, Tent, Term
 
 DIRECTIONS = {"a": 1, "b": -1, "size": 1, "flag": 1}
@@ -189,6 +190,20 @@ def test_the_coefficients_are_those_of_a_general_optimiser(family):
     assert loss(ours) == pytest.approx(best.fun, abs=0.5 / len(y))
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_the_active_set_finds_the_nearest_point_of_a_degenerate_cone(seed):
+    rng = np.random.default_rng(seed)
+    size = 1 + seed
+    normals = rng.integers(-1, 3, (3 * size, size)) * (rng.random((3 * size, size)) < 0.4)
+    normals = normals / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-9)
+    target = rng.normal(size=size)
+    nearest = ActiveSet(target, normals[: seed % 3 * size])
+    for batch in np.array_split(normals, 3):
+        nearest.add(batch)
+    weights = lsq_linear(normals.T, -target, (0, np.inf), method="bvls", tol=1e-14).x
+    np.testing.assert_allclose(nearest.point, target + weights @ normals, atol=1e-7)
+
+
 def test_a_constraint_against_the_data_leaves_the_mean_and_honest_intervals():
     rng = np.random.default_rng(8)
     X = rng.uniform(0, 1, (1000, 1))
@@ -204,7 +219,7 @@ def test_a_constraint_that_never_binds_changes_nothing():
     rng = np.random.default_rng(9)
     X = rng.uniform(0, 1, (500, 2))
     y = np.exp(2 * X[:, 0]) - X[:, 1] + 0.1 * rng.normal(size=len(X))
-    model, free = MARSRegressor(monotonic_cst=[1, -1]).fit(X, y), MARSRegressor().fit(X, y)
+    model, free = (MARSRegressor(1, monotonic_cst=cst).fit(X, y) for cst in ([1, -1], None))
     np.testing.assert_allclose(model.predict(3 * X - 1), free.predict(3 * X - 1), rtol=1e-9)
     np.testing.assert_allclose(model.covariance_, free.covariance_, rtol=1e-6)
     assert model.log_evidence_ == pytest.approx(free.log_evidence_)

@@ -123,7 +123,7 @@ def _knots(values: Any, column: Column) -> Floats:
 
 
 def _groups(value: Any, schema: Schema, parameter: str, wanted: str) -> list[frozenset[int]]:
-    groups = list(value) if is_collection(value) else [None]
+    groups: list[Any] = list(value) if is_collection(value) else [None]
     if not all(map(is_collection, groups)):
         raise ValueError(f"{parameter} must be {wanted}, such as [['a', 'b']]; got {value!r}.")
     return [frozenset(column_index(key, schema, parameter) for key in group) for group in groups]

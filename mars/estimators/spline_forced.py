@@ -45,11 +45,15 @@ def _term(entry: Any, schema: Schema, constraints: Constraints) -> Term:
         return Term(tuple(map(sharpened, entry.factors)))
     is_product = isinstance(entry, tuple | list) and not _is_phrase(entry)
     try:
-        return Term(tuple(_factor(x, schema, constraints) for x in (entry if is_product else [entry])))
+        return Term(
+            tuple(_factor(x, schema, constraints) for x in (entry if is_product else [entry]))
+        )
     except ValueError as error:
         if is_product and len(entry) == 3:  # more likely a phrase with a wrong word
             words = ", ".join(map(repr, _WORDS))
-            raise ValueError(f"{error} In (column, word, value), the word is one of {words}.") from None
+            raise ValueError(
+                f"{error} In (column, word, value), the word is one of {words}."
+            ) from None
         raise
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from mars.arrays import Bools, Floats, Ints
+from mars.arrays import Bools, Ints
 from mars.splines.complexity import Complexity, criterion
 from mars.splines.cone import Cone, Projection
 from mars.splines.forced import forced_terms
@@ -90,7 +90,9 @@ class _Pruner:
             for r, target in enumerate(basis.projections.T)
         ]
         moved = np.array([output.point for output in outputs]) - basis.projections.T
-        loss = max(working.loss(basis), 1e-14 * working.squares.sum()) + float(np.vdot(moved, moved))
+        loss = max(working.loss(basis), 1e-14 * working.squares.sum()) + float(
+            np.vdot(moved, moved)
+        )
         # Each slope held at zero gives a degree of freedom back.
         ties = sum(len(output.cuts) for output in outputs) / len(outputs)
         spent = self.term_cost * len(kept) - ties
@@ -122,10 +124,12 @@ class _Pruner:
 
 def _weakest(fit: _Fit, free: Bools, price: float, most: int) -> list[int]:
     """Return the terms that cost under `price` to drop in turn, if the tied slopes stay tied."""
-    inverse = dtrtri(fit.basis.factor, lower=1)[0]
-    inverse /= np.sqrt(np.einsum("ij,ij->j", inverse, inverse))
-    duals = np.array([_without(output.normals, inverse) for output in fit.outputs])
-    points = np.array([output.point for output in fit.outputs])
+    if not free.any():
+        return []
+    inverse = dtrtri(fit.basis.factor, lower=1)[0][1:]
+    inverse[:, 1:] /= np.linalg.norm(inverse[:, 1:], axis=0)
+    duals = np.array([inverse - each.axes @ (each.axes.T @ inverse) for each in fit.outputs])
+    points = np.array([each.point[1:] for each in fit.outputs])
     weakest: list[int] = []
     while len(weakest) < most:
         squares = np.einsum("rij,rij->rj", duals, duals)
@@ -139,10 +143,3 @@ def _weakest(fit: _Fit, free: Bools, price: float, most: int) -> list[int]:
         gone = duals[:, :, m] / np.sqrt(squares[:, m, None])
         duals -= gone[:, :, None] * (gone[:, None] @ duals)
     return weakest
-
-
-def _without(normals: Floats, vectors: Floats) -> Floats:
-    if not normals.size:
-        return vectors
-    axes = np.linalg.qr(normals)[0]
-    return vectors - axes @ (axes.T @ vectors)

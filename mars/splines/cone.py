@@ -6,21 +6,20 @@ linear inequality, a cut. There are too many to list: the violated ones are foun
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise, product
-from math import nan, prod
+from itertools import pairwise
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
-from scipy.optimize import nnls
 
 from mars.arrays import Floats
+from mars.splines.active_set import ActiveSet
 from mars.splines.grid import KnotGrid
 from mars.splines.smoothing import sharpened
 from mars.terms import Factor, Hinge, Linear, Missing, Subset, Tent, Term
 
 _MOST_CORNERS = 4096  # of one table
-_TOLERANCE = 1e-12  # of a negative slope, relative to the rounding of the solution
 
 
 class _Table(NamedTuple):
@@ -40,7 +39,7 @@ class _Slopes(NamedTuple):
 class Projection(NamedTuple):
     point: Floats  # factor' w
     cuts: Floats  # (cuts, terms): those that hold it back, and so hold with equality
-    normals: Floats  # (len(w), cuts): the same, of length 1 in the coordinates of `point`
+    axes: Floats  # an orthonormal basis of them, in the coordinates of `point[1:]`
 
 
 class Cone:
@@ -54,7 +53,7 @@ class Cone:
         self._slopes = [slopes for slopes in found if slopes.own.any()]
 
     def violated(self, coefs: Floats) -> Floats:
-        """Return the cut at the least slope of each piece of each column, where that is negative."""
+        """Return the cut at the least slope of each piece of each column, if it is negative."""
         found = [np.empty((0, self.size))]
         for own, tables in self._slopes:
             cuts, weighted = own.copy(), own * coefs
@@ -70,40 +69,25 @@ class Cone:
 
         The coefficients are `span @ w`, or w itself. `hint` holds cuts that are likely to bind.
         """
-        found = Projection(target, np.empty((0, self.size)), np.empty((len(target), 0)))
-        # No cut touches the intercept, so neither does the first coordinate count.
-        scale = np.sqrt(target[1:] @ target[1:])
-        cuts, normals, seen = found.cuts, found.normals, set()
+        cuts = np.empty((0, self.size)) if hint is None else hint
+        # No cut touches the intercept, so the first coordinate stays, and its size is no matter.
+        nearest = ActiveSet(target[1:], _normals(factor, cuts, span))
         while True:
-            if hint is None:
-                coefs = dtrtrs(factor, found.point, lower=1, trans=1)[0]
-                new = self.violated(coefs if span is None else span @ coefs)
-            else:
-                new = hint
-            whitened = _whitened(factor, new if span is None else on_face(new, span))
-            slack = found.point @ whitened + _TOLERANCE * scale
-            wanted = slack < 0 if hint is None else whitened.any(axis=0)
-            fresh = {k: m for m in np.flatnonzero(wanted) if (k := new[m].tobytes()) not in seen}
-            if not scale or (not fresh and hint is None):
-                return found
-            hint = None
-            if fresh:
-                seen.update(fresh)
-                added = list(fresh.values())
-                cuts = np.concatenate([cuts, new[added]])
-                normals = np.concatenate([normals, whitened[:, added]], axis=1)
-                # The dual of a projection on a cone is non-negative least squares.
-                weights = nnls(normals[1:], -target[1:] / scale, maxiter=100 * len(cuts))[0] * scale
-                active = weights > 0
-                found = Projection(target + normals @ weights, cuts[active], normals[:, active])
+            point = np.append(target[0], nearest.point)
+            coefs = dtrtrs(factor, point, lower=1, trans=1)[0]
+            new = self.violated(coefs if span is None else span @ coefs)
+            cuts = np.concatenate([cuts, new])
+            if not len(new) or not nearest.add(_normals(factor, new, span)):
+                return Projection(point, cuts[nearest.active], nearest.axes)
 
 
-def _whitened(factor: Floats, cuts: Floats) -> Floats:
+def _normals(factor: Floats, cuts: Floats, span: Floats | None) -> Floats:
+    """Write cuts in the coordinates in which the loss is a plain distance."""
     if not len(cuts):
-        return cuts.T
-    normals = dtrtrs(factor, cuts.T, lower=1)[0]
+        return np.empty((0, len(factor) - 1))
+    normals = dtrtrs(factor, (cuts if span is None else on_face(cuts, span)).T, lower=1)[0][1:]
     lengths = np.sqrt(np.einsum("ij,ij->j", normals, normals))
-    return normals / np.where(lengths > 0, lengths, 1.0)
+    return (normals / np.where(lengths > 0, lengths, 1.0)).T
 
 
 def on_face(cuts: Floats, face: Floats) -> Floats:
@@ -171,12 +155,13 @@ def _corner_count(group: _Group) -> int:
     for factors in group.values():
         for j, factor in factors.items():
             by_column.setdefault(j, set()).add(factor)
-    return prod(
-        min(2 ** len(own) + 2, len(first.values))
-        if isinstance(first := next(iter(own)), Subset)
-        else len(own) + 2
-        for own in by_column.values()
-    ) if len(by_column) > 1 else 1
+    return prod(map(_state_count, by_column.values())) if len(by_column) > 1 else 1
+
+
+def _state_count(factors: set[Factor]) -> int:
+    if isinstance(one := next(iter(factors)), Subset):
+        return min(2 ** len(factors) + 2, len(one.values))
+    return len({getattr(factor, "knot", None) for factor in factors}) + 2
 
 
 def _table(group: _Group, grid: KnotGrid, rounded: set[int]) -> _Table:

@@ -17,29 +17,30 @@ from mars.terms import Factor, Hinge, Linear, Term
 
 # A lattice may have this many products for each term that it replaces, and a few more.
 _GROWTH, _SPARE = 2.5, 6
+_EXTRA_KNOTS = 2  # that a column may get beyond those that the search found
 _MOST_PRODUCTS = 400  # in all lattices together; the fit is cubic in them
 
-# Returns about so many hinges, to stand for those that the search found in one column.
-Spacing = Callable[[list[Hinge], int, KnotGrid], list[Hinge]]
+# Returns up to so many hinges of a column, to stand for those that the search found there.
+Spacing = Callable[[int, list[Hinge], int, KnotGrid], list[Hinge]]
 
 
-def found_knots(hinges: list[Hinge], count: int, grid: KnotGrid) -> list[Hinge]:
+def found_knots(column: int, hinges: list[Hinge], count: int, grid: KnotGrid) -> list[Hinge]:
     """Thin the knots out. They suit a response with real corners."""
     if len({hinge.knot for hinge in hinges}) <= count:
         return hinges
     return [hinges[(k + 1) * len(hinges) // (count + 1)] for k in range(count)]
 
 
-def even_knots(hinges: list[Hinge], count: int, grid: KnotGrid) -> list[Hinge]:
+def even_knots(column: int, hinges: list[Hinge], count: int, grid: KnotGrid) -> list[Hinge]:
     """Take the candidate knots nearest to even quantiles. They suit a smooth response."""
-    column, count = hinges[0].column, min(count, len(hinges) + 1)
     candidates = grid.knots[grid.slots(int(np.argmax(grid.variables == column)))][1:]
     if not len(candidates):
         return hinges
-    quantiles = grid.summary.quantiles[column]
+    quantiles, count = grid.summary.quantiles[column], min(count, len(hinges) + _EXTRA_KNOTS)
     wanted = quantiles[np.arange(1, count + 1) * len(quantiles) // (count + 1)]
     knots = candidates[np.abs(candidates - wanted[:, None]).argmin(axis=1)].tolist()
-    return [Hinge(column, t, min(hinges, key=lambda h: abs(h.knot - t)).side) for t in knots]
+    guides = hinges or [Hinge(column, 0.0, 1)]
+    return [Hinge(column, t, min(guides, key=lambda h: abs(h.knot - t)).side) for t in knots]
 
 
 def lattice_terms(
@@ -84,10 +85,10 @@ def _lattice(terms: list[Term], room: float, grid: KnotGrid, spacing: Spacing) -
 
 def _axis(factors: list[Factor], count: int, grid: KnotGrid, spacing: Spacing) -> list[Factor]:
     """Return the column's line, up to `count` hinges, and its factors of other kinds."""
-    others = list(dict.fromkeys(f for f in factors if not isinstance(f, Hinge | Linear)))
+    others: list[Factor] = [f for f in dict.fromkeys(factors) if not isinstance(f, Hinge | Linear)]
     if not any(isinstance(f, Hinge | Linear) for f in factors):
         return others
     hinges = sorted((f for f in factors if isinstance(f, Hinge)), key=lambda f: (f.knot, f.side))
-    by_knot = {hinge.knot: hinge for hinge in (spacing(hinges, count, grid) if hinges else ())}
     j = factors[0].column
+    by_knot = {hinge.knot: hinge for hinge in spacing(j, hinges, count, grid)}
     return [Linear(j, float(grid.summary.low[j])), *by_knot.values(), *others]

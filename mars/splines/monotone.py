@@ -10,7 +10,7 @@ from math import nan
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotri
+from scipy.linalg.lapack import dgeqrf, dpotri
 
 from mars.arrays import Floats
 from mars.splines.coefficients import fit_coefficients
@@ -66,7 +66,7 @@ class _Face(NamedTuple):
 
     def factored(self, basis: Factored, output: int) -> Factored:
         stacked = np.column_stack([basis.factor.T @ self.span, basis.projections[:, output]])
-        upper = np.linalg.qr(stacked, mode="r")[: len(self.free)]
+        upper = np.triu(dgeqrf(stacked)[0][: len(self.free)])
         upper *= np.sign(upper.diagonal())[:, None]
         return Factored(tuple(basis.terms[m] for m in self.free), upper[:, :-1].T, upper[:, -1:])
 

@@ -15,7 +15,10 @@ Shape = frozenset[tuple[int, float | None]]  # a term's variables, with a knot f
 
 def _shape(factors: Iterable[Factor]) -> Shape:
     return frozenset(
-        (~f.column if isinstance(f, Missing) else f.column, f.knot if isinstance(f, Hinge) else None)
+        (
+            ~f.column if isinstance(f, Missing) else f.column,
+            f.knot if isinstance(f, Hinge) else None,
+        )
         for f in factors
     )
 
@@ -49,7 +52,9 @@ class Permissions:
     def may_parent(self, term: Term) -> bool:
         if term.degree >= self.settings.max_degree:
             return False
-        return not (self._restricted and term.factors) or bool(self._partners(set(term.columns)).any())
+        return not (self._restricted and term.factors) or bool(
+            self._partners(set(term.columns)).any()
+        )
 
     def _partners(self, own: set[int]) -> Bools:
         """Say which columns may join these, which may share a term themselves."""
@@ -111,7 +116,9 @@ class Permissions:
             allowed = np.ones(grid.sizes[v] - 1, dtype=bool)
             for shape in simpler:
                 extras = (other - shape for other in shapes if len(other) == len(shape) + 1)
-                knots = [k for (j, k), *rest in extras if not rest and j == variable and k is not None]
+                knots = [
+                    k for (j, k), *rest in extras if not rest and j == variable and k is not None
+                ]
                 allowed &= np.isin(grid.knots[slots][1:], knots)
             prices[slots][1:][allowed] = 0
         return prices

@@ -1,0 +1,88 @@
+"""The nearest point of a cone, kept up to date as its inequalities arrive.
+
+This is Lawson and Hanson's method on the dual problem. SciPy's `nnls` would start afresh after
+each arrival.
+"""
+
+import numpy as np
+from scipy.linalg import qr, qr_delete, qr_insert
+from scipy.linalg.lapack import dtrtrs
+
+from mars.arrays import Floats
+
+_TOLERANCE = 1e-10  # of a violation, relative to the target's length
+
+
+class ActiveSet:
+    """Minimises |point - target| subject to normal @ point >= 0, for normals of length 1 or 0.
+
+    `active` numbers the normals that hold the point back, in the order of their arrival. The
+    first normals are a guess at those.
+    """
+
+    def __init__(self, target: Floats, guess: Floats) -> None:
+        self.target, self.normals = target, guess
+        self._least = -_TOLERANCE * np.sqrt(target @ target)
+        self.active = np.flatnonzero(guess.any(axis=1))[: len(target)]
+        self._q, self._r, self._weights = np.eye(len(target)), guess[:0].T, np.empty(0)
+        while len(self.active):
+            q, r = qr(guess[self.active].T, check_finite=False)
+            kept = np.abs(r.diagonal()) > 1e-6
+            if kept.all() and (kept := (weights := self._solve(q, r)) > 0).all():
+                self._q, self._r, self._weights = q, r, weights
+                break
+            self.active = self.active[kept]
+        self.point = self._project()
+        self._settle()
+
+    @property
+    def axes(self) -> Floats:
+        """An orthonormal basis of the active normals, one in each column."""
+        return self._q[:, : len(self.active)]
+
+    def add(self, normals: Floats) -> bool:
+        """Take more inequalities, and say whether the point moved."""
+        self.normals, before = np.concatenate([self.normals, normals]), self.point
+        self._settle()
+        return self.point is not before
+
+    def _settle(self) -> None:
+        futile: list[int] = []
+        while len(self.normals) and len(self.active) < len(self.target):
+            slack = self.normals @ self.point
+            slack[futile] = 0
+            worst = int(slack.argmin())
+            if slack[worst] >= self._least:
+                return
+            before = self.active, self._q, self._r, self._weights
+            self._activate(worst)
+            if worst in self.active:
+                self.point = self._project()
+            else:  # only rounding can undo the step that has just been taken
+                self.active, self._q, self._r, self._weights = before
+                futile.append(worst)
+
+    def _activate(self, index: int) -> None:
+        """Make one more inequality hold exactly, and let go of those that it takes over from."""
+        q, r, normal = self._q, self._r, self.normals[index]
+        if len(self.active):
+            q, r = qr_insert(q, r, normal, len(self.active), "col", check_finite=False)
+        else:
+            q, r = qr(normal[:, None], check_finite=False)
+        active, weights = np.append(self.active, index), np.append(self._weights, 0.0)
+        while len(active) and (wanted := self._solve(q, r)).min() <= 0:
+            falling = np.flatnonzero(wanted <= 0)
+            shares = weights[falling] / np.maximum(weights[falling] - wanted[falling], 1e-300)
+            first = int(falling[shares.argmin()])
+            weights = np.delete(weights + shares.min() * (wanted - weights), first)
+            active = np.delete(active, first)
+            q, r = qr_delete(q, r, first, 1, "col", overwrite_qr=True, check_finite=False)
+        self.active, self._q, self._r, self._weights = active, q, r, wanted[: len(active)]
+
+    def _solve(self, q: Floats, r: Floats) -> Floats:
+        count = r.shape[1]
+        return dtrtrs(r[:count], -(self.target @ q[:, :count]))[0]
+
+    def _project(self) -> Floats:
+        rest = self._q[:, len(self.active) :]
+        return rest @ (self.target @ rest)
