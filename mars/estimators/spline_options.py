@@ -32,7 +32,7 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
         minspan=_count(estimator, "minspan", "auto"),
         endspan=_count(estimator, "endspan", "auto"),
         pruning=_choice(estimator, "pruning", "gcv", "evidence", "cv", "none"),
-        prior=(None if classic else "shared") if prior == "auto" else prior,
+        prior=None if classic and prior == "auto" else prior,
         extrapolation=_extrapolation(estimator.extrapolation, schema),
         smooth=_choice(estimator, "smooth", False, True),
         n_bags=n_bags,

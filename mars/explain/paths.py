@@ -31,7 +31,7 @@ def gcv_without(path: TermPath, size: int, columns: tuple[int, ...], rows: float
     gone = np.array([columns_of(term) == columns for term in path.terms[:size]])
     design, y = path.factor[:size, :size][~gone].T, path.projections[:size]
     lost = qr(design)[0][:, design.shape[1] :].T @ y
-    rss = path.rss[size - 1] + (lost**2).sum(axis=0) @ _response_shares(path)
+    rss = path.rss[size - 1] + (lost**2).sum(axis=0) @ path.shares
     spent = np.diff(path.complexity[:size], prepend=0)[~gone].sum()
     return float(gcv(np.array([rss]), np.array([spent]), rows)[0])
 
@@ -49,7 +49,7 @@ def held_out_errors(
     coefs = np.zeros((count, y.shape[1], count))
     for size in range(1, count + 1):
         coefs[size - 1, :, :size] = path.coefs(size).T
-    errors, shares = np.zeros(count), _response_shares(path)
+    errors, shares = np.zeros(count), path.shares
     for start in range(0, len(matrix), BLOCK_ROWS):
         rows = slice(start, start + BLOCK_ROWS)
         basis = evaluate_terms(path.terms, equation.rules, matrix[rows])
@@ -59,11 +59,3 @@ def held_out_errors(
             etas += offset[rows]
         errors += [family.deviance(eta.T, y[rows]) @ shares for eta in etas]
     return errors / len(matrix)
-
-
-def _response_shares(path: TermPath) -> Floats:
-    """Return the factors on each response's loss in `path.rss`, read off its steps."""
-    steps = path.projections[1:] ** 2
-    if steps.shape[1] == 1 or len(steps) < steps.shape[1]:
-        return np.ones(steps.shape[1])
-    return np.maximum(np.linalg.lstsq(steps, -np.diff(path.rss))[0], 0)

@@ -23,14 +23,13 @@ class Bagged(NamedTuple):
 
 
 def fit_bags(rows: Rows, grid: KnotGrid, whole: Selection, settings: Settings) -> Bagged:
-    each = replace(settings, pruning="gcv") if settings.pruning == "cv" else settings
-    each = replace(each, noise_groups=1)
+    each = replace(settings, noise_groups=1)
     places: dict[Term, int] = {CONSTANT: 0}
     fits = []
     for bag in range(settings.n_bags):
         sample = rows.derive(partial(_sampled, (settings.seed, bag)))
-        chosen = select_terms(sample, grid, whole.working.family, each)
-        terms, found = fit_shaped(chosen.working, chosen.basis.first(chosen.size), grid, each)
+        selection = select_terms(sample, grid, whole.working.family, each)
+        terms, found = fit_shaped(selection.working, selection.chosen, grid, each)
         fits.append(([places.setdefault(term, len(places)) for term in terms], found.fit.coefs))
     coefs = np.zeros((len(fits), len(places), len(whole.working.scale)))
     for bag, (columns, values) in enumerate(fits):

@@ -19,7 +19,7 @@ LINE, SINGLE, PAIR, SUBSET, MIRROR = map(int, _core.Move)
 _FIRST_CAPACITY = 64
 _INLINE = Workers()
 _UPDATES_WORTH_THREADS = 400_000
-TUNE = dict(pairline=0)
+TUNE = dict(pairline=1)
 
 
 class Choice(NamedTuple):
@@ -94,7 +94,7 @@ class GrowingBasis:
             levels = self._kernel.ordered_levels(parent, variable, choice.response)
             self.add_subset(parent, variable, levels[:slot], levels[slot:])
             return
-        if move == PAIR and TUNE["pairline"]:
+        if move == PAIR and TUNE["pairline"] and not self.permissions.settings.classic:
             self.add_slot(parent, variable, 0)
             self.add_slot(parent, variable, slot)
             return
@@ -168,8 +168,10 @@ class GrowingBasis:
             self._open(index, sums)
 
     def _may_parent(self, index: int) -> bool:
-        affordable = index == 0 or self.bytes_used < self.memory / 4
-        return self.permissions.may_parent(self.terms[index]) and affordable
+        term = self.terms[index]
+        if term.degree >= self.grid.column_count or not self.permissions.may_parent(term):
+            return False
+        return index == 0 or self.bytes_used < self.memory / 4
 
     def _scan(self, index: int, partners: list[bytes], full: bool) -> Floats:
         sums = self.rows.scan(self.grid, self._programs[index], partners, full)

@@ -11,7 +11,7 @@ from mars.splines.grid import KnotGrid
 from mars.splines.settings import Settings
 from mars.terms import Hinge, Subset, Tent, Term
 
-TUNE = dict(k=1.0, eff=6.0, base=0.0, inter=1.0, line=1.0, sub=1.0, fwd=2.0, iline=1.0, pw=1.0)
+TUNE = dict(k=1.0, eff=6.0, base=2.0, inter=1.0, line=0.3, sub=1.0, fwd=2.0, iline=1.0, pw=1.0, pl=0.0)
 
 
 class Complexity:
@@ -58,7 +58,7 @@ class Complexity:
         rows = []
         for product in (False, True):
             line, hinge = self.charge(False, product), self.charge(True, product)
-            rows.append([1 + line, 1 + hinge, 2 + hinge, self.weight * TUNE["sub"]])
+            rows.append([1 + line, 1 + hinge, 2 + hinge + TUNE["pl"] * line, self.weight * TUNE["sub"]])
         return TUNE["fwd"] * np.array(rows)
 
     def add(self, term: Term) -> float:
@@ -98,6 +98,12 @@ class Complexity:
         if term.factors and isinstance(term.factors[-1], Subset):
             return self.weight * TUNE["sub"] * _log_subsets(term.factors[-1])
         return 0.0
+
+    def costs(self, terms: Iterable[Term]) -> Floats:
+        """Return what each term adds to C."""
+        totals = self.along(terms)
+        totals[1:] -= totals[:-1].copy()
+        return totals
 
     def along(self, terms: Iterable[Term]) -> Floats:
         """Return C for the first 1, 2, ... of the terms."""

@@ -12,10 +12,12 @@ from mars.model import Model
 from mars.splines.bagging import effect_stability, fit_bags
 from mars.splines.bounds import with_bounds
 from mars.splines.cross_validation import choose_size_by_cv
+from mars.splines.extension import held_monotone
 from mars.splines.grid import KnotGrid
+from mars.splines.monotone import link_directions
 from mars.splines.paths import TermPath
 from mars.splines.rows import Part, Rows
-from mars.splines.selection import Selection, prepare, select_terms
+from mars.splines.selection import Selection, prepare, select_terms, trace_paths
 from mars.splines.settings import Settings
 from mars.splines.shaping import fit_shaped
 from mars.splines.spread import deviance_under, fit_spread, measure_residuals
@@ -54,15 +56,18 @@ class _Hypothesis(NamedTuple):
     selection: Selection
     terms: tuple[Term, ...]
     posterior: BayesianFit
+    cv_error: Floats | None
 
     @property
     def complexity(self) -> float:
-        return float(self.selection.backward_path.complexity[self.selection.size - 1])
+        """C of GCV. Shape constraints may have changed the number of terms since pruning."""
+        spent = self.selection.backward.spent[min(self.selection.size, len(self.terms)) - 1]
+        return float(max(spent, len(self.terms)))
 
     @property
     def score(self) -> float:
         """The log evidence, and the log prior of a structure that took this much search."""
-        return self.posterior.log_evidence - (self.complexity - self.selection.size)
+        return self.posterior.log_evidence - (self.complexity - len(self.terms))
 
 
 class _Estimate(NamedTuple):
@@ -75,6 +80,8 @@ class _Estimate(NamedTuple):
 def fit_splines(
     rows: Rows, schema: Schema, families: Sequence[Family], settings: Settings
 ) -> SplineFit:
+    for family in families:
+        link_directions(family, settings.constraints.monotone)  # refuses what has no direction
     rows, grid = prepare(rows, schema, settings)
     hypotheses = [_fit_family(rows, schema, grid, family, settings) for family in families]
     chances = probabilities([each.score for each in hypotheses]) if len(families) > 1 else [1.0]
@@ -84,11 +91,12 @@ def fit_splines(
     stability = None
     if settings.n_bags > 1:
         estimate, stability = _bagged(rows, grid, best, settings)
+    forward, backward = trace_paths(selection)
     return SplineFit(
         _describe(rows, schema, grid, best, estimate, settings),
-        selection.forward_path,
-        selection.backward_path,
-        selection.stop_reason,
+        forward,
+        backward if best.cv_error is None else replace(backward, cv_error=best.cv_error),
+        selection.forward.stop_reason,
         float(estimate.deviance @ selection.working.scale**2),
         best.complexity,
         fit.count,
@@ -127,13 +135,13 @@ def _reweighted(factors: Floats, part: Part) -> Part:
 def _fit_terms(
     searched: Rows, rows: Rows, schema: Schema, grid: KnotGrid, family: Family, settings: Settings
 ) -> _Hypothesis:
-    selection = select_terms(searched, grid, family, settings)
+    selection, cv_error = select_terms(searched, grid, family, settings), None
     if settings.pruning == "cv":
-        selection = choose_size_by_cv(rows, schema, selection, settings)
-    basis, working = selection.basis.first(selection.size), selection.working
+        selection, cv_error = choose_size_by_cv(rows, schema, selection, settings)
+    basis, working = selection.chosen, selection.working
     if searched is not rows:
         working = replace(working, source=rows)
-    return _Hypothesis(selection, *fit_shaped(working, basis, grid, settings))
+    return _Hypothesis(selection, *fit_shaped(working, basis, grid, settings), cv_error)
 
 
 def _bagged(
@@ -178,6 +186,8 @@ def _describe(
     dispersion = family.dispersion(deviance, dof)
     doubt = family.score_variance(dispersion) * spent / len(best.terms)
     equation = with_bounds(equation, fitted, schema, grid, settings)
+    directions = link_directions(family, settings.constraints.monotone)
+    equation = held_monotone(equation, grid.summary, directions)
     return Model(schema, equation, family, dispersion, unscaled * doubt[:, None, None], dof, spread)
 
 

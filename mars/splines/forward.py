@@ -1,18 +1,21 @@
 """The forward pass: which move to take next, and when to stop."""
 
-from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from mars.arrays import Floats
 from mars.splines.candidates import GrowingBasis
 from mars.splines.complexity import Complexity, merit
+from mars.splines.forced import forced_terms
 from mars.splines.grid import KnotGrid
 from mars.splines.hidden_pairs import add_hidden_parent
 from mars.splines.memory import search_limits
+from mars.splines.paths import Anchor, anchor
 from mars.splines.permissions import Permissions
+from mars.splines.pruning import backward_pass
 from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working
 from mars.terms import CONSTANT
@@ -20,7 +23,8 @@ from mars.terms import CONSTANT
 _EXACT_FIT = 1e-14  # of the total sum of squares: the running differences have no digits below it
 _PAIRS_ONLY = np.array([[0.0, inf, 0.0, 1.0]] * 2)
 _SINGLES_ONLY = np.array([[0.0, 0.0, inf, 1.0]] * 2)
-TUNE = dict(patience=4, pshare=0.25, stale=0.05, growth=1.6, hidden=1)
+TUNE = dict(patience=4, pshare=0.25, stale=0.05, growth=1.6, hidden=1, level=0.002)
+_FIRST_CHECK = 48
 
 
 class Forward(NamedTuple):
@@ -28,6 +32,8 @@ class Forward(NamedTuple):
     basis: Factored
     forced: int  # the leading terms that pruning must keep, the constant among them
     stop_reason: str
+    spent: Floats  # C of GCV at each size
+    anchors: tuple[Anchor, ...] = ()  # the earlier expansions of the likelihood
 
 
 def forward_pass(
@@ -35,25 +41,32 @@ def forward_pass(
     grid: KnotGrid,
     settings: Settings,
     complexity: Complexity,
-    report: Callable[[int, float], None] | None = None,
     patience: int | None = None,
 ) -> Forward:
     """Grow a basis from the constant and the forced terms.
 
-    `report(terms, loss)` follows each step. With a `patience`, the pass ends after that many
-    steps that do not improve the criterion, even short of `max_terms`.
+    With a `patience`, the pass ends after that many steps that do not improve the criterion, even
+    short of `max_terms`.
     """
-    terms = (CONSTANT, *settings.constraints.forced)
+    terms = (CONSTANT, *forced_terms(settings.constraints.forced, grid))
     if len(terms) > 1 and not working.family.least_squares:
         working = working.refit(terms, None)
     start = working.factorise(terms)
     if not len(grid.variables):
-        return Forward(working, start, len(start.terms), "no column varies")
+        return Forward(working, start, len(start.terms), "no column varies", np.ones(1))
     search = _Search(working, grid, settings, complexity.fresh(), start, patience)
-    while (reason := search.step()) is None:
-        if report:
-            report(len(search.basis.terms), search.basis.loss)
-    return Forward(search.working, search.basis.factored, len(start.terms), reason)
+    reason = _run_with_progress(search) if settings.verbose else search.run()
+    basis, spent = search.basis.factored, np.array(search.spent)
+    return Forward(search.working, basis, search.forced, reason, spent, tuple(search.anchors))
+
+
+def _run_with_progress(search: "_Search") -> str:
+    name = search.working.family.name
+    with tqdm(total=search.settings.max_terms, initial=1, desc=name, unit=" terms") as bar:
+        while (reason := search.step()) is None:
+            bar.set_postfix(loss=f"{search.basis.loss:.5g}", refresh=False)
+            bar.update(len(search.basis.terms) - bar.n)
+    return reason
 
 
 class _Search:
@@ -70,19 +83,28 @@ class _Search:
         self.patience = patience
         self.permissions = Permissions(grid, settings)
         self.most_terms, self.memory = search_limits(grid, settings, len(working.scale))
+        self.anchors: list[Anchor] = []
         self._restart(working, start)
         self.floor = _EXACT_FIT * float(working.squares.sum())
-        for term in start.terms:
-            complexity.add(term)
+        self.forced, self.spent = len(start.terms), [complexity.add(term) for term in start.terms]
+        self.checked = (_FIRST_CHECK * 2 // 3, inf)  # a size, and the best score after pruning it
         self.shortfall = 0.0  # of the criterion from its best so far, in noise variances
         self.idle_steps = 0  # since that best
+        self.failures = 0  # expansions in a row at which the new terms had not paid
         self.screened_at = 0
 
     def _restart(self, working: Working, start: Factored) -> None:
         self.working, self.expanded_size = working, len(start.terms)
+        if not working.family.least_squares:
+            self.anchors.append(anchor(working, start))
         self.basis = GrowingBasis(
             working, self.grid, self.permissions, start, self.most_terms, self.memory
         )
+
+    def run(self) -> str:
+        while (reason := self.step()) is None:
+            pass
+        return reason
 
     def step(self) -> str | None:
         """Take one step, or return the reason not to."""
@@ -97,6 +119,8 @@ class _Search:
         basis, size = self.basis, len(self.basis.terms)
         if basis.loss <= self.floor:
             return "the fit is exact"
+        if self.settings.max_terms is None and self._has_levelled_off():
+            return "more terms no longer survive pruning"
         variance = self.working.variance or basis.loss / max(
             self.working.count - self.complexity.total, self.working.count / 4
         )
@@ -122,8 +146,7 @@ class _Search:
 
     def _judge(self, old_size: int, gain: float) -> None:
         spent = self.complexity.total
-        for term in self.basis.terms[old_size:]:
-            self.complexity.add(term)
+        self.spent += map(self.complexity.add, self.basis.terms[old_size:])
         total, loss = self.complexity.total, max(self.basis.loss, self.floor)
         self.shortfall -= merit(
             gain, loss, total, total - spent, self.working.count, self.working.variance
@@ -139,7 +162,16 @@ class _Search:
         if self.settings.max_terms is not None:
             return False
         patience = TUNE["patience"] + TUNE["pshare"] * (len(self.basis.terms) - self.idle_steps)
-        return self.idle_steps >= patience
+        return self.idle_steps >= patience or self.failures > TUNE["patience"]
+
+    def _has_levelled_off(self) -> bool:
+        """Prune a long model now and then: uneven noise can feed the search without end."""
+        (before, best), size = self.checked, len(self.basis.terms)
+        if size < 1.5 * before:
+            return False
+        path = backward_pass(self.working, self.basis.factored, self.forced, self.complexity)
+        self.checked = size, float(path.scores().min())
+        return self.checked[1] > best * (1 - TUNE["level"]) ** (size - before)
 
     def _add_hidden_parent(self, stalled: bool, variance: float) -> bool:
         size = len(self.basis.terms)
@@ -153,22 +185,32 @@ class _Search:
         return found
 
     def _is_stale(self) -> bool:
-        """Say whether eta has moved enough to change the weights.
+        """Say whether eta has moved enough to change the weights or the score.
 
         Expanding again costs as much as the search so far, so the basis must have grown too.
         """
         working, growth = self.working, len(self.basis.terms) / self.expanded_size
         gain = working.unexplained - self.basis.loss
-        if working.family.robust:
+        if growth == 1 or gain > 0.5 * working.unexplained:
+            return growth > 1
+        if working.family.robust:  # the score turns within one noise width
             moved = gain / (working.count * (working.variance or inf))
-            return moved > 0.02 and growth >= (1.0 if moved > 0.2 else 1.2) and growth > 1
-        moved = gain / working.weight if working.family.link.name in ("log", "logit") else gain / max(working.unexplained, 1e-300)
-        return growth > 1 and (
-            (moved > TUNE["stale"] and growth >= TUNE["growth"]) or gain > 0.5 * working.unexplained
-        )
+            return moved > 0.2 or (moved > 0.02 and growth >= 1.2)
+        logarithmic = working.family.link.name in ("log", "logit")
+        moved = gain / (working.weight if logarithmic else max(working.unexplained, 1e-300))
+        return moved > TUNE["stale"] and growth >= TUNE["growth"]
 
     def _expand_again(self) -> None:
-        terms, start = self.basis.terms, self.working.coefs(self.basis.factored)
-        working = self.working.refit(terms, start, slack=0.01 * self.working.count)
+        old, terms, expected = self.working, self.basis.terms, self.basis.loss
+        new = old.refit(terms, old.coefs(self.basis.factored), slack=0.01 * old.count)
+        if old.family.robust and old.variance:
+            # The quadratic can promise gains that a loss with a corner never delivers.
+            missed = (new.deviance_like(old) - expected) / old.variance
+            delivered = (old.unexplained - expected) / old.variance - missed
+            owed = 2 * (self.spent[-1] - self.spent[self.expanded_size - 1])
+            self.failures = 0 if delivered > owed / 2 else self.failures + 1
         del self.basis  # its memory, before the next one's
-        self._restart(working, working.factorise(terms))
+        start = new.factorise(terms)
+        kept = set(start.terms)
+        self.spent = [c for c, term in zip(self.spent, terms, strict=True) if term in kept]
+        self._restart(new, start)

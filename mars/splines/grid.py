@@ -45,6 +45,10 @@ class KnotGrid:
         return np.maximum(self.variables, ~self.variables)
 
     @cached_property
+    def column_count(self) -> int:
+        return len(set(self.columns.tolist()))
+
+    @cached_property
     def sizes(self) -> Ints:
         return self.starts[1:] - self.starts[:-1]
 

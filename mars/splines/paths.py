@@ -1,6 +1,8 @@
 """The models that a pass visits: one of each size, each inside the next."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_solve
@@ -8,7 +10,7 @@ from scipy.linalg import cho_solve
 from mars.arrays import Floats
 from mars.model import Model
 from mars.spline_equation import ColumnRules
-from mars.splines.complexity import Complexity, gcv
+from mars.splines.complexity import gcv
 from mars.splines.working import Factored, Working, unbounded
 from mars.terms import Term
 
@@ -17,8 +19,8 @@ from mars.terms import Term
 class TermPath:
     """The model of size k has `terms[:k]`, and entry k - 1 of each array.
 
-    For a family other than the Gaussian, `rss` is the deviance, and it and the coefficients come
-    from the quadratic approximation about the fit that the pass ended with.
+    For a family other than the Gaussian, `rss` is the deviance. The likelihood is fitted at a few
+    sizes, and each other size comes from the quadratic approximation about the next of those.
 
     Attributes
     ----------
@@ -35,10 +37,12 @@ class TermPath:
     rss: Floats
     gcv: Floats
     complexity: Floats
-    factor: Floats
-    projections: Floats
-    null_loss: float  # of the best constant, without approximation
+    factor: Floats  # the Cholesky factor L of the terms' Gram matrix
+    projections: Floats  # L⁻¹Bᵀy
+    shares: Floats  # the factor on each output's loss in `rss`
+    null_loss: float  # of the best constant
     null_gcv: float
+    smaller: tuple[tuple[Floats, Floats], ...] = ()  # factor and projections at smaller fits
     cv_error: Floats | None = None
 
     @property
@@ -46,43 +50,81 @@ class TermPath:
         """1, 2, ... up to the number of terms."""
         return np.arange(1, len(self.terms) + 1)
 
-    def coefs(self, size: int) -> Floats:
-        """Return the unshrunk coefficients of the model of this size, shape (size, outputs)."""
+    def _factored(self, size: int) -> Factored:
         if not 1 <= size <= len(self.terms):
             raise ValueError(f"size must lie between 1 and {len(self.terms)}; got {size!r}.")
-        return Factored(self.terms, self.factor, self.projections).solve(size)
+        fits = *self.smaller, (self.factor, self.projections)
+        return Factored(self.terms, *next(fit for fit in fits if len(fit[0]) >= size)).first(size)
 
-    def resized(self, model: Model, rules: ColumnRules, size: int, loss: float, rows: float) -> Model:
+    def coefs(self, size: int) -> Floats:
+        """Return the unshrunk coefficients of the model of this size, shape (size, outputs)."""
+        return self._factored(size).solve()
+
+    def resized(
+        self, model: Model, rules: ColumnRules, size: int, loss: float, rows: float
+    ) -> Model:
         """Return the model of this size, given the chosen one and its loss."""
-        equation = unbounded(self.terms[:size], self.coefs(size), rules)
+        basis = self._factored(size)
         dof = max(rows - self.complexity[size - 1], 1.0)
         dispersion = model.dispersion
         if model.family.has_dispersion and loss > 0:
             dispersion = dispersion * self.rss[size - 1] / loss * model.residual_dof / dof
-        inverse = cho_solve((self.factor[:size, :size], True), np.eye(size))
         doubt = model.family.score_variance(dispersion) * self.complexity[size - 1] / size
-        covariance = inverse * doubt[:, None, None]
         return replace(
             model,
-            equation=equation,
+            equation=unbounded(basis.terms, basis.solve(), rules),
             dispersion=dispersion,
-            covariance=covariance,
+            covariance=cho_solve((basis.factor, True), np.eye(size)) * doubt[:, None, None],
             residual_dof=dof,
             spread=None,
         )
 
 
-def losses(working: Working, basis: Factored) -> Floats:
-    """Return the loss of each size. Rounding leaves no digits below 1e-15 of the first."""
-    explained = np.einsum("ij,ij->i", basis.projections, basis.projections).cumsum()
-    return np.maximum(working.empty_loss - explained, 1e-15 * working.squares.sum())
+class Anchor(NamedTuple):
+    """The first terms of a path, as one expansion of the likelihood sees them."""
+
+    terms: tuple[Term, ...]
+    losses: Floats
+    factor: Floats
+    projections: Floats  # in the units of eta
 
 
-def make_path(working: Working, basis: Factored, complexity: Complexity, null: float) -> TermPath:
-    rss, spent = losses(working, basis), complexity.along(basis.terms)
+def anchor(working: Working, basis: Factored) -> Anchor:
     projections = basis.projections / working.scale
     projections[0] += working.centre * basis.factor[0, 0]
-    scores = gcv(rss, spent, working.count)
-    null_gcv = null * working.count / (working.count - 1) ** 2 if working.count > 1 else np.inf
-    factor = basis.factor.copy()
-    return TermPath(basis.terms, rss, scores, spent, factor, projections, null, null_gcv)
+    return Anchor(basis.terms, working.losses(basis), basis.factor.copy(), projections)
+
+
+def with_allowance(losses: Floats, allowance: Floats | float) -> Floats:
+    """Add the loss that uneven noise hides from GCV, which is negative where it is low."""
+    return np.maximum(losses + allowance, losses / 2)
+
+
+def make_path(
+    anchors: Sequence[Anchor],
+    working: Working,
+    spent: Floats,
+    null: float,
+    allowance: Floats | float = 0.0,
+) -> TermPath:
+    """Join anchors, the last of which has every term."""
+    *others, whole = anchors
+    others = [other for other in others if other.terms == whole.terms[: len(other.terms)]]
+    rss, rows = whole.losses.copy(), working.count
+    for other in reversed(others):
+        rss[: len(other.terms)] = other.losses
+    if others:
+        rss[0] = null
+        rss = np.minimum.accumulate(rss)
+    return TermPath(
+        whole.terms,
+        rss,
+        gcv(with_allowance(rss, allowance), spent, rows),
+        spent,
+        whole.factor,
+        whole.projections,
+        working.scale**2,
+        null,
+        null * rows / (rows - 1) ** 2 if rows > 1 else np.inf,
+        tuple((other.factor, other.projections) for other in others),
+    )

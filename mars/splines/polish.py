@@ -15,10 +15,21 @@ from mars.splines.working import Factored, Working, factorise
 from mars.terms import Hinge, Term
 
 Knot = tuple[int, float]  # column and value
-TUNE = dict(rounds=4, least=1.0, damp=0.05, each=1.0, on=1)
+TUNE = dict(rounds=4, least=1.0, damp=0.05, on=1)
 
 
 def move_knots(
+    working: Working, basis: Factored, size: int, grid: KnotGrid, settings: Settings
+) -> Factored:
+    """Move the knots of the first terms, in the others too where they share them."""
+    kept, moves = _descend(working, basis.first(size), grid, settings)
+    if not moves or size == len(basis.terms):
+        return kept if moves else basis
+    whole = working.factorise([*kept.terms, *with_knots(basis.terms[size:], moves)])
+    return whole if len(whole.terms) == len(basis.terms) else basis
+
+
+def _descend(
     working: Working, basis: Factored, grid: KnotGrid, settings: Settings
 ) -> tuple[Factored, dict[Knot, float]]:
     """Return the improved basis, and where each knot that moved went."""

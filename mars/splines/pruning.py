@@ -3,24 +3,33 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dgeqrf
+from scipy.linalg.lapack import dgeqrf, dtrtrs
 
-from mars.arrays import Ints
+from mars.arrays import Floats, Ints
 from mars.splines.complexity import Complexity, criterion
-from mars.splines.paths import losses
+from mars.splines.paths import with_allowance
 from mars.splines.settings import Settings
+from mars.splines.uneven_noise import measure_noise
 from mars.splines.working import Factored, Working
 from mars.stats.evidence import path_evidence
 from mars.stats.subsets import eliminate
 
-_REFITS = 4
-TUNE = dict(priced=1)
+_STAGES = 4
+TUNE = dict(glmrobust=0, low=0.0)
 
 
-class Pruned(NamedTuple):
+class Backward(NamedTuple):
+    """Terms in the reverse of the order in which they were dropped. Arrays go by size."""
+
     working: Working
-    basis: Factored  # in the reverse of the order in which the terms were dropped
-    size: int
+    basis: Factored
+    spent: Floats  # C of GCV
+    allowance: Floats  # the loss that uneven noise hides from GCV
+
+    def scores(self) -> Floats:
+        working = self.working
+        losses = with_allowance(working.losses(self.basis), self.allowance)
+        return criterion(losses, self.spent, working.count, working.variance)
 
 
 def reorder(basis: Factored, order: Ints) -> Factored:
@@ -33,69 +42,83 @@ def reorder(basis: Factored, order: Ints) -> Factored:
     return Factored(terms, np.tril(upper[:, :size].T), upper[:, size:])
 
 
-def backward_pass(basis: Factored, forced: int, complexity: Complexity) -> Factored:
+def backward_pass(
+    working: Working, basis: Factored, forced: int, complexity: Complexity
+) -> Backward:
     """Order the terms so that dropping the last is always the cheapest step."""
-    prices = None
-    if complexity.penalty is None and TUNE["priced"]:
+    prices = noise = None
+    if complexity.penalty is None:
         prices = complexity.typical_costs(basis.terms)
-    return reorder(basis, eliminate(basis.factor, basis.projections, forced, prices).order)
+        if working.family.least_squares or TUNE["glmrobust"]:
+            noise = measure_noise(working, basis)
+    relative = noise.relative if noise else None
+    order = eliminate(basis.factor, basis.projections, forced, prices, relative).order
+    ordered = reorder(basis, order)
+    spent, allowance = complexity.along(ordered.terms), np.zeros(len(order))
+    if noise:
+        directions = dtrtrs(ordered.factor, basis.factor[order], lower=1)[0]  # new in terms of old
+        excess = np.maximum(np.vecdot(directions @ relative, directions), TUNE["low"]) - 1
+        allowance[1:] = 2 * noise.variance * np.cumsum((spent[1:] - spent[:-1]) * excess[1:])
+    return Backward(working, ordered, spent, allowance)
 
 
-def choose_size(
-    working: Working, basis: Factored, forced: int, settings: Settings, complexity: Complexity
-) -> int:
-    most = max(min(settings.max_final_terms or len(basis.terms), len(basis.terms)), forced)
+def choose_size(path: Backward, forced: int, settings: Settings) -> int:
+    full = len(path.spent)
+    most = max(min(settings.max_final_terms or full, full), forced)
     if settings.pruning == "none":
         return most
-    spent = complexity.along(basis.terms[:most])
-    if settings.pruning == "evidence":
-        gram, moments = basis.factor @ basis.factor.T, basis.factor @ basis.projections
-        variance = None
-        if not working.family.least_squares:
-            total = working.variance or working.loss(basis) / max(working.count - len(gram), 1)
-            variance = total / len(working.scale)
-        evidence = path_evidence(gram, moments, working.squares, working.count, variance)
-        # The prior on structure pays for the search, which the evidence of one basis ignores.
-        scores = spent - np.arange(1, most + 1) - evidence[:most]
-    else:
-        scores = criterion(losses(working, basis)[:most], spent, working.count, working.variance)
-    return forced + int(scores[forced - 1 :].argmin())
+    scores = _evidence_scores(path) if settings.pruning == "evidence" else path.scores()
+    return forced + int(scores[forced - 1 : most].argmin())
+
+
+def _evidence_scores(path: Backward) -> Floats:
+    """The prior on structure pays for the search, which the evidence of one basis ignores."""
+    working, basis = path.working, path.basis
+    gram, moments = basis.factor @ basis.factor.T, basis.factor @ basis.projections
+    variance = None
+    if not working.family.least_squares:
+        total = working.variance or working.loss(basis) / max(working.count - len(gram), 1)
+        variance = total / len(working.scale)
+    evidence = path_evidence(gram, moments, working.squares, working.count, variance)
+    return path.spent - np.arange(1, len(gram) + 1) - evidence
 
 
 def prune(
     working: Working, basis: Factored, forced: int, settings: Settings, complexity: Complexity
-) -> Pruned:
+) -> tuple[Backward, int]:
+    """Return the backward path and the size chosen on it."""
     if working.family.least_squares:
-        basis = backward_pass(basis, forced, complexity)
-        return Pruned(working, basis, choose_size(working, basis, forced, settings, complexity))
-    return _prune_by_stages(working, basis, forced, settings, complexity)
-
-
-def _prune_by_stages(
-    working: Working, basis: Factored, forced: int, settings: Settings, complexity: Complexity
-) -> Pruned:
-    """Prune on the quadratic approximation, and check each cut against the true deviance.
-
-    Near separation the approximation thinks that even the vital terms are worthless.
-    """
+        path = backward_pass(working, basis, forced, complexity)
+        return path, choose_size(path, forced, settings)
     working = working.refit(basis.terms, working.coefs(basis))
-    basis = working.factorise(basis.terms)
-    dropped: tuple = ()
-    for _ in range(_REFITS):
-        basis = backward_pass(basis, forced, complexity)
-        full, size = len(basis.terms), choose_size(working, basis, forced, settings, complexity)
-        spent, most = complexity.along(basis.terms), max(settings.max_final_terms or full, forced)
-        while size < full:
-            kept = basis.first(size)
-            trial = working.refit(kept.terms, working.coefs(kept))
-            ends = np.array([trial.deviance_like(working, kept.terms), working.unexplained])
-            after, before = criterion(ends, spent[[size - 1, -1]], working.count, working.variance)
-            if after <= before or size == most:
-                break
-            size = min((size + full + 1) // 2, most)
-        if size == full:
+    basis, dropped = working.factorise(basis.terms), basis.terms[:0]
+    for _ in range(_STAGES):
+        path = backward_pass(working, basis, forced, complexity)
+        size, smaller = _checked_cut(path, choose_size(path, forced, settings), forced, settings)
+        working, dropped = smaller, path.basis.terms[size:] + dropped
+        if size == len(basis.terms):
+            basis = path.basis
             break
-        working, dropped = trial, basis.terms[size:] + dropped
-        basis = working.factorise(kept.terms)
+        basis = working.factorise(path.basis.terms[:size])
     size = len(basis.terms)
-    return Pruned(working, working.factorise(basis.terms + dropped) if dropped else basis, size)
+    basis = working.factorise(basis.terms + dropped) if dropped else basis
+    return Backward(working, basis, complexity.along(basis.terms), np.zeros(len(basis.terms))), size
+
+
+def _checked_cut(path: Backward, size: int, forced: int, settings: Settings) -> tuple[int, Working]:
+    """Refit at the size that the quadratic approximation chose, and cut less if it was wrong.
+
+    Near separation it thinks that even the vital terms are worthless.
+    """
+    working, full = path.working, len(path.spent)
+    most = max(settings.max_final_terms or full, forced)
+    while size < full:
+        kept, ends = path.basis.first(size), [size - 1, -1]
+        trial = working.refit(kept.terms, working.coefs(kept))
+        losses = np.array([trial.deviance_like(working), working.unexplained])
+        losses = with_allowance(losses, path.allowance[ends])
+        after, before = criterion(losses, path.spent[ends], working.count, working.variance)
+        if after <= before or size == most:
+            return size, trial
+        size = min((size + full + 1) // 2, most)
+    return full, working

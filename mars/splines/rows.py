@@ -16,7 +16,7 @@ from mars.spline_equation import ColumnRules
 from mars.splines.grid import KnotGrid
 from mars.splines.settings import Settings
 from mars.splines.summary import ColumnSummary, summarise
-from mars.stats.design import Block, add_up
+from mars.stats.design import add_up
 from mars.tables import Schema
 from mars.terms import Term, compile_terms
 from mars.threads import Workers
@@ -27,6 +27,17 @@ _MOST_PART_CELLS = 1 << 23  # so that no call to the kernel keeps Ctrl-C waiting
 _BLOCK_VALUES = 1 << 16
 _INLINE = Workers()
 _CELLS_WORTH_THREADS = 200_000
+
+
+class RowBlock(NamedTuple):
+    """A `Block`, with the rows that each of its own stands for."""
+
+    basis: Floats
+    y: Floats
+    weight: Floats | None
+    offset: Floats | None
+    group: Ints | None
+    counts: Floats | None
 
 
 class Part(NamedTuple):
@@ -40,6 +51,9 @@ class Part(NamedTuple):
     group: Ints | None = None  # its noise group
     number: int = 0  # the part's place among the parts
     codes: Ints | None = None  # each row's slot in each variable of the grid
+
+    def with_offset(self, eta: Floats) -> Floats:
+        return eta if self.offset is None else eta + self.offset[:, None]
 
     def binned(self, grid: KnotGrid, workers: Workers = _INLINE) -> "Part":
         width = len(self.y) * (4 if grid.sizes.max() > 256 else 1)
@@ -69,7 +83,7 @@ class Part(NamedTuple):
         workers.map(lambda task: scan(*task, out), grid.tasks)
         return (out,)
 
-    def blocks(self, terms: Sequence[Term], rules: ColumnRules) -> Iterator[Block]:
+    def blocks(self, terms: Sequence[Term], rules: ColumnRules) -> Iterator[RowBlock]:
         """Yield the terms' values, a cache's worth of rows at a time."""
         basis, table = compile_terms(terms), _core.Table(self.matrix, rules.table)
         step = max(_BLOCK_VALUES // len(terms), 1024)
@@ -78,8 +92,8 @@ class Part(NamedTuple):
             y = self.y[rows]
             values = np.empty((len(terms), len(y)))
             basis.evaluate(table, start, values)
-            rest = self.weight, self.offset, self.group
-            yield Block(values.T, y, *(None if array is None else array[rows] for array in rest))
+            rest = self.weight, self.offset, self.group, self.counts
+            yield RowBlock(values.T, y, *(None if array is None else array[rows] for array in rest))
 
     def take(self, rows: Any) -> "Part":
         """Return some of the rows, without codes."""
@@ -171,6 +185,6 @@ class SplineDesign:
     terms: Sequence[Term]
     rules: ColumnRules
 
-    def total(self, function: Callable[[Block], tuple]) -> tuple:
+    def total(self, function: Callable[[Any], tuple]) -> tuple:
         terms, rules = self.terms, self.rules
         return self.rows.total(lambda part: add_up(map(function, part.blocks(terms, rules))))

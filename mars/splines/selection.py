@@ -1,16 +1,13 @@
 """Choosing the terms: the forward pass, pruning and moving knots, in turn."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
-from tqdm.auto import tqdm
-
 from mars.splines.complexity import Complexity
-from mars.splines.forward import forward_pass
+from mars.splines.forward import Forward, forward_pass
 from mars.splines.grid import KnotGrid, build_grid, summary_size
-from mars.splines.paths import TermPath, make_path
-from mars.splines.polish import move_knots, with_knots
-from mars.splines.pruning import Pruned, prune
+from mars.splines.paths import Anchor, TermPath, anchor, make_path
+from mars.splines.polish import move_knots
+from mars.splines.pruning import Backward, prune
 from mars.splines.rows import Rows
 from mars.splines.settings import Settings
 from mars.splines.summary import refuse_extreme_columns
@@ -19,17 +16,24 @@ from mars.stats.families import Family, Multinomial
 from mars.tables import Schema
 from mars.terms import CONSTANT
 
-TUNE = dict(reprune=1)
-
 
 class Selection(NamedTuple):
-    working: Working
-    basis: Factored  # every term, in the order of the backward path
+    start: Working  # at the best constant
+    forward: Forward
+    backward: Backward
     size: int
-    forced: int
-    forward_path: TermPath
-    backward_path: TermPath
-    stop_reason: str
+
+    @property
+    def working(self) -> Working:
+        return self.backward.working
+
+    @property
+    def chosen(self) -> Factored:
+        """The kept terms: if that is all of them, in the order in which they were found."""
+        kept, found = self.backward.basis.first(self.size), self.forward.basis
+        if self.forward.working is self.working and set(kept.terms) == set(found.terms):
+            return found
+        return kept
 
 
 def prepare(rows: Rows, schema: Schema, settings: Settings) -> tuple[Rows, KnotGrid]:
@@ -42,36 +46,38 @@ def prepare(rows: Rows, schema: Schema, settings: Settings) -> tuple[Rows, KnotG
 
 def select_terms(rows: Rows, grid: KnotGrid, family: Family, settings: Settings) -> Selection:
     """Run the search on rows that are binned on the grid."""
-    working = start_working(rows, grid.rules, family, settings.response_weights)
-    start = working
-    classes = len(working.scale) if isinstance(family, Multinomial) else 2
+    start = start_working(rows, grid.rules, family, settings.response_weights)
+    classes = len(start.scale) if isinstance(family, Multinomial) else 2
     complexity = Complexity(grid, settings, classes)
-    if settings.verbose:
-        with tqdm(total=settings.max_terms, initial=1, desc=family.name, unit=" terms") as bar:
-
-            def report(terms: int, loss: float) -> None:
-                bar.set_postfix(loss=f"{loss:.5g}", refresh=False)
-                bar.update(terms - bar.n)
-
-            forward = forward_pass(working, grid, settings, complexity, report)
-    else:
-        forward = forward_pass(working, grid, settings, complexity)
-
-    by_gcv = replace(settings, pruning="gcv") if settings.pruning == "cv" else settings
-    pruned = prune(forward.working, forward.basis, forward.forced, by_gcv, complexity)
+    forward = forward_pass(start, grid, settings, complexity)
+    backward, size = prune(forward.working, forward.basis, forward.forced, settings, complexity)
     if not settings.classic and settings.pruning != "none":
-        working, basis, size = pruned
-        kept, moves = move_knots(working, basis.first(size), grid, settings)
-        if moves:
-            rest = with_knots(basis.terms[size:], moves)
-            basis = working.factorise([*kept.terms, *rest]) if rest else kept
-            if TUNE["reprune"] and family.least_squares:
-                pruned = prune(working, basis, forward.forced, by_gcv, complexity)
-            else:
-                pruned = Pruned(working, basis, size)
-    null = start.empty_loss if family.least_squares else start.deviance_like(pruned.working, [CONSTANT])
-    forward_path = make_path(forward.working, forward.basis, complexity, null)
-    backward_path = make_path(pruned.working, pruned.basis, complexity, null)
-    if settings.pruning == "none" and pruned.size == len(forward.basis.terms) and family.least_squares:
-        pruned = pruned._replace(basis=forward.basis)  # in the order found
-    return Selection(*pruned, forward.forced, forward_path, backward_path, forward.stop_reason)
+        basis = move_knots(backward.working, backward.basis, size, grid, settings)
+        backward = backward._replace(basis=basis)
+    return Selection(start, forward, backward, size)
+
+
+def trace_paths(selection: Selection) -> tuple[TermPath, TermPath]:
+    """Return the forward and the backward path."""
+    start, forward, backward, size = selection
+    working = backward.working
+    null, smaller = start.empty_loss, list[Anchor]()
+    if not working.family.least_squares:
+        null, smaller = start.deviance_like(working), _smaller_fits(selection)
+    grown = [*forward.anchors, anchor(forward.working, forward.basis)]
+    shrunk = [*smaller, anchor(working, backward.basis)]
+    return (
+        make_path(grown, working, forward.spent, null),
+        make_path(shrunk, working, backward.spent, null, backward.allowance),
+    )
+
+
+def _smaller_fits(selection: Selection) -> list[Anchor]:
+    """Fit the likelihood at a half and at a quarter of the chosen size, and at the constant."""
+    working, basis, found = selection.working, selection.backward.basis, []
+    for size in (selection.size // 2, selection.size // 4):
+        if size > 1:
+            kept = basis.first(size)
+            refitted = working.refit(kept.terms, working.coefs(kept), 0.01 * working.count)
+            found.append(anchor(refitted, refitted.factorise(kept.terms)))
+    return [anchor(selection.start, selection.start.factorise([CONSTANT])), *reversed(found)]

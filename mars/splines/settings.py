@@ -35,7 +35,7 @@ class Settings:
     endspan: int | None = None
     pruning: str = "gcv"
     folds: tuple[Any, ...] = ()  # (training rows, held-out rows) for pruning="cv"
-    prior: str | None = "shared"  # None leaves the coefficients unshrunk
+    prior: str | None = "auto"  # None leaves the coefficients unshrunk
     noise_groups: int = 1
     response_weights: Floats | None = None
     extrapolation: tuple[str, ...] | str = "bounded"  # for each column, or for all

@@ -10,7 +10,6 @@ from mars.spline_equation import Spread, SplineEquation
 from mars.splines.complexity import Complexity, gcv
 from mars.splines.forward import forward_pass
 from mars.splines.grid import KnotGrid
-from mars.splines.paths import losses
 from mars.splines.rows import Part, Rows
 from mars.splines.settings import Settings
 from mars.splines.working import start_working
@@ -43,7 +42,7 @@ def _measured(equation: SplineEquation, family: Family, part: Part) -> Part:
     eta = equation.evaluate(part.matrix)
     if not family.has_dispersion:
         return part._replace(y=eta)
-    mean = family.mean(eta if part.offset is None else eta + part.offset[:, None])
+    mean = family.mean(part.with_offset(eta))
     size = np.abs(part.y - mean)
     if not family.robust and family.name != "gaussian":
         size /= np.sqrt(np.maximum(family.variance(mean), 1e-300))
@@ -70,9 +69,9 @@ def fit_spread(
     rest = rows.derive(lambda p: p._replace(y=(p.y[:, outputs:] - slope * (p.y[:, :outputs] - centre)) / root))
     working = start_working(rest, grid.rules, _GAUSSIAN)
     complexity = Complexity(grid, _SEARCH)
-    basis = forward_pass(working, grid, _SEARCH, complexity, patience=0).basis
-    scores = gcv(losses(working, basis), complexity.along(basis.terms), working.count)
-    basis = basis.first(1 + int(scores.argmin()))
+    found = forward_pass(working, grid, _SEARCH, complexity, patience=0)
+    scores = gcv(working.losses(found.basis), found.spent, working.count)
+    basis = found.basis.first(1 + int(scores.argmin()))
     if len(basis.terms) == 1 and not slope.any():
         return None
     terms, coefs = basis.terms[1:], working.coefs(basis)
@@ -96,7 +95,7 @@ def deviance_under(rows: Rows, equation: SplineEquation, spread: Spread, family:
 
     def total(part: Part) -> tuple:
         eta = equation.evaluate(part.matrix)
-        mean = family.mean(eta if part.offset is None else eta + part.offset[:, None])
+        mean = family.mean(part.with_offset(eta))
         squared = spread.root.evaluate(part.matrix) ** 2
         factor = squared if power == 2 else squared * squared
         return (row_sum(family.unit_deviance(mean, part.y) / factor, part.weight),)

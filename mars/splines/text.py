@@ -9,7 +9,7 @@ import numpy as np
 from mars.model import Model
 from mars.spline_equation import SplineEquation
 from mars.tables import Schema
-from mars.terms import Hinge, Linear, SmoothHinge, Subset, Tent, Term
+from mars.terms import Hinge, Linear, SmoothHinge, SmoothTent, Subset, Tent, Term
 
 _DIGITS = 6
 
@@ -91,10 +91,11 @@ def legend_lines(model: Model, equation: SplineEquation, missing: Sequence[bool]
     return lines
 
 
-_NUMERIC = Linear | Hinge | SmoothHinge | Tent
+_NUMERIC = Linear | Hinge | SmoothHinge | Tent | SmoothTent
 _NOTATION = {
     Hinge: "h(u) = max(u, 0)",
     SmoothHinge: "s(u) = max(u, 0), with the corner rounded by a cubic",
     Tent: "tent(x, t) rises from 0 at the start of the period to 1 at t, and falls back to 0",
+    SmoothTent: "bump(x, t) is tent(x, t) with rounded corners: 0 at the period's ends, 1 at t",
     Subset: "[condition] = 1 if it holds, otherwise 0",
 }

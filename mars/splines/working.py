@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dpotrf, dtrtrs
 from mars.arrays import Floats
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.rows import Part, Rows, SplineDesign
-from mars.stats.design import Block, predictor, weighted_gram
+from mars.stats.design import Block, weighted_gram
 from mars.stats.families import Family, Multinomial
 from mars.stats.glm import LinearFit, fit_linear
 from mars.stats.likelihood import row_count, row_sum
@@ -52,11 +52,17 @@ class Working:
     squares: Floats  # the weighted sum of z², for each output
     empty_loss: float  # the approximate deviance of z = 0; less what terms explain, it is theirs
     variance: float | None = None  # of a useless term's gain, unless the loss must estimate it
-    unexplained: float = 0.0  # the loss at the coefficients that this was expanded about
+    fitted: SplineEquation | None = None  # what the likelihood was expanded about
+    unexplained: float = 0.0  # and its deviance
     binary: bool = False  # the responses are zeros and ones, which cannot show overdispersion
 
     def loss(self, basis: Factored) -> float:
         return self.empty_loss - float(np.vdot(basis.projections, basis.projections))
+
+    def losses(self, basis: Factored) -> Floats:
+        """Return the loss of each size. Rounding leaves no digits below 1e-15 of the total."""
+        explained = np.vecdot(basis.projections, basis.projections).cumsum()
+        return np.maximum(self.empty_loss - explained, 1e-15 * self.squares.sum())
 
     def coefs(self, basis: Factored) -> Floats:
         coefs = basis.solve() / self.scale
@@ -75,15 +81,11 @@ class Working:
             return Factored((CONSTANT,), np.sqrt([[self.weight]]), np.zeros((1, len(self.scale))))
         return factorise(terms, *self.sums(terms))
 
-    def deviance_like(self, other: "Working", terms: Sequence[Term]) -> float:
-        """Return this fit's deviance under the other's shapes, so that the two compare."""
-        if not self.family.free_shapes:
+    def deviance_like(self, other: "Working") -> float:
+        """Return this fit's deviance under the other's shapes and scale, so that the two compare."""
+        if self.fitted is None or (not self.family.free_shapes and len(self.scale) == 1):
             return self.unexplained
-        family, coefs = other.family, self.coefs(self.factorise(terms))
-        (deviance,) = self.design(terms).total(
-            lambda block: (family.deviance(predictor(block, coefs), block.y, block.weight),)
-        )
-        return float(deviance @ other.scale**2)
+        return float(self.source.total(partial(_deviance, self.fitted, other.family))[0] @ other.scale**2)
 
     def refit(self, terms: Sequence[Term], start: Floats | None, slack: float = 1.0) -> "Working":
         """Fit the likelihood on these terms, to within `slack` of deviance, and expand it there."""
@@ -117,6 +119,7 @@ class Working:
             squares=squares,
             empty_loss=deviance + squares.sum() - residual,
             variance=variance,
+            fitted=equation,
             unexplained=deviance,
         )
 
@@ -179,8 +182,7 @@ def _normal_equations(block: Block) -> tuple:
 
 def _expanded(equation: SplineEquation, family: Family, scale: Floats, part: Part) -> Part:
     eta = equation.evaluate(part.matrix)
-    shifted = eta if part.offset is None else eta + part.offset[:, None]
-    weight, score, _ = family.expected(shifted, part.y, part.weight)
+    weight, score, _ = family.expected(part.with_offset(eta), part.y, part.weight)
     if family.discrete:
         weight = np.maximum(weight, np.abs(score) / _LONGEST_STEP)
     # The kernel takes one weight a row, so several outputs share their mean.
@@ -198,3 +200,7 @@ def _expanded_sums(equation: SplineEquation, scale: Floats, part: Part) -> tuple
         float(row_sum(residual * residual, part.weight).sum()),
         row_count(part.y, part.counts),
     )
+
+
+def _deviance(equation: SplineEquation, family: Family, part: Part) -> tuple:
+    return (family.deviance(part.with_offset(equation.evaluate(part.matrix)), part.y, part.weight),)

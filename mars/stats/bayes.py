@@ -33,6 +33,7 @@ def fit_bayesian(
     noise_groups: int = 1,
     start: LinearFit | None = None,
     tol: float = 1e-4,
+    caution: float = 1.0,
 ) -> BayesianFit:
     """Fit coefficients under normal priors whose precisions maximise the evidence.
 
@@ -47,6 +48,8 @@ def fit_bayesian(
         A fit of this family on this design. With one, least squares needs no pass over the rows.
     tol : float
         As in `fit_linear`.
+    caution : float
+        As in `evidence.maximise`.
     """
     if noise_groups > 1 and (family.shapes or not family.has_dispersion):
         raise ValueError(
@@ -54,12 +57,10 @@ def fit_bayesian(
         )
     start = start or fit_linear(design, family, tol=tol)
     outputs = start.coefs.shape[1]
+    fit = partial(_fit_jointly, alpha=alpha, noise_groups=noise_groups, tol=tol, caution=caution)
     if outputs == 1 or isinstance(family, Multinomial):
-        return _fit_jointly(design, start, alpha, noise_groups, tol)
-    results = [
-        _fit_jointly(one_output(design, index), start.output(index), alpha, noise_groups, tol)
-        for index in range(outputs)
-    ]
+        return fit(design, start)
+    results = [fit(one_output(design, index), start.output(index)) for index in range(outputs)]
     return BayesianFit(
         stack_outputs([result.fit for result in results]),
         np.hstack([result.alpha for result in results]),
@@ -69,7 +70,7 @@ def fit_bayesian(
 
 
 def _fit_jointly(
-    design: Design, fit: LinearFit, alpha: Any, noise_groups: int, tol: float
+    design: Design, fit: LinearFit, alpha: Any, noise_groups: int, tol: float, caution: float
 ) -> BayesianFit:
     family, (size, outputs) = fit.family, fit.coefs.shape
     groups = np.tile(evidence.alpha_groups(alpha, size), outputs)
@@ -79,7 +80,7 @@ def _fit_jointly(
     for refit in range(refits + 1):
         parts = [_expansion(fit)] if noise_groups == 1 else _by_group(design, fit, noise_groups)
         coefs = fit.coefs.T.ravel()
-        found = evidence.maximise(fit.family, parts, coefs, 0.0, groups, variances)
+        found = evidence.maximise(fit.family, parts, coefs, 0.0, groups, variances, tol, caution)
         step = found.coefs - coefs
         moved = found.beta @ [step @ part.gram @ step for part in parts]
         if refit == refits or (refit and (moved < _SETTLED or not fit.converged)):

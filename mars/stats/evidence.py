@@ -131,8 +131,12 @@ def maximise(
     groups: Ints,
     variances: Floats,
     tol: float = 1e-3,
+    caution: float = 1.0,
 ) -> Posterior:
-    """Iterate MacKay's updates, with a prior precision of α[group] * variance on each parameter."""
+    """Iterate MacKay's updates, with a prior precision of α[group] * variance on each parameter.
+
+    `caution` multiplies each update of α, for columns that were picked because they fit.
+    """
     grams, gradients, deviances, rows = (np.array(field) for field in zip(*parts, strict=True))
     first_beta = beta = 1 / family.dispersion(deviances, rows)
     shrunk, fit_noise = groups >= 0, family.name == "gaussian"
@@ -140,7 +144,7 @@ def maximise(
     information = members @ (beta @ grams.diagonal(axis1=1, axis2=2) / variances)
     information = np.where(information > 0, information, 1.0) / members.sum(axis=1)
     effects = members @ (variances * coefs**2) + members.sum(axis=1) / information
-    strength, before = members.sum(axis=1) / effects, np.array(np.inf)
+    strength, before = caution * members.sum(axis=1) / effects, np.array(np.inf)
     for iteration in range(200):
         alpha = strength @ members * variances
         hessian = (beta @ grams.reshape(len(parts), -1)).reshape(grams.shape[1:])
@@ -154,7 +158,7 @@ def maximise(
         before = state
         supported = np.maximum(members @ gamma, 1 / _STRONGEST)
         effects = np.maximum(members @ (variances * mode**2), supported / information / _STRONGEST)
-        strength = supported / effects
+        strength = np.minimum(caution * supported / effects, _STRONGEST * information)
         if fit_noise:
             spent = beta * (grams * covariance).sum(axis=(1, 2))
             beta = np.maximum(rows - spent, np.minimum(rows / 2, 1)) / after
