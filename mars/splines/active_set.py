@@ -54,19 +54,18 @@ class ActiveSet:
             worst = int(slack.argmin())
             if slack[worst] >= self._least:
                 return
-            before = self.active, self._q, self._r, self._weights
             self._activate(worst)
-            if worst in self.active:
-                self.point = self._project()
-            else:  # only rounding can undo the step that has just been taken
-                self.active, self._q, self._r, self._weights = before
+            self.point, before = self._project(), self.point
+            if self.point @ self.point >= before @ before:  # only rounding can stop it shrinking
                 futile.append(worst)
 
     def _activate(self, index: int) -> None:
         """Make one more inequality hold exactly, and let go of those that it takes over from."""
-        q, r, normal = self._q, self._r, self.normals[index]
+        q, r, normal = self._q, self._r, self.normals[index].copy()
         if len(self.active):
-            q, r = qr_insert(q, r, normal, len(self.active), "col", check_finite=False)
+            q, r = qr_insert(
+                q, r, normal, r.shape[1], "col", overwrite_qru=True, check_finite=False
+            )
         else:
             q, r = qr(normal[:, None], check_finite=False)
         active, weights = np.append(self.active, index), np.append(self._weights, 0.0)

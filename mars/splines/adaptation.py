@@ -12,13 +12,13 @@ from mars.splines.complexity import Complexity, criterion
 from mars.splines.cone import Cone, Projection
 from mars.splines.forced import forced_terms
 from mars.splines.grid import KnotGrid
-from mars.splines.lattice import even_knots, found_knots, lattice_terms
+from mars.splines.lattice import SPACINGS, lattice_terms
 from mars.splines.pruning import reorder
 from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working
 from mars.terms import Term
 
-_LATTICE_TERM_COST = 1.5  # degrees of freedom: a coefficient, and the little search behind it
+_LATTICE_TERM_COST = 2.2  # degrees of freedom: a coefficient, and the little search behind it
 _WORTH_A_LATTICE = 2.0  # noise variances that the constraint must have cost
 _MOST_FAILED_DROPS = 3
 
@@ -59,6 +59,8 @@ def adapt_terms(
         for pool in _lattices(working, basis.terms, forced, grid, directions):
             other = _Pruner(working, pool, Cone(pool.terms, grid, directions), _LATTICE_TERM_COST)
             fits.append(other.pruned(other.fit(np.arange(len(pool.terms))), forced))
+            if fits[-1].score <= own.score(working.loss(basis), term_cost * size):
+                break  # the constraint now costs nothing
     most = max(min(settings.max_terms or inf, settings.max_final_terms or inf), size)
     best = min((fit for fit in fits if len(fit.kept) <= most), key=lambda fit: fit.score)
     return None if best is whole else Adapted(best.basis, best.spent - whole.spent)
@@ -68,7 +70,7 @@ def _lattices(
     working: Working, terms: Sequence[Term], forced: int, grid: KnotGrid, columns: Collection[int]
 ) -> Iterator[Factored]:
     tried = [set(terms)]
-    for spacing in even_knots, found_knots:
+    for spacing in SPACINGS:
         pool = lattice_terms(terms, forced, grid, columns, spacing)
         if set(pool) not in tried and len(pool) <= working.count / 2:
             tried.append(set(pool))
@@ -96,8 +98,11 @@ class _Pruner:
         # Each slope held at zero gives a degree of freedom back.
         ties = sum(len(output.cuts) for output in outputs) / len(outputs)
         spent = self.term_cost * len(kept) - ties
-        score = criterion(np.array([loss]), np.array([spent]), working.count, working.variance)
-        return _Fit(kept, basis, outputs, loss, spent, float(score[0]))
+        return _Fit(kept, basis, outputs, loss, spent, self.score(loss, spent))
+
+    def score(self, loss: float, spent: float) -> float:
+        rows, variance = self.working.count, self.working.variance
+        return float(criterion(np.array([loss]), np.array([spent]), rows, variance)[0])
 
     def variance(self, fit: _Fit) -> float:
         count = self.working.count

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
-from mars.arrays import Floats
+from mars.arrays import Floats, Ints
 from mars.splines.active_set import ActiveSet
 from mars.splines.grid import KnotGrid
 from mars.splines.smoothing import sharpened
@@ -25,7 +25,7 @@ _MOST_CORNERS = 4096  # of one table
 class _Table(NamedTuple):
     """Some terms of one slope, and the product of their other factors at each corner."""
 
-    members: list[int]
+    members: Ints
     values: Floats  # (corners, members)
 
 
@@ -56,11 +56,14 @@ class Cone:
         """Return the cut at the least slope of each piece of each column, if it is negative."""
         found = [np.empty((0, self.size))]
         for own, tables in self._slopes:
-            cuts, weighted = own.copy(), own * coefs
+            cuts = own.copy()
             for members, values in tables:
-                cuts[:, members] *= values[(weighted[:, members] @ values.T).argmin(axis=1)]
-            found.append(cuts[cuts @ coefs < 0])
-        return np.concatenate(found)
+                part = own.take(members, axis=1)
+                lowest = (part * coefs.take(members)).dot(values.T).argmin(axis=1)
+                cuts[:, members] = part * values.take(lowest, axis=0)
+            found.append(cuts)
+        cuts = np.concatenate(found)
+        return cuts[cuts @ coefs < 0]
 
     def project(
         self, factor: Floats, target: Floats, span: Floats | None = None, hint: Floats | None = None
@@ -106,10 +109,12 @@ def _slopes(
     }
     edges = _vertices(list(holders.values()), column, grid)
     own = np.zeros((len(edges) - 1, len(terms)))
-    for m, factor in holders.items():
-        own[:, m] = [sign * _slope(factor, *piece) for piece in pairwise(edges)]
+    own[:, list(holders)] = [
+        [sign * _slope(factor, start, end) for factor in holders.values()]
+        for start, end in pairwise(edges)
+    ]
     others = {m: {j: f for j, f in terms[m].items() if j != column} for m in holders}
-    groups = _linked({m: factors for m, factors in others.items() if factors}, grid)
+    groups = _linked({m: factors for m, factors in others.items() if factors})
     return _Slopes(own, [_table(group, grid, rounded) for group in groups])
 
 
@@ -131,23 +136,34 @@ def _vertices(factors: list[Factor], column: int, grid: KnotGrid) -> list[float]
 _Group = dict[int, dict[int, Factor]]  # terms by their index, and their factors by column
 
 
-def _linked(terms: _Group, grid: KnotGrid) -> list[_Group]:
+def _linked(terms: _Group) -> list[_Group]:
     """Group the terms that share columns, since separate groups have separate minima.
 
     A group that would grow too large is left split. The sum of the parts' minima is no more
     than the true one, so that errs on the side of monotone.
     """
-    groups: list[_Group] = []
+    alike: dict[frozenset[int], _Group] = {}
     for m, factors in terms.items():
-        merged, apart = {m: factors}, []
+        alike.setdefault(frozenset(factors), {})[m] = factors
+    groups: list[_Group] = []
+    for merged in (part for group in alike.values() for part in _split(group)):
+        columns, apart = set().union(*merged.values()), []
         for group in groups:
-            shares = any(j in other for other in group.values() for j in factors)
+            shares = any(columns.intersection(factors) for factors in group.values())
             if shares and _corner_count(group | merged) <= _MOST_CORNERS:
                 merged = group | merged
             else:
                 apart.append(group)
         groups = [*apart, merged]
     return groups
+
+
+def _split(group: _Group) -> list[_Group]:
+    items = list(group.items())
+    if len(items) == 1 or len(items[0][1]) == 1 or _corner_count(group) <= _MOST_CORNERS:
+        return [group]
+    half = len(items) // 2
+    return _split(dict(items[:half])) + _split(dict(items[half:]))
 
 
 def _corner_count(group: _Group) -> int:
@@ -169,7 +185,7 @@ def _table(group: _Group, grid: KnotGrid, rounded: set[int]) -> _Table:
     for j in {j for factors in group.values() for j in factors}:
         states = np.array(_states([factors.get(j) for factors in group.values()], j, grid, rounded))
         values = (values[:, None] * states).reshape(-1, len(group))
-    return _Table(list(group), values)
+    return _Table(np.array(list(group)), values)
 
 
 def _states(

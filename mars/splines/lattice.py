@@ -18,7 +18,6 @@ from mars.terms import Factor, Hinge, Linear, Term
 # A lattice may have this many products for each term that it replaces, and a few more.
 _GROWTH, _SPARE = 2.5, 6
 _EXTRA_KNOTS = 2  # that a column may get beyond those that the search found
-_MOST_PRODUCTS = 400  # in all lattices together; the fit is cubic in them
 
 # Returns up to so many hinges of a column, to stand for those that the search found there.
 Spacing = Callable[[int, list[Hinge], int, KnotGrid], list[Hinge]]
@@ -43,6 +42,11 @@ def even_knots(column: int, hinges: list[Hinge], count: int, grid: KnotGrid) -> 
     return [Hinge(column, t, min(guides, key=lambda h: abs(h.knot - t)).side) for t in knots]
 
 
+# The spacings to try, each with the most products in all its lattices together. The fit is cubic in
+# those, and slower for even knots, which leave more corners without rows.
+SPACINGS: dict[Spacing, int] = {even_knots: 140, found_knots: 300}
+
+
 def lattice_terms(
     terms: Sequence[Term], forced: int, grid: KnotGrid, columns: Collection[int], spacing: Spacing
 ) -> list[Term]:
@@ -54,7 +58,7 @@ def lattice_terms(
         else:
             kept.append(term)
     rooms = [_GROWTH * len(own) + _SPARE for own in interactions.values()]
-    share = _MOST_PRODUCTS / max(sum(rooms), _MOST_PRODUCTS)
+    share = SPACINGS[spacing] / max(sum(rooms), SPACINGS[spacing])
     lattices = [
         term
         for own, room in zip(interactions.values(), rooms, strict=True)
