@@ -1,15 +1,17 @@
 """Pieces on the workers of a Dask cluster: one shard, and so one task a step, for each worker."""
 
+from asyncio import get_running_loop
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
+from threading import get_ident
 from typing import Any
 from zlib import crc32
 
 import cloudpickle
 import numpy as np
-from distributed import Client, Future, KilledWorker, get_worker
+from distributed import Client, Future, KilledWorker, Worker, get_worker
 
 from mars.distributed.pieces import Job, Pieces
 from mars.threads import Workers, one_blas_thread
@@ -43,9 +45,24 @@ class ClusterPieces(Pieces):
         return ClusterPieces(self.client, self._submit(_transform, job), self.bases)
 
     def collect(self, job: Job) -> list[Any]:
-        return fetch(self.client, self._submit(_run, job))
+        """Ask the workers directly, which takes a third of the time that scheduling tasks does.
+
+        Whatever goes unanswered, because a shard is not ready, was lost or raised an error, is
+        asked again as a task: those wait, rebuild and report.
+        """
+        keys, answers = [shard.key for shard in self.shards], {}
+        if all(shard.status == "finished" for shard in self.shards):
+            replies = self.client.run(_run_here, cloudpickle.dumps(job), keys, on_error="ignore")
+            for reply in filter(None, replies.values()):
+                answers.update(cloudpickle.loads(reply))
+        if rest := [k for k, key in enumerate(keys) if key not in answers]:
+            late = fetch(self.client, self._submit(_run, job, rest))
+            answers.update(zip((keys[k] for k in rest), late, strict=True))
+        return [answers[key] for key in keys]
 
     def reduce(self, job: Job, combine: Callable[[list[Any]], Any]) -> Any:
+        if self.places <= _FAN_IN:
+            return combine(self.collect(job))
         results = self._submit(_run, job)
         while len(results) > _FAN_IN:
             groups = [results[k : k + _FAN_IN] for k in range(0, len(results), _FAN_IN)]
@@ -62,11 +79,13 @@ class ClusterPieces(Pieces):
         ]
         return ClusterPieces(self.client, bases, bases)
 
-    def _submit(self, task: Callable[..., Any], job: Job) -> list[Future]:
+    def _submit(
+        self, task: Callable[..., Any], job: Job, places: Sequence[int] | None = None
+    ) -> list[Future]:
+        places = places or range(self.places)
+        inputs = ([each[k] for k in places] for each in (self.shards, self.bases) if each)
         # As bytes, the job is pickled once, and the scheduler does not look into it.
-        jobs = [cloudpickle.dumps(job)] * self.places
-        bases = [self.bases] if self.bases else []
-        return self.client.map(task, jobs, self.shards, *bases, pure=False)
+        return self.client.map(task, [cloudpickle.dumps(job)] * len(places), *inputs, pure=False)
 
 
 def fetch(client: Client, futures: list[Future]) -> list[Any]:
@@ -99,7 +118,7 @@ def share_out(
     strays = []
     for k in sorted(range(len(sizes)), key=lambda k: -sizes[k]):
         home = next(
-            (w for w in homes.get(blocks[k].key, ()) if room.get(w, 0) > sizes[k] / 2), None
+            (w for w in homes.get(blocks[k].key, ()) if room.get(w, 0) >= sizes[k] / 2), None
         )
         if home:
             give(k, home)
@@ -110,14 +129,51 @@ def share_out(
     return {worker: sorted(share) for worker, share in shares.items()}
 
 
+class _RoomyWorkers(Workers):
+    """Threads that each keep a free stretch of heap while a job runs.
+
+    Dask starts its workers with a setting under which glibc maps every array over 128 kB afresh,
+    unless it fits a hole in the heap. Page faults on each block's temporaries would then add half
+    to the time of a fit. Many small arrays, of which only the last is kept, leave such a hole.
+    """
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count)
+        self._stoppers: dict[int, np.ndarray] = {}
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        def with_room(item: Any) -> Any:
+            if get_ident() not in self._stoppers:
+                stretch = [np.empty(100_000, np.uint8) for _ in range(100)]
+                self._stoppers[get_ident()] = max(stretch, key=lambda array: array.ctypes.data)
+                del stretch
+            return function(item)
+
+        return super().map(with_room, items)
+
+
 def _build(build: Callable[..., Any], *inputs: Any) -> Shard:
     held = build(*inputs)
     return Shard(held, sum(array.nbytes for array in _arrays(held)))
 
 
-def _run(job: bytes, shard: Shard, base: Shard | None = None) -> Any:
-    with one_blas_thread(), Workers(get_worker().state.nthreads) as workers:
+def _apply(job: bytes, shard: Shard, worker: Worker) -> Any:
+    with one_blas_thread(), _RoomyWorkers(worker.state.nthreads) as workers:
         return cloudpickle.loads(job)(shard.held, workers)
+
+
+def _run(job: bytes, shard: Shard, base: Shard | None = None) -> Any:
+    return _apply(job, shard, get_worker())
+
+
+async def _run_here(job: bytes, keys: list[Any], dask_worker: Worker) -> bytes:
+    """Run the job on the shards that this worker holds, on the threads that run its tasks."""
+    shards = {key: dask_worker.data[key] for key in keys if key in dask_worker.data}
+
+    def answer() -> bytes:
+        return cloudpickle.dumps({k: _apply(job, one, dask_worker) for k, one in shards.items()})
+
+    return await get_running_loop().run_in_executor(dask_worker.executor, answer) if shards else b""
 
 
 def _transform(job: bytes, shard: Shard, base: Shard | None = None) -> Shard:

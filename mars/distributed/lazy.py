@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 
 from mars.distributed import is_dask
 from mars.distributed.partitions import Layout, assembly
@@ -27,16 +29,27 @@ def map_rows(
         cuts = layout.cuts(lengths)
     else:
         cuts = {k: list(companions.values()) for k in layout.numbers["X"]}
-    shared = dask.delayed(partial(_apply, function, empty), traverse=False)
-    chunks = []
+    shared, results = dask.delayed(partial(_apply, function, empty), traverse=False), []
     for k in layout.numbers["X"]:
-        if k not in cuts:
-            chunks.append(da.from_array(empty, chunks=-1))
-            continue
-        build, needed = assembly({k: cuts[k]})
-        result = dask.delayed(_call)(shared, build, *(layout.blocks[n] for n in needed))
-        chunks.append(da.from_delayed(result, (lengths[k], *empty.shape[1:]), meta=empty))
-    return da.concatenate(chunks)
+        if k in cuts:
+            build, needed = assembly({k: cuts[k]})
+            results.append(dask.delayed(_call)(shared, build, *(layout.blocks[n] for n in needed)))
+        else:
+            results.append(dask.delayed(empty))
+    # Not by concatenation, which drops empty chunks and so would not line up with X.
+    name, corner = f"mars-{uuid4().hex}", (0,) * (empty.ndim - 1)
+    layer: Any = {(name, k, *corner): result.key for k, result in enumerate(results)}
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=results)
+    chunks = tuple(lengths[: len(results)]), *((width,) for width in empty.shape[1:])
+    return da.Array(graph, name, chunks, meta=empty)
+
+
+def computed(*columns: Any) -> tuple[Any, ...]:
+    """Bring columns into memory, all in one run, so that their rows stay paired."""
+    arrays = (
+        x.to_dask_array(optimize=False) if hasattr(type(x), "to_dask_array") else x for x in columns
+    )
+    return dask.compute(*arrays, traverse=False, optimize_graph=False)
 
 
 def _call(apply: Callable[..., np.ndarray], build: Callable[..., Any], *blocks: Any) -> np.ndarray:

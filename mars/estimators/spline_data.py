@@ -123,7 +123,7 @@ def _weight_figures(piece: Piece) -> tuple[float, float, float]:
     weight: Any = piece.part.weight
     largest, counts = weight.max(), piece.part.counts
     rows = np.count_nonzero(weight) if counts is None else counts[weight > 0].sum()
-    return largest, (weight / (largest or 1)).sum(), rows  # divided first, against overflow
+    return largest, (weight / (largest or 1)).sum(), float(rows)  # divided first, against overflow
 
 
 def merge_labels(each: Sequence[np.ndarray]) -> np.ndarray:
@@ -216,6 +216,6 @@ def computed(*columns: Any) -> tuple[Any, ...]:
     """Bring into memory those of the columns that are Dask's."""
     if not any(map(is_dask, columns)):
         return columns
-    from dask import compute
+    from mars.distributed import lazy
 
-    return compute(*columns, traverse=False, optimize_graph=False)
+    return lazy.computed(*columns)

@@ -53,8 +53,8 @@ n_bags : int, default=1
 random_state : int, RandomState or None, default=0
     Seeds the bags. Nothing else is random.
 hierarchy : bool, default=False
-    Restrict products to those that the hierarchy of candidates allows. docs/constraints.md
-    describes this and the parameters below.
+    Make a term a candidate only once its simpler forms are in. docs/constraints.md describes this
+    and the parameters below.
 linear_features : sequence of str, int or bool, optional
     Columns that may enter only as straight lines.
 monotonic_cst : dict or sequence of int, optional
@@ -70,7 +70,7 @@ forbidden_interactions : list of groups of columns, optional
 forced_terms : list, optional
     Terms that the model always holds, such as `"age"` or `("age", "above", 65)`.
 new_variable_penalty : float, default=0.0
-    An extra charge on a term that brings in a new column. More gives fewer columns.
+    The degrees of freedom that each column used costs in addition. More gives fewer columns.
 smooth : bool, default=False
     Round the corners of the hinges, so that the slope is continuous.
 """

@@ -39,7 +39,7 @@ class PredictsSplines(ExplainsSplines):
             return _lazily(partial(copy(self).is_outside, by_feature=by_feature), example, X)
         matrix = super()._encode(X)
         outside = np.array([self._outside(matrix, j) for j in range(matrix.shape[1])]).T
-        return outside if by_feature else outside.any(axis=1)
+        return outside if by_feature else np.asarray(outside.any(axis=1))
 
     def _basis_values(self, X: Any) -> Floats:
         equation: SplineEquation = self._equation()
