@@ -9,10 +9,12 @@ from mars.symbolic.form import (
     GROUP,
     ONE,
     Exact,
+    Factor,
     Factors,
     Form,
     Slot,
     Term,
+    columns_of,
     map_terms,
     replace,
     sum_at,
@@ -31,14 +33,27 @@ def loosened(factors: Factors, grammar: Grammar) -> Factors:
 
 
 def relaxed(form: Form, grammar: Grammar, columns: Sequence[int], random: Random) -> Form:
-    """Fit every column's exponent, and offer one term all of `columns`."""
-    form = map_terms(form, lambda t: (float(t[0]) if t[1] else t[0], loosened(t[1], grammar)))
+    """Fit the exponents of all columns and some functions, and offer one term all of `columns`."""
+
+    def relax(term: Term) -> Term:
+        c, factors = term[0], loosened(term[1], grammar)
+        factors = tuple(
+            (b, float(p) if random.random() < 0.3 and type(b) is tuple else p) for b, p in factors
+        )
+        return float(c) if factors else c, factors
+
+    form = map_terms(form, relax)
     path, terms = random.choice([((), form), *sums(form)])
     if not terms:
         return form
     t = random.randrange(len(terms))
     offered = tuple((j, 1e-4) for j in columns if grammar.positive[j])
     return replace(form, path, with_item(terms, t, (float(terms[t][0]), terms[t][1] + offered)))
+
+
+def untied(form: Form) -> Form:
+    """Fit every coefficient again: those that suited a poorer model may be wrong now."""
+    return map_terms(form, lambda term: (float(term[0]), term[1]))
 
 
 def with_odd_numbers_freed(form: Form) -> Form:
@@ -62,6 +77,18 @@ def removed(form: Form, slot: Slot) -> Form:
     return replace(form, slot.path, with_item(terms, slot.term, term))
 
 
+def without_curves(form: Form, column: int) -> Form:
+    """Take out a column's terms if others remain, or else the functions and brackets it is in."""
+    others = tuple(term for term in form if column not in columns_of((term,)))
+    if len(others) > 1:
+        return others
+
+    def stays(factor: Factor) -> bool:
+        return type(factor[0]) is int or column not in columns_of(((ONE, (factor,)),))
+
+    return tuple((float(c), tuple(filter(stays, factors))) for c, factors in form)
+
+
 def motifs(form: Form) -> Iterator[Form]:
     """Yield the combinations of columns on which the form's curved parts depend."""
     for path, terms in sums(form):
@@ -69,7 +96,7 @@ def motifs(form: Form) -> Iterator[Form]:
             yield terms
         for _, factors in terms:
             plain = tuple(f for f in factors if type(f[0]) is int or (f[0][0] == GROUP and path))
-            if plain and path:
+            if plain and (path or len(terms) > 2):
                 yield ((ONE, plain),)
         for (_, a), (_, b) in combinations(terms[:3], 2):
             ratio = Counter({j: p for j, p in a if type(j) is int})

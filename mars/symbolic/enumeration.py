@@ -62,11 +62,11 @@ class Builder:
     def general(self, models: Sequence[Form]) -> Library:
         """Return the common shapes, with the curved factors and the motifs of `models`."""
         found = dict.fromkeys(motif for model in models for motif in motifs(model))
-        arguments = [
+        self.arguments += [
             Argument(motif, _REUSE_COST, self.problem.values(motif), 2)
             for motif in islice(found, _REUSED)
         ]
-        parts = [part for arg in (*self.arguments, *arguments) for part in self._shapes(arg)]
+        parts = [part for arg in self.arguments for part in self._shapes(arg)]
         self.problem.budget.check_time()
         curved = dict.fromkeys(factors for model in models for factors in curved_factors(model))
         for factors in islice(curved, _REUSED):
@@ -156,18 +156,24 @@ class Builder:
         if name == "log":
             return [(ONE, 0)] if u.min() > 0 else []
         if name == "exp":
-            return [(c / typical, 0) for c in ((-1, -4, 1) if argument.n_columns == 1 else (-1,))]
+            return [
+                (c / typical, 0) for c in ((-1, -4, -0.3, 1) if argument.n_columns == 1 else (-1,))
+            ]
         if not argument.is_column:
             return [] if name in _STEPS_AND_BUMPS else [(1 / typical, 0)]
         slopes = self.rng.choice([-1, 1], 4) / (u.std() * self.rng.uniform(0.2, 1))
         centres = np.sort(u)[(len(u) * (np.arange(4) + self.rng.random()) / 4).astype(int)]
+        if name == "hinge":
+            slopes, centres = np.append(slopes, -slopes), np.tile(centres, 2)
         return [*zip(slopes, -slopes * centres, strict=True), (1 / typical, 0)]
 
     def _waves(self, name: str, argument: Argument) -> Iterator[Part]:
         span = float(np.ptp(argument.values))
         plain = argument.is_column
         most = min(len(np.unique(argument.values)) / 2, 250 / len(self.active)) if plain else 4
-        if not 0 < span < math.inf or (not plain and len(self.active) > 5):
+        if not 0 < span < math.inf or (
+            argument.cost > _REUSE_COST and not plain and len(self.active) > 5
+        ):
             return
         self.problem.budget.check_time()
         for cycles in np.arange(self.rng.uniform(0.3, 0.6), most, 0.3).tolist():

@@ -35,6 +35,7 @@ PARAMETER_COST = 3.0  # its order of magnitude; the evidence pays for its digits
 TERM_COST = 1.5
 _OTHER_CONSTANT_COST = 7.0
 _NESTING_COST = 1.5
+_BRACKET, DIVIDES, _ROOT = 1, 2, 4  # bits of `Measure.kinds`
 
 
 def oddity(form: Form) -> float:
@@ -123,11 +124,11 @@ class Grammar:
                     base_shape = base_start = ~self._numbers[name] - 2
                     if name == GROUP:
                         cost += 1
-                        kinds |= 4 if exponent % 1 else 2 if exponent < 0 else 1
+                        kinds |= (exponent < 0) * DIVIDES | (exponent % 1 != 0) * _ROOT or _BRACKET
                     else:
                         size += 1
                         cost += self.function_cost + _NESTING_COST * depth
-                        kinds |= self._bits[name]
+                        kinds |= self._bits[name] | (exponent < 0) * DIVIDES
                     for arg in base[1:]:
                         inner = self.measure(arg, depth + 1)
                         size += inner[0]

@@ -14,7 +14,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.expressions.program import linearise
-from mars.symbolic.edits import loosened
+from mars.symbolic.edits import loosened, untied
 from mars.symbolic.form import (
     GROUP,
     MINUS_ONE,
@@ -139,6 +139,8 @@ def _insertions(
     grammar = problem.grammar
     if random.random() < 0.3:
         factors = loosened(factors, grammar)
+    if random.random() < 0.4:
+        factors = untied(((ONE, factors),))[0][1]
     if place.host is None:
         yield ((c, factors),)
         return

@@ -35,6 +35,7 @@ _FIRST_ROWS, _LAST_ROWS = 1000, 10_000  # that the search fits to, before and af
 _GROWTH = 0.75  # of the budget
 _LONGEST_STAGE = 6000  # evaluations
 _LEAST_FINISH = 0.04  # seconds, so that a pause of the machine does not cost the whole front
+_TIDYING = 100  # evaluations, kept for simplifying the winner
 _USUAL_INFLATION = 2.0  # chance reaches this when few rows set the parameters
 
 Pair = tuple[Candidate, Hypothesis]
@@ -50,6 +51,7 @@ class JointSearch:
         rng: np.random.Generator,
     ) -> None:
         self.grammar, self.sample, self.rng = grammar, sample, rng
+        self.started = time.perf_counter()
         self.shuffled = sample.shuffled(_LAST_ROWS, rng)
         self.rows = self.shuffled.take(slice(_FIRST_ROWS))
         self.budget, coder = Budget(), Coder(grammar, self.rows.matrix)
@@ -72,33 +74,53 @@ class JointSearch:
         report: Callable[[int, Finalist | None], None],
     ) -> None:
         """Search until either limit, leaving time for `finalists`, or until the fit is exact."""
-        budget, started, exact_stages = self.budget, time.perf_counter(), 0
-        while budget.used < evaluations and exact_stages < 2 and self.grammar.columns:
-            end = deadline - min(self._time_to_finish(), 0.5 * (deadline - started))
-            turning_point, now = started + _GROWTH * (end - started), time.perf_counter()
-            if now >= end:
-                return
-            if budget.used >= _GROWTH * evaluations or now >= turning_point or exact_stages:
-                self._take_more_rows()
-            early = self.rows is not self.shuffled and len(self.shuffled.y) > _FIRST_ROWS
-            budget.deadline, used = turning_point if early else end, budget.used
-            left = (_GROWTH if early else 1) * evaluations - used
-            length = min(max(used, self.first_stage), _LONGEST_STAGE, left)
-            for hypothesis, share in self._turns():
-                budget.limit = min(budget.used + share * length, evaluations)
-                self._advance(hypothesis, first_models)
+        exact_stages = 0
+        for_stages = max(evaluations - _TIDYING, 0.95 * evaluations)
+        while exact_stages < 2 and self._stage(first_models, for_stages, deadline):
             first_models = ()
-            self._judge(end)
-            report(budget.used, self._ranked()[0].best)
+            report(self.budget.used, self._ranked()[0].best)
             exact_stages = exact_stages + 1 if self._is_exact() else 0
-            if budget.used == used and not early:
-                return
-
-    def _time_to_finish(self) -> float:
-        per_row = sum(h.seconds_per_row for _, h in self._pairs())
-        return _LEAST_FINISH + per_row * len(self.sample.y) * (
-            1.5 if self.rows is self.shuffled else 1
+            if exact_stages:
+                self._take_more_rows()
+        self.budget.limit, self.budget.deadline = (
+            evaluations,
+            self._end(deadline) + _LEAST_FINISH / 2,
         )
+        if search := self._ranked()[0].search:
+            with suppress(OutOfBudgetError):
+                search.finish()
+        report(self.budget.used, self._ranked()[0].best)
+
+    def _stage(self, given: Sequence[Form], evaluations: float, deadline: float) -> bool:
+        """Give the hypotheses their turns and judge the results. Return whether to go on."""
+        budget, used, end, now = (
+            self.budget,
+            self.budget.used,
+            self._end(deadline),
+            time.perf_counter(),
+        )
+        if used >= evaluations or now >= end or not self.grammar.columns:
+            return False
+        turning_point = self.started + _GROWTH * (end - self.started)
+        if used >= _GROWTH * evaluations or now >= turning_point:
+            self._take_more_rows()
+        early = len(self.rows.y) < len(self.shuffled.y)
+        budget.deadline = turning_point if early else end
+        left = (_GROWTH if early else 1) * evaluations - used
+        length = min(max(used, self.first_stage), _LONGEST_STAGE, left)
+        for hypothesis, share in self._turns():
+            budget.limit = min(budget.used + share * length, evaluations)
+            self._advance(hypothesis, given)
+        self._judge(end)
+        if budget.used == used:
+            self._take_more_rows()
+        return early or budget.used > used
+
+    def _end(self, deadline: float) -> float:
+        """Return when searching must stop for the finalists to be fitted in time."""
+        per_row = sum(hypothesis.seconds_per_row for _, hypothesis in self._pairs())
+        needed = _LEAST_FINISH + 1.2 * per_row * len(self.sample.y)
+        return deadline - min(needed, 0.5 * (deadline - self.started))
 
     def _ranked(self) -> list[Hypothesis]:
         return sorted(self.hypotheses, key=lambda hypothesis: -hypothesis.standing)
@@ -106,11 +128,8 @@ class JointSearch:
     def _contenders(self) -> list[Hypothesis]:
         """Return the hypotheses that a better structure could still bring to the top."""
         ranked = self._ranked()
-        return [
-            h
-            for h in ranked
-            if h.standing >= ranked[0].standing - 10 - 0.1 * self.rows.total_weight
-        ]
+        bar = ranked[0].standing - 10 - 0.1 * self.rows.total_weight
+        return [hypothesis for hypothesis in ranked if hypothesis.standing >= bar]
 
     def _is_exact(self) -> bool:
         searches = [h.search for h in self.hypotheses if h.search]

@@ -10,6 +10,7 @@ from mars.symbolic.form import (
     Factors,
 )
 
+MONOMIAL = "*"  # the kind of a feature without a function
 _SIZE = 3000
 _PARTNERS = 60  # the cheapest monomials, by which each other factor is multiplied
 
@@ -33,8 +34,8 @@ class Library:
         first = np.append(np.arange(len(left)), np.tile(np.arange(partners), len(right)))
         second = np.append(np.zeros(len(left), int), np.arange(len(right)).repeat(partners) + 1)
         costs = left[first] + np.append(0, right)[second]
-        # Chance lets dearer features in by turns. Monomials serve most often, so they go first.
-        kept = np.argsort(costs + rng.gumbel(size=len(costs)) - 4 * (second == 0))[:_SIZE]
+        # Chance lets dearer features in by turns. Those of one part serve most often.
+        kept = np.argsort(costs + rng.gumbel(size=len(costs)) - 3.5 * (first * second == 0))[:_SIZE]
         values = _unit_rows(self._monomials)[first[kept]] * _unit_rows(self._others)[second[kept]]
         usable = np.abs(values).max(axis=1) > 1e-6
         kept = kept[usable]
@@ -43,6 +44,8 @@ class Library:
         self.values = values[usable]  # (features, rows), each of arbitrary scale
         self.values[np.abs(self.values) < 1e-9] = 0  # subnormal squares are slow
         self.squares = self.values**2
+        names = [MONOMIAL, *(part.factors[0][0][0] for part in others)]
+        self.kinds = np.array(names)[self._second]  # the name of each feature's function
         self.is_monomial = self._second == 0
 
     def feature(self, index: int) -> tuple[Factors, Floats]:

@@ -14,12 +14,14 @@ from mars.arrays import Floats
 from mars.expressions.program import values_of
 from mars.symbolic.coding import Coder
 from mars.symbolic.form import Form, Slot, slots
-from mars.symbolic.grammar import Grammar, Measure
+from mars.symbolic.grammar import DIVIDES, Grammar, Measure
 from mars.symbolic.simplify import simplify
 from mars.threads import Workers
 
 QUICK_ROWS = 128  # one block of the kernel
 SCREEN_ROWS = 256
+_PROBES = 128
+_INNER_POLE, _OUTER_POLE = 0.5, 0.08
 THREADED_ROWS = 4000  # with fewer, a fit is too brief to hand to another thread
 
 
@@ -103,6 +105,7 @@ class Problem:
         single = (rows.y == rows.y.astype(np.float32)).all() and (rows.y * 1024 % 1).any()
         resolution = 2e-7 if single else 1e-12
         self.least_rss = resolution**2 * float(np.sum((rows.y * rows.roots) ** 2)) + 1e-300
+        self.largest = float(np.abs(rows.y).max())
         self.tolerance = 0.1 / self.n  # a twentieth of a nat
         self.size_limit = self.grammar.max_size + 15
         self.seen: set[int] = set()
@@ -176,18 +179,23 @@ class Problem:
 
     def pole_share(self, fit: Fit) -> float:
         """Return the cost, per row, of a pole between the rows or elsewhere in their box."""
-        if not fit.program.has_pole(self.probes, fit.params):
+        program, params = fit.program, fit.params
+        if fit.measure.kinds & DIVIDES:  # a divisor may touch zero without crossing it
+            sizes = np.abs(values_of(program, self.probes[: 2 * _PROBES], params))
+            if sizes.max() > 5 * max(sizes[:_PROBES].max(), self.largest):
+                return _INNER_POLE
+        if not program.has_pole(self.probes, params):
             return 0
-        between_rows = fit.program.has_pole(self.probes[: len(self.probes) // 2], fit.params)
-        return 0.5 if between_rows else 0.08
+        return _INNER_POLE if program.has_pole(self.probes[: 2 * _PROBES], params) else _OUTER_POLE
 
 
-def probe_points(matrix: Floats, box: Floats, rng: np.random.Generator, count: int = 192) -> Floats:
-    """Return rows and points between them, then as many points in and just around the box."""
-    extremes = np.union1d(matrix.argmin(axis=0), matrix.argmax(axis=0))[: count // 2]
-    ends = matrix[rng.integers(len(matrix), size=(2, count - len(extremes)))]
-    between = ends[0] + (ends[1] - ends[0]) * rng.uniform(-1, 1, (len(ends[0]), 1)).clip(0)
+def probe_points(matrix: Floats, box: Floats, rng: np.random.Generator) -> Floats:
+    """Return equally many rows, points between rows, and points in and just around the box."""
+    extremes = np.union1d(matrix.argmin(axis=0), matrix.argmax(axis=0))
+    rows = np.append(extremes, rng.integers(len(matrix), size=_PROBES))[:_PROBES]
+    ends = matrix[rng.integers(len(matrix), size=(2, _PROBES))]
+    between = ends[0] + (ends[1] - ends[0]) * rng.random((_PROBES, 1))
     margins = np.minimum(0.03 * (box[1] - box[0]), 0.1 * np.abs(box))  # never across zero
     low, high = box[0] - margins[0], box[1] + margins[1]
-    shares = rng.uniform(-0.4, 1.4, (count, matrix.shape[1]))
-    return np.vstack([matrix[extremes], between, (low + shares * (high - low)).clip(low, high)])
+    shares = rng.uniform(-0.4, 1.4, (_PROBES, matrix.shape[1]))
+    return np.vstack([matrix[rows], between, (low + shares * (high - low)).clip(low, high)])

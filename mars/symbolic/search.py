@@ -9,11 +9,11 @@ from random import Random
 import numpy as np
 
 from mars.arrays import Floats
-from mars.symbolic.edits import relaxed, removed
+from mars.symbolic.edits import relaxed, removed, untied, without_curves
 from mars.symbolic.enumeration import Builder
 from mars.symbolic.form import GROUP, UNIT, Factors, Form, columns_of
 from mars.symbolic.growth import grow
-from mars.symbolic.library import Library
+from mars.symbolic.library import MONOMIAL, Library
 from mars.symbolic.pool import Candidate, Pool
 from mars.symbolic.problem import Fit, Problem
 from mars.symbolic.rewriting import rewritings
@@ -80,6 +80,12 @@ class Search:
                     self._develop(parent)
         return problem.budget.used > tried
 
+    def finish(self) -> None:
+        """Make sure that the best model has no simpler way of being written."""
+        self.parents = self.pool
+        self.pool.best().tidied = False  # its last tidying may have been cut short
+        self._tidy_best()
+
     def _choose_columns(self) -> list[int]:
         """Make active the columns of the best models and some guests; return the next in line."""
         if not self.rounds:
@@ -121,6 +127,9 @@ class Search:
             for thrift in (1, 8)
         ]
         templates = plain if every_transform else random.sample(plain, 2)
+        kinds = [GROUP, *self.grammar.offered, MONOMIAL]
+        for kind in kinds if every_transform else random.sample(kinds, 2):
+            templates.append(Template((), 1, random.choice((1, 8)), random.random() < 0.3, kind))
         for multiplier in multipliers[:32]:
             p = random.choice(powers) if random.random() < 0.5 else 1
             templates.append(Template(multiplier, p, random.choice((1, 4, 12)), p == 0))
@@ -152,6 +161,11 @@ class Search:
         elif mode < 0.55 and (weak := weakest(parent.fit, parent.posterior)):
             slot = weak[min(int(random.expovariate(0.7)), len(weak) - 1)]
             stem = self._keep(self.problem.fit(removed(form, slot), again=True))
+        elif mode < 0.65 and self.active:
+            plain = without_curves(form, random.choice(self.active))
+            stem = self._keep(self.problem.fit(plain, again=True))
+        elif mode < 0.85:
+            stem = self._keep(self.problem.fit(untied(form), again=True))
         return stem or parent
 
     def _tidy_best(self) -> None:
@@ -163,7 +177,7 @@ class Search:
         if not candidate.tidied:
             candidate.tidied, fit = True, candidate.fit
             again = candidate is self.pool.best()
-            self._try(rewritings(fit.form), 1.3 * fit.rss, 1, again)
+            self._try([untied(fit.form), *rewritings(fit.form)], 1.3 * fit.rss, 1, again)
             self._try(self.mutator.prunings(fit.form), 2 * fit.rss, 1, again)
 
     def _try(self, forms: Iterable[Form], bar: float, polished: int, again: bool = False) -> None:

@@ -14,7 +14,7 @@ from mars.symbolic.form import GROUP, Exact, Factors, Form, call
 from mars.symbolic.library import Library
 from mars.symbolic.problem import Problem
 
-_STEPS = 7
+_STEPS = 8
 
 
 class Template(NamedTuple):
@@ -22,6 +22,7 @@ class Template(NamedTuple):
     power: float  # the transform is (y / multiplier) ** power; 0 means the logarithm
     thrift: float  # how many times its cost a feature must gain to be preferred
     intercept: bool
+    kind: str | None = None  # of features to keep to, as in a sum of decays or of peaks
 
 
 def power_laws(problem: Problem, columns: Sequence[int]) -> Iterator[Form]:
@@ -55,12 +56,10 @@ def regress(problem: Problem, library: Library, templates: Sequence[Template]) -
         roots.append(root)
     chosen, rss = _forward_selection(library, templates, np.array(targets), np.array(roots))
     for step in range(_STEPS):
-        if step and not rss[:, step].min() < 0.97 * rss[:, step - 1].min():
-            return
         order = rss[:, step].argsort()
-        leaders = {templates[k].power: k for k in order[::-1]}
+        leaders = {(templates[k].power, templates[k].kind): k for k in order[::-1]}
         for k in dict.fromkeys([*order[:3], *leaders.values()]):
-            if not rss[k, step] < np.inf:
+            if not rss[k, step] < (0.97 * rss[k, step - 1] if step else np.inf):
                 continue
             factors, values = zip(*map(library.feature, chosen[k, : step + 1]), strict=True)
             coefficients = _least_squares(np.array(values).T, targets[k], roots[k])
@@ -112,6 +111,9 @@ def _forward_selection(
     norms = roots**2 @ library.squares.T
     floors = 1e-5 * norms + np.float32(1e-25)
     prices = np.array([[2 * t.thrift / n] for t in templates], np.float32) * library.costs
+    for template, own in zip(templates, prices, strict=True):
+        if template.kind is not None:
+            own += np.where(library.is_monomial, 0.5, 20) * (library.kinds != template.kind)
     basis = np.zeros((count, _STEPS, n), np.float32)
     chosen, rss = np.zeros((count, _STEPS), int), np.zeros((count, _STEPS))
     products = (residuals * roots) @ library.values.T

@@ -16,6 +16,7 @@ from mars.symbolic.form import (
     Form,
     Term,
     call,
+    columns_of,
     is_free,
     map_terms,
     raised,
@@ -76,15 +77,20 @@ class Mutator:
             return self.mutate(form)
         inner = call(GROUP, *random.choice(found), power=random.choice((ONE, ONE, MINUS_ONE)))
         inner = (simplify(((ONE, inner),), self.grammar) or (UNIT,))[0][1]
-        t = random.randrange(len(form))
+        involved, chance = columns_of(((ONE, inner),)), random.random()
+        related = [t for t, term in enumerate(form) if columns_of((term,)) & involved]
+        t = random.choice(related or [0])
         plain = tuple(factor for factor in form[t][1] if type(factor[0]) is int)
-        if random.random() < 0.7:
-            plain = loosened(plain, self.grammar)
-            plain += tuple(
-                (b, 1e-3) for b, _ in inner if type(b) is int and self.grammar.positive[b]
-            )
-        new = self._resized(form[t], plain + self._shape(inner))
-        return new + without(form, t) if random.random() < 0.4 else new
+        if chance < 0.25:
+            plain = tuple(factor for factor in plain if factor[0] not in involved)
+        elif chance < 0.8:
+            offered = tuple((j, 1e-3) for j in sorted(involved) if self.grammar.positive[j])
+            plain = loosened(plain, self.grammar) + offered
+        others = without(form, t)
+        unrelated = tuple(term for term in others if not columns_of((term,)) & involved)
+        return self._resized(form[t], plain + self._shape(inner)) + random.choice(
+            ((), others, unrelated)
+        )
 
     def prunings(self, form: Form) -> Iterator[Form]:
         """Yield the form without each term, each factor and each function."""
