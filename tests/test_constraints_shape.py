@@ -212,7 +212,9 @@ def test_a_constraint_against_the_data_leaves_the_mean_and_honest_intervals():
     assert model.n_terms_ == 1
     assert model.intercept_ == pytest.approx(y.mean())
     assert model.log_evidence_ < free.log_evidence_ - 100
-    assert model.covariance_[0, 0] == pytest.approx(y.var() / len(y), rel=0.1)
+    # The misfit passes for uneven noise, which scales each row's interval about the plain one.
+    widths = np.diff(model.predict_interval(X, 0.95, kind="mean"))
+    assert np.sqrt(np.mean(widths**2)) == pytest.approx(3.92 * y.std() / len(y) ** 0.5, rel=0.3)
 
 
 def test_a_constraint_that_never_binds_changes_nothing():
@@ -332,4 +334,4 @@ def test_a_shaped_model_is_saved_exported_and_explained(tmp_path):
     np.testing.assert_allclose(exported["predict"](3 * X - 1), model.predict(3 * X - 1), atol=1e-9)
     step = np.array([0, 1e-6])
     numeric = (model.predict(X + step) - model.predict(X - step)) / 2e-6
-    np.testing.assert_allclose(model.gradient(X)[:, 1], numeric, atol=1e-3)
+    np.testing.assert_allclose(model.gradients(X)[:, 1], numeric, atol=1e-3)
