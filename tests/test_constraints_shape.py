@@ -334,4 +334,4 @@ def test_a_shaped_model_is_saved_exported_and_explained(tmp_path):
     np.testing.assert_allclose(exported["predict"](3 * X - 1), model.predict(3 * X - 1), atol=1e-9)
     step = np.array([0, 1e-6])
     numeric = (model.predict(X + step) - model.predict(X - step)) / 2e-6
-    np.testing.assert_allclose(model.gradients(X)[:, 1], numeric, atol=1e-3)
+    np.testing.assert_allclose(model.gradients(X)["x1"], numeric, atol=1e-3)
