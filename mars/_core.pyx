@@ -19,13 +19,17 @@ cdef extern from *:
     #endif
     #if defined(__GNUC__)
     #define INLINED __attribute__((always_inline)) void
+    #define keep_loop() __asm__ volatile("")
     #else
     #define INLINED void
+    #define keep_loop() ((void)0)
     #endif
     """
     # Return types that mean void, and attach an attribute to the function.
     ctypedef void VECTORISED
     ctypedef void INLINED
+    # Stops gcc from vectorising across a loop's iterations, so that it does so within each.
+    void keep_loop() noexcept nogil
 
 include "kernel/scratch.pxi"
 include "kernel/table.pxi"

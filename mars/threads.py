@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from numbers import Integral
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -19,8 +20,11 @@ _usable_cpus = cache(cpu_count)
 
 def thread_count(n_jobs: int | None) -> int:
     """Resolve scikit-learn's `n_jobs`. joblib's workers set OMP_NUM_THREADS to their share."""
-    if n_jobs == 0:
-        raise ValueError("n_jobs must not be 0: use 1 for one thread or -1 for all.")
+    if n_jobs is not None and (not isinstance(n_jobs, int | Integral) or n_jobs == 0):
+        raise ValueError(
+            "n_jobs must be None or an integer other than 0: 1 for one thread, -1 for all; "
+            f"got {n_jobs!r}."
+        )
     if n_jobs is None or n_jobs > 0:
         return n_jobs or 1
     share = os.environ.get("OMP_NUM_THREADS", "")

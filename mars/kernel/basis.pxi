@@ -1,5 +1,8 @@
 # Evaluates terms a tile of rows at a time.
 
+from libc.math cimport sqrt
+from libc.string cimport memset
+
 cpdef enum FactorKind:
     HINGE  # knot, side, least value
     PIECES  # two breaks, then three cubics: origin and four coefficients each
@@ -70,6 +73,33 @@ cdef inline INLINED evaluate_term(
         base = out
 
 
+cdef inline INLINED pack_lanes(
+    const Terms* terms, const double* inputs, const double* base, const double* responses,
+    Py_ssize_t outputs, const int* picks, Py_ssize_t count, double* unpacked, double* packed,
+    int width,
+) noexcept nogil:
+    """Lay out base times each term, then each response, as packed[chunk][row][lane]."""
+    cdef Py_ssize_t c, i, m, lanes = terms.count + outputs
+    cdef const double* response
+    cdef int lane
+    for c in range((lanes + width - 1) // width):
+        for lane in range(width):
+            m = c * width + lane
+            if m < terms.count:
+                evaluate_term(terms, m, inputs, base, count, unpacked + lane * TILE)
+            elif m < lanes:
+                response = responses + m - terms.count
+                for i in range(count):
+                    unpacked[lane * TILE + i] = (
+                        base[i] * response[(picks[i] if picks else i) * outputs]
+                    )
+            else:
+                memset(unpacked + lane * TILE, 0, count * sizeof(double))
+        for i in range(count):
+            for lane in range(width):
+                packed[(c * TILE + i) * width + lane] = unpacked[lane * TILE + i]
+
+
 cdef double[TILE] ONES
 ONES = [1.0 for _ in range(TILE)]
 
@@ -114,6 +144,64 @@ cdef VECTORISED combine_rows(
                 total = lowest[r] if total < lowest[r] else total
                 out[(start + i) * outputs + r] = highest[r] if total > highest[r] else total
         start += count
+
+
+cdef inline INLINED add_outer_products(
+    const double* left, const double* right, Py_ssize_t count, Py_ssize_t stride, double* out
+) noexcept nogil:
+    """Take LANES rows at a time, so that each sum is stored once for that many products."""
+    cdef double[LANES * LANES] sums
+    cdef double total
+    cdef Py_ssize_t _
+    cdef int a, b, i
+    memset(sums, 0, sizeof(sums))
+    for _ in range((count + LANES - 1) // LANES):
+        for a in range(LANES):
+            for b in range(LANES):
+                total = sums[a * LANES + b]
+                for i in range(LANES):
+                    total += left[i * LANES + a] * right[i * LANES + b]
+                sums[a * LANES + b] = total
+            keep_loop()
+        left += LANES * LANES
+        right += LANES * LANES
+    for a in range(LANES):
+        for b in range(LANES):
+            out[a * stride + b] += sums[a * LANES + b]
+
+
+cdef VECTORISED gram_rows(
+    const Terms* terms, const Cells* cells, const double* weights, const double* responses,
+    Py_ssize_t outputs, Py_ssize_t padded, double* scratch, double* out,
+) noexcept nogil:
+    cdef Py_ssize_t a, b, i, count, start = 0, size = terms.count + outputs
+    cdef double* gram = scratch
+    cdef double* roots = gram + padded * padded
+    cdef double* unpacked = roots + TILE
+    cdef double* packed = unpacked + LANES * TILE
+    cdef double* inputs = packed + padded * TILE
+    memset(gram, 0, padded * padded * sizeof(double))
+    while start < cells.rows:
+        count = min(<Py_ssize_t>TILE, cells.rows - start)
+        for i in range(count):
+            roots[i] = sqrt(weights[start + i]) if weights else 1.0
+        load_inputs(terms, cells, start, NULL, count, inputs)
+        if count < TILE:  # the last rows, rounded up, must be zero
+            memset(packed, 0, padded * TILE * sizeof(double))
+        pack_lanes(
+            terms, inputs, roots, responses + start * outputs, outputs, NULL, count, unpacked,
+            packed, LANES,
+        )
+        for a in range(padded // LANES):
+            for b in range(a + 1):
+                add_outer_products(
+                    packed + a * LANES * TILE, packed + b * LANES * TILE, count, padded,
+                    gram + (a * padded + b) * LANES,
+                )
+        start += count
+    for a in range(size):
+        for b in range(a + 1):
+            out[a * size + b] = out[b * size + a] = gram[a * padded + b]
 
 
 cdef class Basis:
@@ -181,6 +269,32 @@ cdef class Basis:
                 evaluate_rows(
                     &self.terms, &table.cells, start, out.shape[1], inputs.data, &out[0, 0]
                 )
+
+    def gram(
+        self, Table table not None, const double[::1] weights, const double[:, ::1] responses,
+        double[:, ::1] out,
+    ):
+        """Set out to the weighted Gram matrix of the terms, followed by the responses."""
+        cdef Py_ssize_t outputs = responses.shape[1], size = self.terms.count + outputs
+        cdef Py_ssize_t padded = (size + LANES - 1) // LANES * LANES
+        cdef const double* weight = NULL
+        self.check(table)
+        require(
+            out.shape[0] == out.shape[1] == size and outputs > 0
+            and responses.shape[0] == table.cells.rows > 0
+            and (weights is None or weights.shape[0] == table.cells.rows),
+            "The arrays of a Gram matrix do not match.",
+        )
+        if weights is not None:
+            weight = &weights[0]
+        cdef Scratch scratch = Scratch(
+            padded * padded + (1 + LANES + padded + self.terms.inputs) * TILE
+        )
+        with nogil:
+            gram_rows(
+                &self.terms, &table.cells, weight, &responses[0, 0], outputs, padded, scratch.data,
+                &out[0, 0],
+            )
 
     def combine(
         self, Table table not None, const double[:, ::1] coefs, const double[::1] lowest,

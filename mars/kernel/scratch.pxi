@@ -5,6 +5,7 @@ from libc.stdlib cimport free, malloc
 
 cdef enum:
     TILE = 256  # rows at a time: a few columns of them fit the first-level cache
+    LANES = 8  # doubles in the widest vector
 
 
 cdef class Scratch:

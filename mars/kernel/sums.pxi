@@ -15,9 +15,8 @@ cpdef enum Moment:  # rows of `moments`, for a parent b, a slot's factor c and t
     MOMENT_COUNT
 
 cdef enum:
-    LANES = 8  # doubles in the widest vector
     GROUP = 4  # variables in flight, so that repeats of one slot do not wait on each other
-    TALLIES = 5  # per interval: rows, rows past its knot, and w b^2 times 1, d and d^2
+    TALLIES = 6  # per interval: rows, w b^2 times 1, d and d^2, rows at its knot, and padding
 
 cdef struct Slots:
     const Py_ssize_t* variables
@@ -35,11 +34,20 @@ cdef struct Scan:
     const double* weights
     const double* counts
     const double* responses
-    Py_ssize_t start, stop, first, last, lanes, width, outputs
+    Py_ssize_t first, last, lanes, width, outputs
     bint wide_codes
     double* scratch
     double* histogram
     double* tallies
+
+cdef struct Tile:  # the rows in hand, and where to find the variables in hand
+    Py_ssize_t start, count
+    int picks[TILE]  # counted from `start`
+    const Py_ssize_t* places  # of each row's value, in bytes from a variable's `values`
+    const char* values[GROUP]
+    const char* codes[GROUP]
+    const double* knots[GROUP]
+    Py_ssize_t slots[GROUP]
 
 
 cdef class Grid:
@@ -71,16 +79,16 @@ cdef class Grid:
 
 
 cdef VECTORISED locate_rows(
-    const Cells* cells, const Slots* slots, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first,
-    Py_ssize_t last, char* codes, bint wide_codes,
+    const Cells* cells, const Slots* slots, Py_ssize_t first, Py_ssize_t last, char* codes,
+    bint wide_codes,
 ) noexcept nogil:
     cdef double[TILE] x
     cdef long long[TILE] found
     cdef const double* knots
     cdef double knot
-    cdef Py_ssize_t i, j, k, count, size, half
-    while start < stop:
-        count = min(<Py_ssize_t>TILE, stop - start)
+    cdef Py_ssize_t i, j, k, count, size, half, start = 0
+    while start < cells.rows:
+        count = min(<Py_ssize_t>TILE, cells.rows - start)
         for j in range(first, last):
             load(cells, slots.variables[j], start, NULL, count, x)
             knots = slots.knots + slots.starts[j]
@@ -112,62 +120,107 @@ cdef inline Py_ssize_t code_at(const char* codes, Py_ssize_t at, bint wide) noex
 
 
 cdef inline INLINED add_products(
-    const Scan* scan, Py_ssize_t j, Py_ssize_t start, const int* picks, Py_ssize_t count,
-    const double* x, const double* products, double* histogram, int group, int width, bint wide,
+    const Tile* tile, const double* products, double* histogram, int group, int width, bint wide
 ) noexcept nogil:
     """The hot loop. Its last three arguments are constants, so the inner loops become vectors."""
+    cdef const char* values[GROUP]
     cdef const char* codes[GROUP]
     cdef const double* knots[GROUP]
     cdef double* bins[GROUP]
+    cdef double* cells[GROUP]
+    cdef double[GROUP] offsets
     cdef double[LANES] g
     cdef double[2 * LANES] sums
-    cdef double* cell
-    cdef double offset
-    cdef Py_ssize_t i, code, row
+    cdef const int* picks = &tile.picks[0]
+    cdef const Py_ssize_t* places = tile.places
+    cdef Py_ssize_t i, code
     cdef int v, lane
     for v in range(group):
-        codes[v] = scan.codes + ((j + v) * scan.cells.rows + start) * (4 if wide else 1)
-        knots[v] = scan.slots.knots + scan.slots.starts[j + v]
-        bins[v] = histogram + (scan.slots.starts[j + v] - scan.slots.starts[scan.first]) * 2 * width
-    for i in range(count):
-        row = picks[i]
+        values[v], codes[v], knots[v] = tile.values[v], tile.codes[v], tile.knots[v]
+        bins[v] = histogram + tile.slots[v] * 2 * width
+    for i in range(tile.count):
         for lane in range(width):
             g[lane] = products[i * width + lane]
         for v in range(group):
-            code = code_at(codes[v], row, wide)
-            offset = x[v * TILE + i] - knots[v][code]
-            cell = bins[v] + code * 2 * width
+            code = code_at(codes[v], picks[i], wide)
+            offsets[v] = (<const double*>(values[v] + places[i]))[0] - knots[v][code]
+            cells[v] = bins[v] + code * 2 * width
+            keep_loop()
+        for v in range(group):
             for lane in range(width):
-                sums[lane] = cell[lane] + g[lane]
-                sums[width + lane] = cell[width + lane] + g[lane] * offset
+                sums[lane] = cells[v][lane] + g[lane]
+                sums[width + lane] = cells[v][width + lane] + g[lane] * offsets[v]
             for lane in range(2 * width):
-                cell[lane] = sums[lane]
+                cells[v][lane] = sums[lane]
 
 
 cdef inline INLINED add_tallies(
-    const Scan* scan, Py_ssize_t j, Py_ssize_t start, const int* picks, Py_ssize_t count,
-    const double* x, const double* squares, bint wide,
+    const Tile* tile, int v, const double* moments, double* tallies, bint wide
 ) noexcept nogil:
-    cdef const double* knots = scan.slots.knots + scan.slots.starts[j]
-    cdef double* bins = scan.tallies + (
-        scan.slots.starts[j] - scan.slots.starts[scan.first]
-    ) * TALLIES
-    cdef const double* counts = scan.counts
-    cdef const char* codes = scan.codes
+    """`moments` holds each row's count, and its w b^2."""
+    cdef const char* values = tile.values[v]
+    cdef const char* codes = tile.codes[v]
+    cdef const double* knots = tile.knots[v]
+    cdef const int* picks = &tile.picks[0]
+    cdef const Py_ssize_t* places = tile.places
+    cdef double* bins = tallies + tile.slots[v] * TALLIES
     cdef double* cell
     cdef double offset, rows, square
-    cdef Py_ssize_t i, code, top = j * scan.cells.rows + start
-    for i in range(count):
-        code = code_at(codes, top + picks[i], wide)
-        offset = x[i] - knots[code]
-        rows = counts[start + picks[i]] if counts else 1.0
-        square = squares[i]
-        cell = bins + code * TALLIES
+    cdef Py_ssize_t i, code
+    for i in range(tile.count):
+        code = code_at(codes, picks[i], wide)
+        offset = (<const double*>(values + places[i]))[0] - knots[code]
+        rows, square, cell = moments[2 * i], moments[2 * i + 1], bins + code * TALLIES
         cell[0] += rows
-        cell[1] += rows * (offset > 0)
-        cell[2] += square
-        cell[3] += square * offset
-        cell[4] += square * offset * offset
+        cell[1] += square
+        keep_loop()
+        cell[2] += square * offset
+        cell[3] += square * offset * offset
+        if offset == 0:
+            cell[4] += rows
+
+
+cdef inline INLINED pick_rows(
+    const Scan* scan, Py_ssize_t* reached, Tile* tile, double* inputs, double* window_values,
+    double* values,
+) noexcept nogil:
+    """A term is zero on most rows: fill the tile with the others."""
+    cdef Py_ssize_t i, window, count = 0, at = reached[0]
+    tile.start = at
+    while count < TILE - TILE // 4 and at < scan.cells.rows:
+        window = min(TILE - count, scan.cells.rows - at)
+        load_inputs(scan.term, scan.cells, at, NULL, window, inputs)
+        evaluate_term(scan.term, 0, inputs, ONES, window, window_values)
+        for i in range(window):
+            tile.picks[count] = <int>(at - tile.start + i)
+            values[count] = window_values[i]
+            count += window_values[i] != 0
+        at += window
+    tile.count, reached[0] = count, at
+
+
+cdef inline INLINED point_at_variables(
+    const Scan* scan, Py_ssize_t j, int group, const Py_ssize_t* in_table,
+    const Py_ssize_t* in_buffer, double* buffer, Tile* tile, bint wide,
+) noexcept nogil:
+    """Read variables from j on in place if no rule acts on them, and otherwise from a copy."""
+    cdef const Cells* cells = scan.cells
+    cdef const Slots* slots = scan.slots
+    cdef bint plain = True
+    cdef int v
+    for v in range(group):
+        plain &= is_plain(cells, slots.variables[j + v])
+    tile.places = in_table if plain else in_buffer
+    for v in range(group):
+        tile.codes[v] = scan.codes + ((j + v) * cells.rows + tile.start) * (4 if wide else 1)
+        tile.knots[v] = slots.knots + slots.starts[j + v]
+        tile.slots[v] = slots.starts[j + v] - slots.starts[scan.first]
+        if plain:
+            tile.values[v] = cells.data + slots.variables[j + v] * cells.column_stride
+        else:
+            load(cells, slots.variables[j + v], tile.start, tile.picks, tile.count, buffer)
+            tile.values[v] = <const char*>buffer
+            buffer += TILE
 
 
 cdef inline INLINED scan_tiles(const Scan* scan, int width, bint wide) noexcept nogil:
@@ -175,66 +228,49 @@ cdef inline INLINED scan_tiles(const Scan* scan, int width, bint wide) noexcept 
     cdef Py_ssize_t size = scan.slots.starts[scan.last] - scan.slots.starts[scan.first]
     cdef double* values = scan.scratch
     cdef double* weighted = values + TILE
-    cdef double* squares = weighted + TILE
-    cdef double* x = squares + TILE
-    cdef double* unpacked = x + GROUP * TILE
-    cdef double* products = unpacked + LANES * TILE
-    cdef double* inputs = products + chunks * width * TILE
+    cdef double* moments = weighted + TILE
+    cdef double* buffer = moments + 2 * TILE
+    cdef double* unpacked = buffer + GROUP * TILE
+    cdef double* packed = unpacked + LANES * TILE
+    cdef double* inputs = packed + chunks * width * TILE
+    cdef double* products
     cdef double* bins
-    cdef const double* response
-    cdef int[TILE] picks
-    cdef Py_ssize_t i, j, v, c, m, count, window, group, start, reached = scan.start
-    cdef int lane
-    while reached < scan.stop:
-        # A term is zero on most rows: fill the tile with the others.
-        start, count = reached, 0
-        while count < TILE - TILE // 4 and reached < scan.stop:
-            window = min(TILE - count, scan.stop - reached)
-            load_inputs(scan.term, scan.cells, reached, NULL, window, inputs)
-            evaluate_term(scan.term, 0, inputs, ONES, window, x)
-            for i in range(window):
-                picks[count] = <int>(reached - start + i)
-                values[count] = x[i]
-                count += x[i] != 0
-            reached += window
-        for i in range(count):
-            weighted[i] = values[i] * scan.weights[start + picks[i]] if scan.weights else values[i]
-        for i in range(count):
-            squares[i] = weighted[i] * values[i]
-
-        load_inputs(scan.partners, scan.cells, start, picks, count, inputs)
-        for c in range(chunks):
-            for lane in range(width):
-                m = c * width + lane
-                if m < scan.partners.count:
-                    evaluate_term(scan.partners, m, inputs, weighted, count, unpacked + lane * TILE)
-                elif m < scan.lanes:
-                    response = scan.responses + start * scan.outputs + m - scan.partners.count
-                    for i in range(count):
-                        unpacked[lane * TILE + i] = weighted[i] * response[picks[i] * scan.outputs]
-                else:
-                    memset(unpacked + lane * TILE, 0, count * sizeof(double))
-            for i in range(count):
-                for lane in range(width):
-                    products[(c * TILE + i) * width + lane] = unpacked[lane * TILE + i]
-
+    cdef Py_ssize_t[TILE] in_table
+    cdef Py_ssize_t[TILE] in_buffer
+    cdef Tile tile
+    cdef Py_ssize_t i, j, c, row, reached = 0
+    cdef int v, group
+    for i in range(TILE):
+        in_buffer[i] = i * sizeof(double)
+    while reached < scan.cells.rows:
+        pick_rows(scan, &reached, &tile, inputs, buffer, values)
+        for i in range(tile.count):
+            row = tile.start + tile.picks[i]
+            in_table[i] = row * scan.cells.row_stride
+            weighted[i] = values[i] * scan.weights[row] if scan.weights else values[i]
+        for i in range(tile.count if scan.tallies else 0):
+            moments[2 * i] = scan.counts[tile.start + tile.picks[i]] if scan.counts else 1.0
+            moments[2 * i + 1] = weighted[i] * values[i]
+        load_inputs(scan.partners, scan.cells, tile.start, tile.picks, tile.count, inputs)
+        pack_lanes(
+            scan.partners, inputs, weighted, scan.responses + tile.start * scan.outputs,
+            scan.outputs, tile.picks, tile.count, unpacked, packed, width,
+        )
         j = scan.first
         while j < scan.last:
-            group = min(<Py_ssize_t>GROUP, scan.last - j)
+            group = <int>min(<Py_ssize_t>GROUP, scan.last - j)
             group -= group == 3
-            for v in range(group):
-                load(scan.cells, scan.slots.variables[j + v], start, picks, count, x + v * TILE)
-                if scan.tallies:
-                    add_tallies(scan, j + v, start, picks, count, x + v * TILE, squares, wide)
+            point_at_variables(scan, j, group, in_table, in_buffer, buffer, &tile, wide)
             for c in range(chunks):
-                response = products + c * width * TILE
-                bins = scan.histogram + c * size * 2 * width
+                products, bins = packed + c * width * TILE, scan.histogram + c * size * 2 * width
                 if group == GROUP:
-                    add_products(scan, j, start, picks, count, x, response, bins, GROUP, width, wide)
+                    add_products(&tile, products, bins, GROUP, width, wide)
                 elif group == 2:
-                    add_products(scan, j, start, picks, count, x, response, bins, 2, width, wide)
+                    add_products(&tile, products, bins, 2, width, wide)
                 else:
-                    add_products(scan, j, start, picks, count, x, response, bins, 1, width, wide)
+                    add_products(&tile, products, bins, 1, width, wide)
+            for v in range(group if scan.tallies else 0):
+                add_tallies(&tile, v, moments, scan.tallies, wide)
             j += group
 
 
@@ -286,28 +322,28 @@ cdef void fold_tallies(
     cdef Py_ssize_t k
     if pivot < 0:
         for k in range(size):
-            out[SQUARE * stride + k] = bins[k * TALLIES + 2]
+            out[SQUARE * stride + k] = bins[k * TALLIES + 1]
             out[ABOVE * stride + k] = bins[k * TALLIES]
             out[CROSS * stride + k] = out[BELOW * stride + k] = 0
         return
     for k in range(size - 1, -1, -1):
         gap = knots[k + 1] - knots[k] if k + 1 < size else 0
         cell = bins + k * TALLIES
-        second += gap * (2 * first + gap * mass) + cell[4]
-        first += gap * mass + cell[3]
-        mass += cell[2]
+        second += gap * (2 * first + gap * mass) + cell[3]
+        first += gap * mass + cell[2]
+        mass += cell[1]
         out[SQUARE * stride + k] = second
         out[CROSS * stride + k] = second + (knots[k] - knots[0]) * first
-        out[ABOVE * stride + k] = rows + cell[1]
         rows += cell[0]
+        out[ABOVE * stride + k] = rows - cell[4]
     rows = mass = first = second = out[BELOW * stride] = 0
     for k in range(1, size):
         gap = knots[k] - knots[k - 1]
         cell = bins + (k - 1) * TALLIES
         rows += cell[0]
-        mass += cell[2]
-        second += gap * (2 * (first - cell[3]) + gap * mass) + cell[4]
-        first += gap * mass - cell[3]
+        mass += cell[1]
+        second += gap * (2 * (first - cell[2]) + gap * mass) + cell[3]
+        first += gap * mass - cell[2]
         out[BELOW * stride + k] = rows
         if k < pivot:
             out[SQUARE * stride + k] = second
@@ -344,6 +380,8 @@ cdef inline INLINED scan_and_fold(const Scan* scan, double* out, int width) noex
 cdef VECTORISED scan_rows(const Scan* scan, double* out) noexcept nogil:
     if scan.width == 1:
         scan_and_fold(scan, out, 1)
+    elif scan.width == 2:
+        scan_and_fold(scan, out, 2)
     elif scan.width == 4:
         scan_and_fold(scan, out, 4)
     else:
@@ -366,29 +404,24 @@ cdef class BinnedRows:
         self.wide_codes = grid.longest > 256
         require(
             grid.columns_needed <= table.cells.columns and codes.shape[0] == grid.slots.count
-            and 0 < codes.shape[1] == table.cells.rows * (4 if self.wide_codes else 1),
+            and 0 < codes.shape[1] == table.cells.rows * (4 if self.wide_codes else 1)
+            and table.cells.rows < 2e9,
             "The codes do not match the table and the grid.",
         )
 
-    cdef int check(self, Py_ssize_t start, Py_ssize_t stop) except -1:
-        return require(
-            0 <= start <= stop <= self.table.cells.rows and stop - start < 2e9, "No such rows."
-        )
-
-    def locate(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first, Py_ssize_t last):
-        """Fill the codes of rows start to stop, for variables first to last."""
-        self.check(start, stop)
+    def locate(self, Py_ssize_t first, Py_ssize_t last):
+        """Fill the codes of variables first to last."""
         self.grid.check_range(first, last)
         with nogil:
             locate_rows(
-                &self.table.cells, &self.grid.slots, start, stop, first, last,
+                &self.table.cells, &self.grid.slots, first, last,
                 <char*>&self.codes[0, 0], self.wide_codes,
             )
 
     def scan(
         self, Basis term not None, Basis partners not None, const double[::1] weights,
-        const double[::1] counts, const double[:, ::1] responses, Py_ssize_t start,
-        Py_ssize_t stop, Py_ssize_t first, Py_ssize_t last, double[:, ::1] out,
+        const double[::1] counts, const double[:, ::1] responses, Py_ssize_t first,
+        Py_ssize_t last, double[:, ::1] out,
     ):
         """Set out[m, slot] to the sum over rows of weight * term * partner m * the slot's factor.
 
@@ -397,7 +430,6 @@ cdef class BinnedRows:
         """
         cdef Scan scan
         cdef Py_ssize_t rows = self.table.cells.rows
-        self.check(start, stop)
         self.grid.check_range(first, last)
         term.check(self.table)
         partners.check(self.table)
@@ -421,13 +453,13 @@ cdef class BinnedRows:
             scan.counts = &counts[0]
         if scan.outputs:
             scan.responses = &responses[0, 0]
-        scan.start, scan.stop, scan.first, scan.last = start, stop, first, last
-        scan.width = 1 if scan.lanes == 1 else 4 if scan.lanes <= 4 else LANES
+        scan.first, scan.last = first, last
+        scan.width = scan.lanes if scan.lanes <= 2 else 4 if scan.lanes <= 4 else LANES
 
         cdef Py_ssize_t padded = (scan.lanes + scan.width - 1) // scan.width * scan.width
         cdef Py_ssize_t size = scan.slots.starts[last] - scan.slots.starts[first]
         cdef Py_ssize_t tiles = TILE * (
-            3 + GROUP + LANES + padded + max(term.terms.inputs, partners.terms.inputs)
+            4 + GROUP + LANES + padded + max(term.terms.inputs, partners.terms.inputs)
         )
         cdef Scratch scratch = Scratch(tiles + size * (2 * padded + TALLIES))
         scan.scratch = scratch.data

@@ -42,6 +42,13 @@ cdef class Table:
             cells.data = <const char*>&doubles[0, 0]
 
 
+cdef inline bint is_plain(const Cells* cells, Py_ssize_t variable) noexcept nogil:
+    """Say whether a variable can be used as it lies. A fill of NaN promises that no rule acts."""
+    if variable < 0 or cells.single:
+        return False
+    return cells.rules[variable * RULE_COUNT + FILL] != cells.rules[variable * RULE_COUNT + FILL]
+
+
 cdef inline INLINED load(
     const Cells* cells, Py_ssize_t variable, Py_ssize_t start, const int* picks, Py_ssize_t count,
     double* out,
@@ -66,6 +73,8 @@ cdef inline INLINED load(
     if variable < 0:
         for i in range(count):
             out[i] = 1.0 if out[i] != out[i] else 0.0
+        return
+    if fill != fill:
         return
     if period:
         for i in range(count):

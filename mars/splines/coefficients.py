@@ -12,7 +12,7 @@ from mars.stats.glm import LinearFit, fit_gram, fit_linear
 # Below this ratio, of a pivot to its column or of the loss to the total, the Gram matrix has
 # lost half its digits, and the solution is refined on the rows.
 _TRUSTED = 1e-7
-TUNE = dict(caution=3.0)
+TUNE = dict(caution=2.0)
 
 
 def fit_coefficients(working: Working, basis: Factored, settings: Settings) -> BayesianFit:
@@ -39,5 +39,5 @@ def _likeliest(working: Working, basis: Factored, tol: float) -> LinearFit:
             fit = fit_gram(gram, moments, working.squares / working.scale**2, working.count)
             fit.coefs[0] += working.centre
             return replace(fit, family=working.family) if working.family.resolution else fit
-    design = working.design(basis.terms)
-    return fit_linear(design, working.family, start=working.coefs(basis), tol=tol)
+    start = None if working.separated else working.coefs(basis)
+    return fit_linear(working.design(basis.terms), working.family, start=start, tol=tol)

@@ -11,7 +11,7 @@ from mars.splines.grid import KnotGrid
 from mars.splines.settings import Settings
 from mars.terms import Hinge, Subset, Tent, Term
 
-TUNE = dict(k=1.0, eff=6.0, base=2.0, inter=1.0, line=0.3, sub=1.0, fwd=2.0, iline=1.0, pw=1.0, pl=0.0)
+TUNE = dict(k=1.0, eff=6.0, base=2.0, inter=1.0, line=0.3, sub=1.0, fwd=1.5, iline=1.0, pw=1.0, pl=0.0)
 
 
 class Complexity:

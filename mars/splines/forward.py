@@ -1,5 +1,7 @@
 """The forward pass: which move to take next, and when to stop."""
 
+from collections import defaultdict
+from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
@@ -7,7 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from mars.arrays import Floats
-from mars.splines.candidates import GrowingBasis
+from mars.splines.candidates import Choice, GrowingBasis
 from mars.splines.complexity import Complexity, merit
 from mars.splines.forced import forced_terms
 from mars.splines.grid import KnotGrid
@@ -23,7 +25,7 @@ from mars.terms import CONSTANT
 _EXACT_FIT = 1e-14  # of the total sum of squares: the running differences have no digits below it
 _PAIRS_ONLY = np.array([[0.0, inf, 0.0, 1.0]] * 2)
 _SINGLES_ONLY = np.array([[0.0, 0.0, inf, 1.0]] * 2)
-TUNE = dict(patience=4, pshare=0.25, stale=0.05, growth=1.6, hidden=1, level=0.002)
+TUNE = dict(patience=4, pshare=0.25, stale=0.05, growth=1.6, hidden=1, level=0.002, crowd=0.33)
 _FIRST_CHECK = 48
 
 
@@ -92,11 +94,17 @@ class _Search:
         self.idle_steps = 0  # since that best
         self.failures = 0  # expansions in a row at which the new terms had not paid
         self.screened_at = 0
+        self.knots_used = defaultdict[int, set[float]](set)  # by variable
+        self.crowded: list[int] = []
 
     def _restart(self, working: Working, start: Factored) -> None:
-        self.working, self.expanded_size = working, len(start.terms)
+        self.expanded_size = len(start.terms)
         if not working.family.least_squares:
             self.anchors.append(anchor(working, start))
+        self._open_basis(working, start)
+
+    def _open_basis(self, working: Working, start: Factored) -> None:
+        self.working = working
         self.basis = GrowingBasis(
             working, self.grid, self.permissions, start, self.most_terms, self.memory
         )
@@ -116,9 +124,14 @@ class _Search:
             return "reached the memory limit of max_terms='auto'"
         if not self.working.family.least_squares and self._is_stale():
             self._expand_again()
+        if self.crowded:
+            self._refine_grid()
         basis, size = self.basis, len(self.basis.terms)
-        if basis.loss <= self.floor:
+        exact = self.working.family.least_squares
+        if (basis.loss if exact else self.working.unexplained) <= self.floor:
             return "the fit is exact"
+        if self.working.separated:
+            return "the classes are separated"
         if self.settings.max_terms is None and self._has_levelled_off():
             return "more terms no longer survive pruning"
         variance = self.working.variance or basis.loss / max(
@@ -133,6 +146,7 @@ class _Search:
             if self._out_of_patience(choice.score):
                 return "the data support no more terms"
             basis.take(choice)
+            self._count_knot(choice)
             if len(basis.terms) == size:
                 return "no term lowers the error"
         self._judge(size, before - basis.loss)
@@ -173,6 +187,29 @@ class _Search:
         self.checked = size, float(path.scores().min())
         return self.checked[1] > best * (1 - TUNE["level"]) ** (size - before)
 
+    def _count_knot(self, choice: Choice) -> None:
+        """Note a variable that has earned a good share of its knots: it deserves more."""
+        grid, variable, constraints = self.grid, choice.variable, self.settings.constraints
+        if choice.score < 0 or self.settings.max_knots is not None or grid.pivots[variable] < 0:
+            return
+        used = self.knots_used[variable]
+        used.add(grid.knots[grid.starts[variable] + choice.slot])
+        if len(used) > max(TUNE["crowd"] * grid.sizes[variable], 5):
+            column = int(grid.variables[variable])
+            if column not in constraints.knots and column not in constraints.periods:
+                self.crowded.append(variable)
+
+    def _refine_grid(self) -> None:
+        grid = self.grid.denser(self.crowded.pop(), self.settings.minspan or 1)
+        if grid is self.grid:
+            return
+        self.grid, self.permissions = grid, Permissions(grid, self.settings)
+        working, start = self.working, self.basis.factored
+        del self.basis  # its memory, before the next one's
+        rows = working.rows.binned(grid)
+        source = working.source if working.family.least_squares else working.source.binned(grid)
+        self._open_basis(replace(working, rows=rows, source=source), start)
+
     def _add_hidden_parent(self, stalled: bool, variance: float) -> bool:
         size = len(self.basis.terms)
         if not stalled or size < 2 * self.screened_at or size + 2 > self.most_terms:
@@ -202,7 +239,7 @@ class _Search:
 
     def _expand_again(self) -> None:
         old, terms, expected = self.working, self.basis.terms, self.basis.loss
-        new = old.refit(terms, old.coefs(self.basis.factored), slack=0.01 * old.count)
+        new = old.extend(self.basis.factored, slack=0.01 * old.count)
         if old.family.robust and old.variance:
             # The quadratic can promise gains that a loss with a corner never delivers.
             missed = (new.deviance_like(old) - expected) / old.variance

@@ -1,6 +1,6 @@
 """The candidate knots and levels of every variable, laid end to end in slots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, log2
 from typing import Any
@@ -17,7 +17,7 @@ from mars.terms import Factor, Hinge, Linear, Missing, Subset, Tent
 
 _SLOTS_PER_TASK = 2048  # their sums stay in the second-level cache
 _LEAST_SUMMARY = 1024
-TUNE = dict(budget=8192, floor=24, tail=0.5, e1=1.0, e2=2.0)
+TUNE = dict(budget=8192, floor=1.5, tail=0.0, e1=1.5, e2=3.0, sq=1.0, frac=11, small=20)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,13 @@ class KnotGrid:
     @cached_property
     def kernel(self) -> _core.Grid:
         return _core.Grid(self.variables, self.starts, self.pivots, self.knots)
+
+    @cached_property
+    def training_table(self) -> Floats:
+        """The rules, with a fill of NaN where none acts on the training rows: a faster path."""
+        table = self.rules.table.copy()
+        table[(self.summary.missing == 0) & (self.rules.period == 0), 1] = np.nan
+        return table
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "kernel"}
@@ -83,6 +90,21 @@ class KnotGrid:
     def slots(self, variable: int) -> slice:
         return slice(self.starts[variable], self.starts[variable + 1])
 
+    def denser(self, variable: int, minspan: float) -> "KnotGrid":
+        """Return the grid with up to four times the knots on a variable, or itself if it has all."""
+        slots, values = self.slots(variable), self.summary.quantiles[self.variables[variable]]
+        old = self.knots[slots]
+        places = _knot_places(len(values), self.summary.rows, 4 * len(old), minspan, self.endspans[0])
+        new = values[places] if minspan > 1 else np.append(old, values[places])
+        new = np.unique(new[new < values[-1]])
+        if len(new) < 1.2 * len(old):
+            return self
+        starts, pivots = self.starts.copy(), self.pivots.copy()
+        starts[variable + 1 :] += len(new) - len(old)
+        pivots[variable] = new.searchsorted(old[pivots[variable] - 1], side="right")
+        knots = np.concatenate([self.knots[: slots.start], new, self.knots[slots.stop :]])
+        return replace(self, starts=starts, pivots=pivots, knots=knots)
+
     def side(self, variable: int, slot: int) -> int:
         """Return the side of the hinge that a variable's slot stands for."""
         return -1 if slot < self.pivots[variable] else 1
@@ -112,20 +134,23 @@ def subset_of(summary: ColumnSummary, column: int, members: Any) -> Subset:
     return Subset(column, tuple(values.tolist()))
 
 
-def knot_budget(settings: Settings, schema: Schema) -> float:
-    """Return the most knots that a variable gets.
+def knot_budget(settings: Settings, schema: Schema, rows: float) -> float:
+    """Return the most knots that a variable starts with.
 
-    A lone signal needs every value. Among many columns, no one of them has that much to say.
+    A lone signal needs every value. Among many columns few knots are quicker and overfit less, and
+    one that proves to need more gets them from `KnotGrid.denser`.
     """
     if settings.max_knots is not None:
         return settings.max_knots
     columns = len(schema.columns)
     numeric = columns if schema.all_numbers else sum(not c.levels for c in schema.columns)
-    return max(TUNE["budget"] // max(numeric, 1) ** 2, min(TUNE["floor"], max(50_000 // columns, 5)))
+    usual = min(max(TUNE["floor"] * min(rows, 1e9) ** (1 / 3) // 1, 12), 24, max(50_000 // columns, 5))
+    return max(TUNE["budget"] // max(numeric, 1) ** 3, usual)
 
 
 def summary_size(settings: Settings, schema: Schema) -> float:
-    return max(knot_budget(settings, schema) + 2, _LEAST_SUMMARY)
+    columns = len(schema.columns)
+    return max(knot_budget(settings, schema, inf) + 2, 16_384 // columns, _LEAST_SUMMARY)
 
 
 def training_rules(schema: Schema, summary: ColumnSummary, settings: Settings) -> ColumnRules:
@@ -151,7 +176,7 @@ def _spans(settings: Settings, columns: int, rows: float) -> tuple[float, float,
     elif settings.classic:
         ends = (end // 1,) * 2
     else:
-        ends = max(min(TUNE["e1"] * end, rows / 20) // 1, 2), max(min(TUNE["e2"] * end, rows / 8) // 1, 2)
+        ends = max(min(TUNE["e1"] * end, rows / TUNE["small"]) // 1, 2), max(min(max(TUNE["e2"] * end, TUNE["sq"] * rows**0.5), rows / TUNE["frac"]) // 1, 2)
     return settings.minspan or max(between, 1), *ends
 
 
@@ -179,7 +204,7 @@ def _tied_knots(values: Floats, chosen: Floats, budget: float) -> Floats:
 
 def build_grid(schema: Schema, summary: ColumnSummary, settings: Settings) -> KnotGrid:
     quantiles, constraints = summary.quantiles, settings.constraints
-    budget = knot_budget(settings, schema)
+    budget = knot_budget(settings, schema, summary.rows)
     between, *ends = _spans(settings, len(quantiles), summary.rows)
     picked = quantiles[:, _knot_places(quantiles.shape[1], summary.rows, budget, between, ends[0])]
     useful = picked < summary.high[:, None]

@@ -95,11 +95,6 @@ def anchor(working: Working, basis: Factored) -> Anchor:
     return Anchor(basis.terms, working.losses(basis), basis.factor.copy(), projections)
 
 
-def with_allowance(losses: Floats, allowance: Floats | float) -> Floats:
-    """Add the loss that uneven noise hides from GCV, which is negative where it is low."""
-    return np.maximum(losses + allowance, losses / 2)
-
-
 def make_path(
     anchors: Sequence[Anchor],
     working: Working,
@@ -119,7 +114,7 @@ def make_path(
     return TermPath(
         whole.terms,
         rss,
-        gcv(with_allowance(rss, allowance), spent, rows),
+        gcv(rss + allowance, spent, rows),
         spent,
         whole.factor,
         whole.projections,

@@ -15,7 +15,7 @@ from mars.splines.working import Factored, Working, factorise
 from mars.terms import Hinge, Term
 
 Knot = tuple[int, float]  # column and value
-TUNE = dict(rounds=4, least=1.0, damp=0.05, on=1)
+TUNE = dict(rounds=4, least=1.0, damp=0.05, on=1, rel=0.01)
 
 
 def move_knots(
@@ -60,7 +60,7 @@ def _descend(
         variance = working.variance or max(working.loss(best), 0) / max(working.count - size, 1)
         diagonal = curvature.diagonal()
         *_, step, failed = dposv(curvature + np.diag(damping * diagonal + 1e-300), gradient)
-        if failed or step @ gradient < TUNE["least"] * variance * len(knots):
+        if failed or step @ gradient < variance * max(TUNE["least"] * len(knots), TUNE["rel"] * working.count):
             break
         trial = _snapped(grid, knots, np.array(list(moves.values())), step)
         if trial == moves:

@@ -7,7 +7,6 @@ from scipy.linalg.lapack import dgeqrf, dtrtrs
 
 from mars.arrays import Floats, Ints
 from mars.splines.complexity import Complexity, criterion
-from mars.splines.paths import with_allowance
 from mars.splines.settings import Settings
 from mars.splines.uneven_noise import measure_noise
 from mars.splines.working import Factored, Working
@@ -15,7 +14,7 @@ from mars.stats.evidence import path_evidence
 from mars.stats.subsets import eliminate
 
 _STAGES = 4
-TUNE = dict(glmrobust=0, low=0.0)
+TUNE = dict(glmrobust=0)
 
 
 class Backward(NamedTuple):
@@ -28,7 +27,7 @@ class Backward(NamedTuple):
 
     def scores(self) -> Floats:
         working = self.working
-        losses = with_allowance(working.losses(self.basis), self.allowance)
+        losses = working.losses(self.basis) + self.allowance
         return criterion(losses, self.spent, working.count, working.variance)
 
 
@@ -57,7 +56,7 @@ def backward_pass(
     spent, allowance = complexity.along(ordered.terms), np.zeros(len(order))
     if noise:
         directions = dtrtrs(ordered.factor, basis.factor[order], lower=1)[0]  # new in terms of old
-        excess = np.maximum(np.vecdot(directions @ relative, directions), TUNE["low"]) - 1
+        excess = np.maximum(np.vecdot(directions @ relative, directions) - 1, 0)
         allowance[1:] = 2 * noise.variance * np.cumsum((spent[1:] - spent[:-1]) * excess[1:])
     return Backward(working, ordered, spent, allowance)
 
@@ -90,7 +89,7 @@ def prune(
     if working.family.least_squares:
         path = backward_pass(working, basis, forced, complexity)
         return path, choose_size(path, forced, settings)
-    working = working.refit(basis.terms, working.coefs(basis))
+    working = working.extend(basis)
     basis, dropped = working.factorise(basis.terms), basis.terms[:0]
     for _ in range(_STAGES):
         path = backward_pass(working, basis, forced, complexity)
@@ -116,7 +115,7 @@ def _checked_cut(path: Backward, size: int, forced: int, settings: Settings) -> 
         kept, ends = path.basis.first(size), [size - 1, -1]
         trial = working.refit(kept.terms, working.coefs(kept))
         losses = np.array([trial.deviance_like(working), working.unexplained])
-        losses = with_allowance(losses, path.allowance[ends])
+        losses += path.allowance[ends]
         after, before = criterion(losses, path.spent[ends], working.count, working.variance)
         if after <= before or size == most:
             return size, trial

@@ -59,11 +59,11 @@ class Part(NamedTuple):
         width = len(self.y) * (4 if grid.sizes.max() > 256 else 1)
         part = self._replace(codes=np.empty((len(grid.variables), width), np.uint8))
         kernel = part._kernel(grid)
-        workers.map(lambda task: kernel.locate(0, len(self.y), *task), grid.tasks)
+        workers.map(lambda task: kernel.locate(*task), grid.tasks)
         return part
 
     def _kernel(self, grid: KnotGrid) -> _core.BinnedRows:
-        table = _core.Table(self.matrix, grid.rules.table)
+        table = _core.Table(self.matrix, grid.training_table)
         return _core.BinnedRows(table, grid.kernel, self.codes)
 
     def scan(
@@ -77,10 +77,14 @@ class Part(NamedTuple):
             self.weight,
             self.counts,
             self.y if full else None,
-            0,
-            len(self.y),
         )
         workers.map(lambda task: scan(*task, out), grid.tasks)
+        return (out,)
+
+    def gram(self, program: bytes, size: int, rules: Floats) -> tuple[Floats]:
+        """Return the weighted Gram matrix of some terms, followed by y."""
+        out = np.empty((size + self.y.shape[1],) * 2)
+        _core.Basis(program).gram(_core.Table(self.matrix, rules), self.weight, self.y, out)
         return (out,)
 
     def blocks(self, terms: Sequence[Term], rules: ColumnRules) -> Iterator[RowBlock]:
@@ -128,6 +132,10 @@ class Rows:
     def total(self, function: Callable[[Part], tuple]) -> tuple:
         """Sum `function(part)`, a tuple of arrays, over the parts."""
         return add_up(self.gather(function))
+
+    def gram(self, terms: Sequence[Term], rules: ColumnRules) -> Floats:
+        program = b"".join([term.program for term in terms])
+        return self.total(partial(Part.gram, program=program, size=len(terms), rules=rules.table))[0]
 
     def binned(self, grid: KnotGrid) -> "Rows":
         return self.derive(partial(Part.binned, grid=grid, workers=self._within_part))

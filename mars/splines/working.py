@@ -11,7 +11,6 @@ from scipy.linalg.lapack import dpotrf, dtrtrs
 from mars.arrays import Floats
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.rows import Part, Rows, SplineDesign
-from mars.stats.design import Block, weighted_gram
 from mars.stats.families import Family, Multinomial
 from mars.stats.glm import LinearFit, fit_linear
 from mars.stats.likelihood import row_count, row_sum
@@ -56,6 +55,11 @@ class Working:
     unexplained: float = 0.0  # and its deviance
     binary: bool = False  # the responses are zeros and ones, which cannot show overdispersion
 
+    @property
+    def separated(self) -> bool:
+        """Whether classes are fitted so well that the working weights are mere rounding."""
+        return (self.binary or isinstance(self.family, Multinomial)) and self.unexplained < 1
+
     def loss(self, basis: Factored) -> float:
         return self.empty_loss - float(np.vdot(basis.projections, basis.projections))
 
@@ -74,7 +78,8 @@ class Working:
 
     def sums(self, terms: Sequence[Term]) -> tuple[Floats, Floats]:
         """Return BᵀWB and BᵀWz."""
-        return SplineDesign(self.rows, terms, self.rules).total(_normal_equations)  # type: ignore[return-value]
+        products, size = self.rows.gram(terms, self.rules), len(terms)
+        return products[:size, :size], products[:size, size:]
 
     def factorise(self, terms: Sequence[Term]) -> Factored:
         if len(terms) == 1 and self.family.least_squares:
@@ -91,6 +96,16 @@ class Working:
         """Fit the likelihood on these terms, to within `slack` of deviance, and expand it there."""
         fit = fit_linear(self.design(terms), self.family, start=start, tol=slack, max_iter=10)
         return self.about(terms, fit)
+
+    def extend(self, basis: Factored, slack: float = 1.0) -> "Working":
+        """Refit on a basis that begins with the fitted terms, and never end up worse."""
+        start = self.coefs(basis)
+        found = self.refit(basis.terms, start, slack)
+        if self.fitted is None or found.deviance_like(self) <= self.unexplained + slack:
+            return found
+        known = dict(zip((CONSTANT, *self.fitted.terms), self.fitted.coefs, strict=True))
+        start = np.array([known.get(term, 0 * start[0]) for term in basis.terms])
+        return self.refit(basis.terms, start, slack)
 
     def about(self, terms: Sequence[Term], fit: LinearFit) -> "Working":
         family, classes = fit.family, isinstance(fit.family, Multinomial)
@@ -173,11 +188,6 @@ def factorise(terms: Sequence[Term], gram: Floats, moments: Floats) -> Factored:
 
 def _target(part: Part) -> Floats:
     return part.y if part.offset is None else part.y - part.offset[:, None]
-
-
-def _normal_equations(block: Block) -> tuple:
-    weighted = block.y if block.weight is None else block.y * block.weight[:, None]
-    return weighted_gram(block.basis, block.weight), block.basis.T @ weighted
 
 
 def _expanded(equation: SplineEquation, family: Family, scale: Floats, part: Part) -> Part:
