@@ -52,13 +52,7 @@ def test_nist_minima_are_found_without_a_start():
     assert sum(rss_error < 1e-6 for _, _, rss_error in nist_errors(None)) >= 28
 
 
-@parametrize_with_checks(
-    [FormulaRegressor("a + b*x0")],
-    expected_failed_checks=lambda _: {
-        "check_regressors_train": "one given formula cannot fit any data",
-        "check_dataframe_column_names_consistency": "the formula names its columns",
-    },
-)
+@parametrize_with_checks([FormulaRegressor("a + b*x0")])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -16,8 +16,10 @@ from mars.symbolic import growth
 from mars.symbolic.coding import Coder
 from mars.symbolic.enumeration import Builder
 from mars.symbolic.form import ONE, Exact, call
+from mars.symbolic.front import distinct
 from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar
 from mars.symbolic.problem import Budget, Problem, Rows, Setting
+from mars.symbolic.sample import Sample
 from mars.symbolic.search import Search
 from mars.symbolic.simplify import simplify
 from mars.symbolic.trees import to_form, to_tree
@@ -97,6 +99,10 @@ def test_constants_are_snapped(formula, noise):
     assert search(400).fit(*observed(formula, noise=noise)).expression_ == formula
 
 
+def test_a_saturation_is_written_in_its_usual_way(fitted):
+    assert fitted[0].equation_.text(list(RANGES), 1) == "7*a*c/(c + 6e+02)"
+
+
 def test_pure_noise_gives_a_constant():
     model = search(2000).fit(table(), np.random.default_rng(0).normal(7.3, 1, 400))
     assert model.expression_ == repr(model.params_["b1"])
@@ -148,15 +154,26 @@ def test_saving_keeps_the_front(fitted, tmp_path):
     assert_allclose(loaded.front_[1].predict_interval(X), model.front_[1].predict_interval(X))
 
 
-def test_chosen_criteria_and_near_duplicates(fitted):
+def test_the_front_is_on_the_chosen_criteria(fitted):
     _, X, y = fitted
-    criteria = ("regularity", "consistency", "rss")
-    every, few = (search(criteria=criteria, min_distance=d).fit(X, y).front_ for d in (0, 0.1))
-    scores = [[member.criteria_[name] for name in criteria] for member in every]
-    assert len(mars.pareto_front(scores)) == len(every) > len(few)
-    laws = [member.predict_distribution(X) for member in few]
-    for index, law in enumerate(laws):
-        assert all(mars.jensen_shannon(law, other).mean() > 0.08**2 for other in laws[:index])
+    criteria = ("n_params", "regularity", "consistency")
+    front = search(500, criteria=criteria).fit(X, y).front_
+    scores = [[member.criteria_[name] for name in criteria] for member in front]
+    assert len(mars.pareto_front(scores)) == len(front) > 1
+    assert len(search(500, criteria=criteria, min_distance=0.9).fit(X, y).front_) == 1
+
+
+def test_near_duplicates_are_dropped_but_other_hypotheses_are_not(fitted):
+    _, X, y = fitted
+    law = "v*a*c/(k + c)"
+    cases = [
+        (law, "gaussian"),
+        (law + " + 1e-3*z", "gaussian"),
+        (law, "laplace"),
+        ("v*a", "gaussian"),
+    ]
+    models = [FormulaRegressor(text, family=family).fit(X, y).model_ for text, family in cases]
+    assert distinct(models, Sample.of(X.to_numpy(), y, None, None), 0.03) == [0, 2, 3]
 
 
 def test_a_seed_fixes_the_result_at_any_number_of_threads():

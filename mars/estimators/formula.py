@@ -228,7 +228,7 @@ class FormulaRegressor(FormulaEstimator):
                 except UndefinedError:
                     if family is families[-1] and not fits:
                         raise
-        chances = probabilities([fit.log_evidence for fit in fits])
+        chances = np.nan_to_num(probabilities([fit.log_evidence for fit in fits]))
         best = fits[int(chances.argmax())]
         self._adopt(tree, names, best, Frame.of(schema, sample, offset is not None))
         self.family_probabilities_ = {
@@ -236,6 +236,11 @@ class FormulaRegressor(FormulaEstimator):
         }
         _warn_if_doubtful(best, names)
         return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = True  # one given formula cannot fit just any data
+        return tags
 
     def _parse(self, schema: Schema) -> tuple[Node, tuple[str, ...]]:
         if self.start is not None and not isinstance(self.start, Mapping):

@@ -164,16 +164,20 @@ class _Fitter:
             point = self.point
             scales, sizes, axes, along = self.decomposed(self.triangle(point, False), point.params)
             gain, noise = float(along @ along), self._dispersion(self.sample.total_weight)
-            # Below this, the objective cannot judge a step, but shrinking steps still add digits.
-            blind = gain <= 1e-12 * point.objective + 1e3 * self.least_deviance
-            if gain <= 2 * tolerance * noise or (blind and gain > 0.9 * last_gain):
+            # Terms that cancel leave their rounding in the residuals. Below that the objective
+            # cannot judge a step, but steps that keep shrinking still add digits.
+            rounding = 1e-15 * float(np.linalg.norm(scales * point.params))
+            blur = 1e-12 * point.objective + rounding * (rounding + 2 * abs(point.objective) ** 0.5)
+            if blind := gain <= blur + 1e3 * self.least_deviance:
+                damping = 0.0
+            if gain <= 2 * tolerance * noise or (blind and gain >= 0.9 * last_gain):
                 self.converged = True
                 return
             last_gain = gain
             while True:
                 step = (along * sizes / (sizes**2 + damping + 1e-300)) @ axes / scales
                 trial = self.at(point.params + step)
-                if trial.objective < point.objective or (blind and trial.objective < np.inf):
+                if trial.objective < point.objective + 10 * blur * blind:
                     break
                 damping = max(10 * damping, 0.1 * float(sizes[sizes > 0].min()) ** 2)
                 if damping > 1e8:

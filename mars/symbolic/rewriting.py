@@ -111,14 +111,36 @@ def _without_sigmoid(factor: Factor) -> Factor:
 
 
 def readable(form: Form, positive: list[bool]) -> Form:
-    """Return the same function with the same parameters, up to sign, as people would write it."""
+    """Return the same function, with as many parameters, as people would write it."""
 
     def tidy(term: Term) -> Term:
         coefficient, factors = term
         term = coefficient, tuple(map(_without_sigmoid, factors))
-        return _under_one_root(_with_plain_signs(term), positive)
+        return _under_one_root(_with_plain_signs(_as_saturation(term)), positive)
 
     return map_terms(form, tidy)
+
+
+def _as_saturation(term: Term) -> Term:
+    """Write a/(1/x + b) and a·x/(1 + b·x) as v·x/(x + k)."""
+    coefficient, factors = term
+    for f, (base, power) in enumerate(factors):
+        if type(base) is int or base[0] != GROUP or is_free(power) or power != -1:
+            continue
+        inner = sorted(base[1], key=lambda own: len(own[1]))
+        if [len(own) for _, own in inner] != [0, 1]:
+            continue
+        (a, _), (b, ((column, p),)) = inner
+        if type(column) is not int or is_free(p) or not is_free(coefficient) or not a * b > 0:
+            continue
+        rest, x = without(factors, f), ((column, Exact(abs(p))),)
+        if p < 0 and column in dict(rest):
+            continue
+        if p < 0:
+            a, b, rest = b, a, tuple(sorted(rest + x, key=lambda own: type(own[0]) is tuple))
+        if is_free(a) or is_free(b):
+            return coefficient / b, rest + call(GROUP, (ONE, x), (a / b, ()), power=MINUS_ONE)
+    return term
 
 
 def _with_plain_signs(term: Term) -> Term:
