@@ -313,15 +313,18 @@ def generated(rows):
     return X, abs(X[:, 0] - 0.5) + X[:, 1] * X[:, 2]
 
 
-def test_no_rows_reach_the_client(client):
-    X, y = generated(1_000_000)
+def peak_bytes_of_a_fit(rows):
     tracemalloc.start()
     try:
-        MARSRegressor(max_terms=3).fit(X, y)
-        peak = tracemalloc.get_traced_memory()[1]
+        MARSRegressor(max_terms=3, max_knots=50).fit(*generated(rows))
+        return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < y.nbytes / 2
+
+
+def test_the_clients_memory_does_not_grow_with_the_rows(client):
+    few = peak_bytes_of_a_fit(100_000)
+    assert peak_bytes_of_a_fit(2_100_000) - few < 2_000_000  # not a byte for each added row
 
 
 def lose_a_worker_at_the_second_scan(client, monkeypatch):

@@ -168,7 +168,7 @@ def _run(job: bytes, shard: Shard, base: Shard | None = None) -> Any:
 
 async def _run_here(job: bytes, keys: list[Any], dask_worker: Worker) -> bytes:
     """Run the job on the shards that this worker holds, on the threads that run its tasks."""
-    shards = {key: dask_worker.data[key] for key in keys if key in dask_worker.data}
+    shards: dict[Any, Any] = {key: dask_worker.data[key] for key in keys if key in dask_worker.data}
 
     def answer() -> bytes:
         return cloudpickle.dumps({k: _apply(job, one, dask_worker) for k, one in shards.items()})

@@ -46,10 +46,14 @@ def map_rows(
 
 def computed(*columns: Any) -> tuple[Any, ...]:
     """Bring columns into memory, all in one run, so that their rows stay paired."""
-    arrays = (
-        x.to_dask_array(optimize=False) if hasattr(type(x), "to_dask_array") else x for x in columns
-    )
-    return dask.compute(*arrays, traverse=False, optimize_graph=False)
+    return dask.compute(*map(_as_graph, columns), traverse=False, optimize_graph=False)
+
+
+def _as_graph(column: Any) -> Any:
+    """Dask would optimise a frame apart from the arrays that are computed with it."""
+    if not is_dask(column) or isinstance(column, da.Array):
+        return column
+    return dask.delayed(np.concatenate)(column.to_delayed(optimize_graph=False))
 
 
 def _call(apply: Callable[..., np.ndarray], build: Callable[..., Any], *blocks: Any) -> np.ndarray:

@@ -36,8 +36,8 @@ verbose : int, default=0
 _MODEL_PARAMETERS = """
 prior : {"auto", "shared", "degree", "parameter"} or None, default="auto"
     The Gaussian prior that shrinks the coefficients, with a precision learned for all terms, for
-    each degree, or for each term. None does not shrink. "auto" is "shared", or None in a classic
-    search.
+    each degree, or for each term. None does not shrink. "auto" is a cautious "shared", or None in a
+    classic search.
 cv : int, splitter or iterable of (train, test), default=5
     The folds for `pruning="cv"`, as in scikit-learn.
 categorical_features : sequence of str, int or bool, optional

@@ -16,7 +16,7 @@ from mars.tables import check_offset, refuse_nonfinite
 from mars.threads import Workers, one_blas_thread, thread_count
 
 _BLOCK_ROWS = 1 << 14
-_ROWS_WORTH_THREADS = 4 * _BLOCK_ROWS
+_ROWS_WORTH_A_THREAD = 4 * _BLOCK_ROWS
 
 
 class PredictsSplines(ExplainsSplines):
@@ -54,7 +54,7 @@ class PredictsSplines(ExplainsSplines):
         matrix = model.schema.encode(X, check_finite=False, owner=type(self).__name__)
         offset = check_offset(offset, len(matrix))
         by_row = method is not Model.distribution and options.get("trials") is None
-        if len(matrix) < _ROWS_WORTH_THREADS or not by_row or self.strict_features_:
+        if len(matrix) < _ROWS_WORTH_A_THREAD or not by_row or self.strict_features_:
             refuse_nonfinite(matrix, model.schema)
             return method(model, self._within_limits(matrix), offset=offset, **options)
 
@@ -63,7 +63,8 @@ class PredictsSplines(ExplainsSplines):
             shift = None if offset is None else offset[rows]
             return method(model, matrix[rows], offset=shift, **options)
 
-        return _in_blocks(predict, len(matrix), thread_count(self.n_jobs))
+        threads = min(thread_count(self.n_jobs), len(matrix) // _ROWS_WORTH_A_THREAD)
+        return _in_blocks(predict, len(matrix), threads)
 
     def _predict_lazily(
         self, method: Callable[..., Any], X: Any, offset: Any, options: dict[str, Any]
