@@ -178,8 +178,9 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
     def _importance(self, outputs: int) -> Floats | None:
         if self.response_weights is None:
             return None
-        weights = np.asarray(self.response_weights, dtype=float)
-        if weights.shape != (outputs,) or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+        weights = np.asarray(self.response_weights)
+        well_formed = weights.shape == (outputs,) and weights.dtype.kind in "fiub"
+        if not (well_formed and weights.min() >= 0 and 0 < weights.max() < np.inf):
             raise ValueError(
                 f"response_weights must hold {outputs} finite numbers, none negative and not all "
                 f"zero; got {self.response_weights!r}."
