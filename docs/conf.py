@@ -1,0 +1,15 @@
+"""Sphinx's settings. Build with `sphinx-build -W docs build/docs`."""
+
+project = "mars"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_title = "mars"
+html_show_copyright = False
+
+myst_heading_anchors = 3
+myst_enable_extensions = ["dollarmath"]
+default_role = "literal"  # so that backticks mean in a docstring what they mean in a page
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"  # the docstrings give the types in words
+napoleon_use_ivar = True
+napoleon_use_rtype = False
