@@ -82,6 +82,14 @@ class Builder:
         parts = [part for arg in self.arguments for part in self._waves(names[0], arg)]
         return Library(self.monomials[:1], parts, self.rng)
 
+    def sums_of_columns(self) -> list[Form]:
+        """Return the sums and differences on offer that keep one sign, and so can divide."""
+        return [
+            form
+            for form, _, values, _ in self.arguments
+            if len(form) > 1 and (values.min() > 0 or values.max() < 0)
+        ]
+
     def _monomials(self) -> Iterator[Part]:
         grammar = self.grammar
 

@@ -11,14 +11,15 @@ import numpy as np
 from mars.arrays import Floats
 from mars.symbolic.edits import relaxed, removed, untied, without_curves
 from mars.symbolic.enumeration import Builder
-from mars.symbolic.form import GROUP, UNIT, Factors, Form, columns_of
+from mars.symbolic.form import Form, columns_of
 from mars.symbolic.growth import grow
-from mars.symbolic.library import MONOMIAL, Library
+from mars.symbolic.library import Library
 from mars.symbolic.pool import Candidate, Pool
 from mars.symbolic.problem import Fit, Problem
 from mars.symbolic.rewriting import rewritings
-from mars.symbolic.seeds import Template, power_laws, regress
+from mars.symbolic.seeds import power_laws, regress
 from mars.symbolic.snapping import snap, weakest
+from mars.symbolic.templates import choose_templates
 from mars.symbolic.variation import Mutator
 
 CONSTANT: Form = ((1.0, ()),)
@@ -70,9 +71,12 @@ class Search:
         self.builder = Builder(problem, self.active, others, self.rng)
         self.library = self.builder.general([c.fit.form for c in self.parents.draw(12, self.rng)])
         self.waves = self.waves if phase not in (0, _RESTART + 1) else None
+        models = [parent.fit.form for parent in self.parents.draw(8, self.rng)]
+        templates = choose_templates(
+            self.builder, self.library, models, phase <= _RESTART, self.random
+        )
         with _FAILED_MOVE:
-            seeds = regress(problem, self.library, self._templates(phase <= _RESTART))
-            self._try(seeds, math.inf, 8)
+            self._try(regress(problem, self.library, templates), math.inf, 8)
         for _ in range(_PARENTS // 2):
             for parent in self.parents.draw(2, self.rng):
                 self._tidy_best()
@@ -108,32 +112,6 @@ class Search:
         promise = ((trends @ x) ** 2 + (trends @ _standardised(x**2)) ** 2).sum(axis=0) * len(x)
         order = np.argsort(-promise - 3 * self.rng.gumbel(size=len(columns)))
         return [columns[index] for index in order]
-
-    def _templates(self, every_transform: bool) -> list[Template]:
-        random, library = self.random, self.library
-        powers = [p for p in (1, -1, 2, -2) if 1 / p in self.grammar.exponents]
-        powers += [0] * ("exp" in self.grammar.offered)
-        multipliers: list[Factors] = []
-        for member in self.parents.draw(8, self.rng):
-            factors = random.choice(member.fit.form or (UNIT,))[1]
-            multipliers.append(tuple(f for f in factors if random.random() < 0.7))
-        for index in np.argsort(library.costs + 2 * self.rng.gumbel(size=len(library.costs)))[:200]:
-            factors = library.feature(index)[0]
-            if len(factors) == 1 and (type(factors[0][0]) is int or factors[0][0][0] == GROUP):
-                multipliers.append(factors)
-        plain = [
-            Template((), p, thrift, p == 0 or random.random() < 0.3)
-            for p in powers
-            for thrift in (1, 8)
-        ]
-        templates = plain if every_transform else random.sample(plain, 2)
-        kinds = [GROUP, *self.grammar.offered, MONOMIAL]
-        for kind in kinds if every_transform else random.sample(kinds, 2):
-            templates.append(Template((), 1, random.choice((1, 8)), random.random() < 0.3, kind))
-        for multiplier in multipliers[:32]:
-            p = random.choice(powers) if random.random() < 0.5 else 1
-            templates.append(Template(multiplier, p, random.choice((1, 4, 12)), p == 0))
-        return templates
 
     def _develop(self, parent: Candidate) -> None:
         random, mutator, form = self.random, self.mutator, parent.fit.form
