@@ -34,8 +34,14 @@ def read_demand() -> tuple[pd.DataFrame, pd.Series]:
 
 
 def fit(X: pd.DataFrame, y: pd.Series) -> mars.MARSRegressor:
-    # With no limit on terms, the fit would go on to follow the quirks of single days.
-    return mars.MARSRegressor(max_terms=41, cyclic_features={"hour": 24, "day": 365}).fit(X, y)
+    return mars.MARSRegressor(
+        max_terms=41,  # more would follow the quirks of single days
+        family="gamma",  # errors grow with demand
+        link="log",
+        cyclic_features={"hour": 24, "day": 365},
+        # One year cannot tell the season's effect on a heatwave from the heatwave's own.
+        forbidden_interactions=[["day", "temperature"], ["day", "recent_temperature"]],
+    ).fit(X, y)
 
 
 def held_out_predictions(X: pd.DataFrame, y: pd.Series, week: pd.Series) -> pd.DataFrame:
@@ -83,7 +89,7 @@ def main(folder: Path) -> None:
     axes = figure.subplot_mosaic([["week"] * len(features), features])
     draw_week(axes["week"], held_out[week == week[X["temperature"].idxmax()]])
     for feature in features:
-        model.plot_effect(feature, X, y, ax=axes[feature]).set_ylabel("demand, GW")
+        model.plot_effect(feature, X, y, ax=axes[feature]).set_ylabel("log of demand")
     save(figure, folder, "electricity_demand")
 
 

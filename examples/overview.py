@@ -14,7 +14,7 @@ def draw(ax, model, X: dict[str, np.ndarray], y: np.ndarray, equation: str) -> N
     ax.fill_between(dense[name], *model.predict_interval(dense).T, alpha=0.2, linewidth=0)
     ax.scatter(x, y, **DOTS)
     ax.plot(dense[name], model.predict(dense), linewidth=2)
-    ax.text(0.55, 0.96, equation, transform=ax.transAxes, ha="center", va="top", ma="left")
+    ax.text(0.5, 0.96, equation, transform=ax.transAxes, ha="center", va="top", ma="left")
     ax.set(title=type(model).__name__, xlabel=name)
     ax.spines[["top", "right"]].set_visible(False)
 
@@ -29,9 +29,9 @@ def main(folder: Path) -> None:
     X, y = {"temperature": degrees}, demand + rng.normal(0, 2, len(degrees))
     splines = mars.MARSRegressor().fit(X, y)
     terms = zip(splines.term_coefs_, splines.get_feature_names_out(), strict=True)
-    lines = [f"y = {splines.intercept_:.3g}", *(f"  {coef:+.3g} {term}" for coef, term in terms)]
-    draw(left, splines, X, y, "\n".join(lines))
-    left.margins(y=0.15)
+    lines = [f"   {'+' if coef > 0 else '-'} {abs(coef):.3g}*{term}" for coef, term in terms]
+    draw(left, splines, X, y, "\n".join([f"y = {splines.intercept_:.3g}", *lines]))
+    left.set_ylim(30, 85)
 
     t = rng.uniform(0, 10, 400)
     X, y = {"t": t}, 3 * np.exp(-t / 4) * np.cos(2 * t) + rng.normal(0, 0.12, len(t))

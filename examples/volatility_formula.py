@@ -7,12 +7,15 @@ from sklearn.model_selection import GroupShuffleSplit
 
 import mars
 
+FUNCTIONS = ["add", "sub", "mul", "div", "pow", "sqrt", "exp", "log", "gaussian"]  # none periodic
+
 
 def main(data: Path, folder: Path) -> None:
     X, y = read_options(data)
     split = GroupShuffleSplit(1, test_size=0.25, random_state=0)  # of whole maturities
     train, test = next(split.split(X, groups=X["maturity_years"]))
-    search = mars.SymbolicRegressor(family="auto", random_state=0).fit(X[train], y[train])
+    search = mars.SymbolicRegressor(FUNCTIONS, family="auto", max_size=12, random_state=0)
+    search.fit(X[train], y[train])
     print(search.summary())
     print(f"\nHeld-out R²: {search.score(X[test], y[test]):.3f}")
 
@@ -24,6 +27,7 @@ def main(data: Path, folder: Path) -> None:
         unexplained = [1 - member.score(X[rows], y[rows]) for member in search.front_]
         ax.semilogy(sizes, unexplained, "o-", label=label)
     ax.set(title="The Pareto front", xlabel="size of the formula", ylabel="1 − R²")
+    ax.locator_params("x", integer=True)
     ax.legend()
     save(figure, folder, "volatility_formula")
 
