@@ -145,6 +145,16 @@ def test_priors_switch_off_an_idle_parameter(alpha):
     assert shrunk.params_["a"] == pytest.approx(plain.params_["a"], rel=1e-3)
 
 
+def test_a_fixed_prior_gives_ridge_regression_and_its_evidence():
+    X, y = saturating(50)
+    model = FormulaRegressor("a + b*x", alpha=0.01).fit(X, y)
+    design, variance = sm.add_constant(X), model.rss_ / 50
+    ridge = np.linalg.solve(design.T @ design + 0.01 * variance * np.eye(2), design.T @ y)
+    assert_allclose(list(model.params_.values()), ridge, rtol=1e-3)
+    marginal = stats.multivariate_normal(cov=variance * np.eye(50) + design @ design.T / 0.01)
+    assert model.log_evidence_ == pytest.approx(marginal.logpdf(y) - np.log(50) / 2, abs=0.01)
+
+
 def test_auto_names_the_noise_and_intervals_cover():
     rng = np.random.default_rng(0)
     X = rng.uniform(1, 9, (3000, 1))

@@ -150,10 +150,10 @@ class FormulaRegressor(FormulaEstimator):
         The hypothesis of the noise. Of several, the most probable is kept.
     link : str, optional
         By default the formula is the mean itself; for the binomial family, the log odds.
-    alpha : None, "shared", "parameter" or dict, default=None
+    alpha : None, "shared", "parameter", dict or float, default=None
         None is maximum likelihood. Otherwise the parameters get normal priors about zero, whose
         precisions maximise the evidence: one for all, one each, or one for each label in a dict
-        from parameter to label.
+        from parameter to label. A number fixes the precision of them all.
     functions : dict or list, optional
         Your own functions for the formula to call, such as `{"softplus": "log(1 + exp(u))"}`.
     weight_type : {"relative", "frequency"}, default="relative"
@@ -264,6 +264,10 @@ class FormulaRegressor(FormulaEstimator):
         return tree, names
 
     def _alpha(self, names: tuple[str, ...]) -> Any:
+        if isinstance(self.alpha, int | float):
+            if not 0 < self.alpha < np.inf:
+                raise ValueError(f"alpha must be positive, or None for no prior; got {self.alpha}.")
+            return float(self.alpha)
         if not isinstance(self.alpha, Mapping):
             return self.alpha
         if set(self.alpha) != set(names):

@@ -56,8 +56,8 @@ def estimate(
 ) -> Estimate:
     """Find the nearest maximum of the likelihood, or with `alpha`, of the posterior.
 
-    `alpha` is as in `evidence.posterior`. The fit stops when a step would gain less than
-    `tolerance` nats, or nothing that rounding can show.
+    `alpha` is a fixed prior precision, or as in `evidence.posterior`. The fit stops when a step
+    would gain less than `tolerance` nats, or nothing that rounding can show.
     """
     fitter = _Fitter(program, sample, family)
     fitter.descend(fitter.valid_start(start), tolerance)
@@ -226,6 +226,11 @@ class _Fitter:
         intercept = next(iter((slopes == 1).all(axis=0).nonzero()[0].tolist()), None)
         height = self._log_likelihood()
         coefs = params * units[:-1]
+        if isinstance(alpha, float):
+            beta, scaled = 1 / self._dispersion(count), alpha / units[:-1] ** 2
+            height = evidence.log_evidence(height, beta * expansion.gram, coefs, scaled)
+            cost = evidence.noise_cost(self.family, count)
+            return _Evidence(height - cost, np.full(len(params), alpha), beta)
         found = evidence.posterior(self.family, expansion, coefs, height, alpha, intercept)
         return _Evidence(found.log_evidence, found.alpha * units[:-1] ** 2, found.beta[0])
 
