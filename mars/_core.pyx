@@ -330,9 +330,9 @@ cdef class Candidates:
             for m in range(size):
                 self.update(self.parents - 1, m, &products[m, 0], first, last)
 
-    cdef int check(self, const double[:, ::1] products, Py_ssize_t first, Py_ssize_t last) except -1:
+    cdef int check(self, const double[:, ::1] sums, Py_ssize_t first, Py_ssize_t last) except -1:
         self.grid.check_range(first, last)
-        return require(products.shape[1] == self.grid.slots.total, "Products lack slots.")
+        return require(sums.shape[1] == self.grid.slots.total, "Products lack slots.")
 
     cdef inline void update(
         self, Py_ssize_t a, Py_ssize_t m, const double* products, Py_ssize_t first, Py_ssize_t last

@@ -5,7 +5,7 @@ text. A numeric factor sees its column after `ColumnRules` has filled, wrapped a
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from math import inf
@@ -69,9 +69,9 @@ class Hinge:
         knot = write(self.knot)
         return f"h({_minus(name, knot)})" if self.side > 0 else f"h({knot} - {name})"
 
-    def by_knot(self) -> "Step":
-        """Return the derivative by the knot."""
-        return Step(self.column, self.knot, self.side)
+    def by_knot(self, knot: float) -> "Step":
+        """Return the derivative by the knot, when it lies there."""
+        return Step(self.column, knot, self.side)
 
 
 class Piecewise:
@@ -255,6 +255,8 @@ class Subset:
         if len(members) > _MOST_LEVELS_SHOWN:
             members[_MOST_LEVELS_SHOWN:] = [f"... {len(members) - _MOST_LEVELS_SHOWN} more"]
         members += ["missing"] * (self.values[-1] == 1)
+        if len(members) == 1:
+            return f"[{name} = {members[0]}]"
         return f"[{name} in {{{', '.join(members)}}}]"
 
 
@@ -275,14 +277,14 @@ class Term:
 
     @property
     def columns(self) -> tuple[int, ...]:
-        return tuple(factor.column for factor in self.factors)
+        return tuple([factor.column for factor in self.factors])
 
     def times(self, factor: Factor) -> "Term":
         return Term((*self.factors, factor))
 
     def with_factor(self, position: int, factor: Factor) -> "Term":
         factors = self.factors
-        return replace(self, factors=(*factors[:position], factor, *factors[position + 1 :]))
+        return Term((*factors[:position], factor, *factors[position + 1 :]))
 
     @cached_property
     def program(self) -> bytes:

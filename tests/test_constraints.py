@@ -141,10 +141,10 @@ FORCED = {
     "h(2020-02-01 - day)": ("day", "below", "2020-02-01"),
     "h(size - M)": ("size", "above", "M"),
     "[town in {p, r}]": ("town", "in", ["p", "r"]),
-    "[flag in {True}]": "flag",
+    "[flag = True]": "flag",
     "[age is missing]": ("age", "is", None),
     "tent(hour, 8)": ("hour", "peak", 8),
-    "age * [town in {q}]": ["age", ("town", "is", "q")],
+    "age * [town = q]": ["age", ("town", "is", "q")],
 }
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from mars import _core
 from mars.spline_equation import ColumnRules, SplineEquation, evaluate_terms
-from mars.splines.grid import build_grid
+from mars.splines.knots import build_grid
 from mars.splines.rows import LocalRows, Part
 from mars.splines.settings import Settings
 from mars.stats.subsets import eliminate
@@ -64,9 +64,15 @@ def test_terms_follow_the_rules_in_any_layout(layout):
     X[:, 2] = rng.integers(0, 4, 600)
     X[rng.random((600, 3)) < 0.1] = np.nan
     inf = np.inf
-    rules = ColumnRules(*np.array([[0, 0, 0], [2, 5, 4], [0, 24, 0], [0, -inf, -inf], [9, inf, inf]]))
+    rules = ColumnRules(
+        *np.array([[0, 0, 0], [2, 5, 4], [0, 24, 0], [0, -inf, -inf], [9, inf, inf]])
+    )
     subset = Subset(2, (1.0, 0.0, 1.0, 0.6, 0.0))
-    terms = Term((Hinge(0, 4, -1), subset)), Term((Tent(1, 6, 24), Missing(0))), Term((Linear(0, 1),))
+    terms = (
+        Term((Hinge(0, 4, -1), subset)),
+        Term((Tent(1, 6, 24), Missing(0))),
+        Term((Linear(0, 1),)),
+    )
     a, hour, code = np.where(np.isnan(X), rules.fill, X).T
     a, hour = np.clip(a, 0, 9), hour % 24
     expected = np.column_stack(

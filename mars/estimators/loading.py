@@ -30,6 +30,7 @@ CLASSES = {
     "Hinge": "mars.terms.Hinge",
     "SmoothHinge": "mars.terms.SmoothHinge",
     "Tent": "mars.terms.Tent",
+    "SmoothTent": "mars.terms.SmoothTent",
     "Missing": "mars.terms.Missing",
     "Subset": "mars.terms.Subset",
     "Link": "mars.stats.links.Link",

@@ -86,7 +86,7 @@ intercept_ : float or ndarray of shape (outputs,)
     The constant term.
 n_terms_ : int
     The number of terms, the intercept included.
-covariance_ : ndarray of shape (n_terms_, n_terms_) or (outputs, n_terms_, n_terms_)
+covariance_ : ndarray of shape (terms + 1, terms + 1) or (outputs, terms + 1, terms + 1)
     The posterior covariance of the intercept and the coefficients.
 rss_ : float
     The residual sum of squares, or the deviance if the family is not Gaussian.

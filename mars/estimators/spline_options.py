@@ -61,7 +61,7 @@ def _choice(estimator: Any, name: str, *options: Any) -> Any:
 def _count(estimator: Any, name: str, *others: Any, least: int = 1) -> int | None:
     """Return a whole number, or None for one of the other values allowed."""
     value = getattr(estimator, name)
-    if isinstance(value, int | Integral) and value >= least and not (least and value is True):
+    if isinstance(value, int | Integral) and int(value) >= least and not (least and value is True):
         return int(value)
     if _is_among(value, others):
         return None

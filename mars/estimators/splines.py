@@ -117,7 +117,7 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
         self.grsq_ = 1 - self.gcv_ / null_gcv if 0 < null_gcv < np.inf else self.rsq_
 
     def transform(self, X: Any) -> Floats:
-        """Return the value of each term in `terms_`, shape (rows, n_terms_ - 1)."""
+        """Return the value of each term in `terms_`, shape (rows, terms)."""
         return self._basis_values(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -14,7 +14,7 @@ from mars.splines.settings import Settings
 from mars.splines.shaping import fit_shaped
 from mars.terms import CONSTANT, Term
 
-TUNE = dict(share=0.8, discount=1.0)
+_SHARE = 0.8  # of the rows in a bag, without repeats, which GCV would count as evidence
 
 
 class Bagged(NamedTuple):
@@ -41,7 +41,7 @@ def _sampled(seed: tuple[int, int], part: Part) -> Part:
     """Give the rows left out no weight, so that the binning is shared."""
     rows = len(part.y)
     ranks = np.random.default_rng([*seed, part.number]).permutation(rows)
-    kept = (ranks < TUNE["share"] * rows).astype(float)
+    kept = (ranks < _SHARE * rows).astype(float)
     weight, counts = (kept if each is None else each * kept for each in (part.weight, part.counts))
     return part._replace(weight=weight, counts=counts)
 

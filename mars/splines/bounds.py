@@ -10,7 +10,6 @@ from mars.splines.grid import KnotGrid
 from mars.splines.settings import Settings
 from mars.tables import Schema
 
-TUNE = dict(x=1.0, y=1.0)
 # How many times the training range an input may go past each end.
 MARGINS = {"bounded": 1.0, "linear": np.inf, "clamp": 0.0, "error": 0.0}
 
@@ -18,7 +17,7 @@ MARGINS = {"bounded": 1.0, "linear": np.inf, "clamp": 0.0, "error": 0.0}
 def bounded_rules(schema: Schema, grid: KnotGrid, modes: tuple[str, ...] | str) -> ColumnRules:
     low, high, rules = grid.summary.low, grid.summary.high, grid.rules
     margins = np.array([MARGINS[mode] for mode in ([modes] if isinstance(modes, str) else modes)])
-    reach = np.where(np.isinf(margins), 1.0, high - low) * margins * TUNE["x"]
+    reach = np.where(np.isinf(margins), 1.0, high - low) * margins
     if not schema.all_numbers:
         reach[[column.has_levels for column in schema.columns]] = np.inf
     reach[rules.period > 0] = np.inf
@@ -41,5 +40,5 @@ def with_bounds(
     rules = bounded_rules(schema, grid, modes)
     if "linear" in ((modes,) if isinstance(modes, str) else modes) or not equation.terms:
         return replace(equation, rules=rules)
-    reach = MARGINS["bounded"] * (high - low) * TUNE["y"]
+    reach = MARGINS["bounded"] * (high - low)
     return SplineEquation(equation.terms, equation.coefs, rules, low - reach, high + reach)

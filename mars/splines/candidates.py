@@ -8,10 +8,11 @@ import numpy as np
 from mars import _core
 from mars.arrays import Floats
 from mars.splines.grid import KnotGrid, subset_of
+from mars.splines.memory import Limits
 from mars.splines.permissions import Permissions
 from mars.splines.rows import MOMENTS
 from mars.splines.working import IN_SPAN, Factored, Working
-from mars.terms import Factor, Term
+from mars.terms import Factor
 from mars.threads import Workers
 
 NOISE, PRICE, CC, CL, CR = map(int, _core.State)
@@ -19,7 +20,6 @@ LINE, SINGLE, PAIR, SUBSET, MIRROR = map(int, _core.Move)
 _FIRST_CAPACITY = 64
 _INLINE = Workers()
 _UPDATES_WORTH_THREADS = 400_000
-TUNE = dict(pairline=1)
 
 
 class Choice(NamedTuple):
@@ -41,11 +41,10 @@ class GrowingBasis:
         grid: KnotGrid,
         permissions: Permissions,
         start: Factored,
-        most_terms: int,
-        memory: float = inf,
+        limits: Limits,
     ) -> None:
         self.rows, self.grid, self.permissions = working.rows, grid, permissions
-        self.most_terms, self.memory = most_terms, memory
+        self.limits = limits
         self.terms = list(start.terms)
         self.loss = working.loss(start)
         self._programs = [term.program for term in self.terms]
@@ -79,7 +78,8 @@ class GrowingBasis:
                 state[PRICE] = fixed + extra
         size, least_rows, best = len(self.terms), self.grid.endspans[1], self._kernel.best
         found = self._workers(16).map(
-            lambda task: best(size, prices, variance, least_gain, least_rows, *task), self.grid.tasks
+            lambda task: best(size, prices, variance, least_gain, least_rows, *task),
+            self.grid.tasks,
         )
         winner = found[0]
         if len(found) > 1:
@@ -94,7 +94,8 @@ class GrowingBasis:
             levels = self._kernel.ordered_levels(parent, variable, choice.response)
             self.add_subset(parent, variable, levels[:slot], levels[slot:])
             return
-        if move == PAIR and TUNE["pairline"] and not self.permissions.settings.classic:
+        if move == PAIR and not self.permissions.settings.classic:
+            # The same span as the reflected pair, but pruning can leave the line.
             self.add_slot(parent, variable, 0)
             self.add_slot(parent, variable, slot)
             return
@@ -171,7 +172,10 @@ class GrowingBasis:
         term = self.terms[index]
         if term.degree >= self.grid.column_count or not self.permissions.may_parent(term):
             return False
-        return index == 0 or self.bytes_used < self.memory / 4
+        limits = self.limits
+        return index == 0 or (
+            len(self._parents) < limits.parents and self.bytes_used < limits.memory / 4
+        )
 
     def _scan(self, index: int, partners: list[bytes], full: bool) -> Floats:
         sums = self.rows.scan(self.grid, self._programs[index], partners, full)
@@ -182,7 +186,7 @@ class GrowingBasis:
     def _open(self, index: int, sums: Floats) -> None:
         """Make a term a parent, from its sums against every term and response."""
         size, first = len(self.terms), self._first_direction
-        square, cross, below, above = sums[-MOMENTS :]
+        square, cross, below, above = sums[-MOMENTS:]
         state = np.empty((first + len(self._factor), len(square)))
         np.multiply(square, IN_SPAN, out=state[NOISE])
         state[PRICE] = prices = self.permissions.fixed_prices(self.terms[index], below, above)
@@ -200,9 +204,12 @@ class GrowingBasis:
 
     def _reserve(self, capacity: int) -> None:
         size, first = len(self.terms), self._first_direction
-        capacity = max(min(capacity, self.most_terms), size + 2)
+        capacity = max(min(capacity, self.limits.terms), size + 2)
         factor, projections = np.zeros((capacity, capacity)), np.zeros((capacity, first - CR))
-        factor[:size, :size], projections[:size] = self._factor[:size, :size], self._projections[:size]
+        factor[:size, :size], projections[:size] = (
+            self._factor[:size, :size],
+            self._projections[:size],
+        )
         self._factor, self._projections = factor, projections
         self._kernel = _core.Candidates(self.grid.kernel, factor, projections)
         for parent, old in enumerate(self._states):

@@ -12,12 +12,12 @@ from mars.stats.glm import LinearFit, fit_gram, fit_linear
 # Below this ratio, of a pivot to its column or of the loss to the total, the Gram matrix has
 # lost half its digits, and the solution is refined on the rows.
 _TRUSTED = 1e-7
-TUNE = dict(caution=2.0)
+_CAUTION = 2.0  # the search picked the terms whose coefficients came out large
 
 
 def fit_coefficients(working: Working, basis: Factored, settings: Settings) -> BayesianFit:
     design, grouping = working.design(basis.terms), settings.prior or "shared"
-    grouping, caution = ("shared", TUNE["caution"]) if grouping == "auto" else (grouping, 1.0)
+    grouping, caution = ("shared", _CAUTION) if grouping == "auto" else (grouping, 1.0)
     likeliest = _likeliest(working, basis, tol=1e-2 if settings.prior else 1e-10)
     groups = [term.degree for term in basis.terms] if grouping == "degree" else grouping
     found = fit_bayesian(

@@ -32,7 +32,6 @@ from mars.tables import Schema
 from mars.terms import Linear, Term
 
 _QUANTILES_KEPT = 101
-TUNE = dict(spread=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,19 +175,29 @@ def _describe(
     residuals = measure_residuals(rows, equation, family)
     fitted = residuals.fitted_range()
     spread = None
-    if family.has_dispersion and len(grid.variables) and TUNE["spread"]:
-        spread = fit_spread(residuals, equation, grid)
+    if family.has_dispersion and len(grid.variables):
+        spread = fit_spread(residuals, (fitted[0] + fitted[1]) / 2, equation, grid)
     if spread:
         deviance = deviance_under(rows, equation, spread, family)
     # The search for the terms spent degrees of freedom too, and left that much more in doubt.
     spent = min(best.complexity, max(len(best.terms), fit.count / 2))
     dof = max(fit.count - spent, 1.0)
     dispersion = family.dispersion(deviance, dof)
+    if best.cv_error is not None and family.has_dispersion:
+        dispersion = dispersion * _held_out_excess(best, estimate, dof)
     doubt = family.score_variance(dispersion) * spent / len(best.terms)
     equation = with_bounds(equation, fitted, schema, grid, settings)
     directions = link_directions(family, settings.constraints.monotone)
     equation = held_monotone(equation, grid.summary, directions)
     return Model(schema, equation, family, dispersion, unscaled * doubt[:, None, None], dof, spread)
+
+
+def _held_out_excess(best: _Hypothesis, estimate: _Estimate, dof: float) -> float:
+    """Return how much worse held-out rows were than GCV expects, as where rows come in runs."""
+    loss = float(estimate.deviance @ best.selection.working.scale**2)
+    expected = loss * best.posterior.fit.count / dof**2
+    found = float(best.cv_error[best.selection.size - 1])  # type: ignore[index]
+    return found / expected if 0 < expected < found < np.inf else 1.0
 
 
 def _plain_lines(estimate: _Estimate, schema: Schema, summary: ColumnSummary) -> _Estimate:

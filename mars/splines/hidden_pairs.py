@@ -29,14 +29,11 @@ def add_hidden_parent(basis: GrowingBasis, working: Working, worth: float) -> bo
     reach, norms = design.total(partial(_pair_sums, basis.factored.solve(), np.array(means)))
     gains = (reach**2).sum(axis=0) / np.where(norms > 0, norms, np.inf)
     columns = grid.columns[list(variables)]
-    gains[columns[:, None] == columns] = 0
+    gains[~basis.permissions.may_pair(columns)] = 0
     pair = divmod(int(gains.argmax()), len(probes))
     used = {term.columns for term in basis.terms}
-    if (
-        gains[pair] < worth
-        or any((columns[probe],) in used for probe in pair)  # the search has tried this product
-        or not basis.permissions.may_join(columns[list(pair)].tolist())
-    ):
+    # With either as a parent, the search has tried the product already.
+    if gains[pair] < worth or any((columns[probe],) in used for probe in pair):
         return False
     # The more useful of the two, so that the order of the columns does not decide.
     probe = max(pair, key=lambda p: basis.slot_gain(variables[p], slots[p]))

@@ -2,13 +2,21 @@
 
 import os
 from math import inf
+from typing import NamedTuple
 
 from mars.splines.grid import KnotGrid
 from mars.splines.settings import Settings
 
 _MOST_AUTOMATIC_TERMS = 1000
 _AUTOMATIC_BYTES = 1 << 30
+_AUTOMATIC_PARENTS = 48  # for each degree past the first; each slows every later step
 _SMALL_MODEL = 21
+
+
+class Limits(NamedTuple):
+    terms: int
+    parents: float
+    memory: float  # in bytes
 
 
 def physical_memory() -> float:
@@ -18,12 +26,13 @@ def physical_memory() -> float:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def search_limits(grid: KnotGrid, settings: Settings, outputs: int) -> tuple[int, float]:
-    """Return the most terms, and the bytes at which to stop. Refuse what could not fit."""
+def search_limits(grid: KnotGrid, settings: Settings, outputs: int) -> Limits:
+    """Return where the search must stop growing. Refuse one that could not fit in memory."""
     slots, available = len(grid.knots), physical_memory()
-    most = min(settings.max_terms or _MOST_AUTOMATIC_TERMS, max(int(grid.summary.rows), 2))
+    # The rows, and the slots of an additive model, run out before these bounds are met.
+    most = min(settings.max_terms or _MOST_AUTOMATIC_TERMS, int(grid.summary.rows) + 2)
     if settings.max_degree == 1:
-        most = min(most, 1 + slots + len(settings.constraints.forced))
+        most = min(most, 2 + slots + len(settings.constraints.forced))
     terms = most if settings.max_terms else min(most, _SMALL_MODEL)
     parents = 1 if settings.max_degree == 1 else terms
     needed = 8 * (slots * (terms + outputs + 8) * (parents + 3) + 6 * terms**2)
@@ -34,5 +43,8 @@ def search_limits(grid: KnotGrid, settings: Settings, outputs: int) -> tuple[int
             "or max_degree."
         )
     if settings.max_terms:
-        return most, inf
-    return most, _AUTOMATIC_BYTES if settings.max_knots is None else max(needed, available / 2)
+        return Limits(most, inf, inf)
+    memory = _AUTOMATIC_BYTES if settings.max_knots is None else max(needed, available / 2)
+    return Limits(
+        most, inf if settings.classic else _AUTOMATIC_PARENTS * (settings.max_degree - 1), memory
+    )

@@ -40,9 +40,6 @@ class Permissions:
         self._line_spans = np.where(grid.variables < 0, *grid.endspans)
         self._restricted = self.constraints.allowed is not None or bool(self.constraints.forbidden)
 
-    def may_join(self, columns: Iterable[int]) -> bool:
-        return may_join(self.constraints, columns)
-
     def may_pair(self, columns: Ints) -> Bools:
         """Say, for each two of these columns, whether they may share a term."""
         if not self._restricted:

@@ -14,7 +14,6 @@ from mars.stats.evidence import path_evidence
 from mars.stats.subsets import eliminate
 
 _STAGES = 4
-TUNE = dict(glmrobust=0)
 
 
 class Backward(NamedTuple):
@@ -48,7 +47,7 @@ def backward_pass(
     prices = noise = None
     if complexity.penalty is None:
         prices = complexity.typical_costs(basis.terms)
-        if working.family.least_squares or TUNE["glmrobust"]:
+        if working.family.least_squares:
             noise = measure_noise(working, basis)
     relative = noise.relative if noise else None
     order = eliminate(basis.factor, basis.projections, forced, prices, relative).order
@@ -115,7 +114,6 @@ def _checked_cut(path: Backward, size: int, forced: int, settings: Settings) -> 
         kept, ends = path.basis.first(size), [size - 1, -1]
         trial = working.refit(kept.terms, working.coefs(kept))
         losses = np.array([trial.deviance_like(working), working.unexplained])
-        losses += path.allowance[ends]
         after, before = criterion(losses, path.spent[ends], working.count, working.variance)
         if after <= before or size == most:
             return size, trial

@@ -101,7 +101,8 @@ class Part(NamedTuple):
 
     def take(self, rows: Any) -> "Part":
         """Return some of the rows, without codes."""
-        return Part(*(None if array is None else array[rows] for array in self[:6]))
+        arrays: Any = self[:6]
+        return Part(*(array if array is None else array[rows] for array in arrays))
 
 
 class Rows:
@@ -135,7 +136,9 @@ class Rows:
 
     def gram(self, terms: Sequence[Term], rules: ColumnRules) -> Floats:
         program = b"".join([term.program for term in terms])
-        return self.total(partial(Part.gram, program=program, size=len(terms), rules=rules.table))[0]
+        return self.total(partial(Part.gram, program=program, size=len(terms), rules=rules.table))[
+            0
+        ]
 
     def binned(self, grid: KnotGrid) -> "Rows":
         return self.derive(partial(Part.binned, grid=grid, workers=self._within_part))

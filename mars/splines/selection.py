@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 from mars.splines.complexity import Complexity
 from mars.splines.forward import Forward, forward_pass
-from mars.splines.grid import KnotGrid, build_grid, summary_size
+from mars.splines.grid import KnotGrid
+from mars.splines.knots import build_grid, summary_size
+from mars.splines.outliers import capped_rows
 from mars.splines.paths import Anchor, TermPath, anchor, make_path
-from mars.splines.polish import move_knots
 from mars.splines.pruning import Backward, prune
 from mars.splines.rows import Rows
 from mars.splines.settings import Settings
 from mars.splines.summary import refuse_extreme_columns
+from mars.splines.tidying import tidy
 from mars.splines.working import Factored, Working, start_working
 from mars.stats.families import Family, Multinomial
 from mars.tables import Schema
@@ -49,17 +51,37 @@ def select_terms(rows: Rows, grid: KnotGrid, family: Family, settings: Settings)
     start = start_working(rows, grid.rules, family, settings.response_weights)
     classes = len(start.scale) if isinstance(family, Multinomial) else 2
     complexity = Complexity(grid, settings, classes)
+    found = _both_passes(start, grid, settings, complexity)
+    if settings.classic or settings.pruning == "none":
+        return found
+    automatic = family.least_squares and settings.max_terms is None
+    if automatic and (capped := capped_rows(start, found.chosen)):
+        working = start_working(capped, grid.rules, family, settings.response_weights)
+        found = _both_passes(working, grid, settings, complexity)
+    forward = found.forward
+    backward, size = tidy(found.backward, found.size, forward.forced, grid, settings, complexity)
+    if found.start is not start:
+        # Keep the terms and their order, and take the least squares from the rows' own weights.
+        kept = set(backward.basis.terms[:size])
+        grown, shrunk = start.factorise(forward.basis.terms), start.factorise(backward.basis.terms)
+        forward = forward._replace(working=start, basis=grown, spent=complexity.along(grown.terms))
+        allowance = backward.allowance[: len(shrunk.terms)]
+        backward = Backward(start, shrunk, complexity.along(shrunk.terms), allowance)
+        size = sum(term in kept for term in shrunk.terms)
+    return Selection(start, forward, backward, size)
+
+
+def _both_passes(
+    start: Working, grid: KnotGrid, settings: Settings, complexity: Complexity
+) -> Selection:
     forward = forward_pass(start, grid, settings, complexity)
     backward, size = prune(forward.working, forward.basis, forward.forced, settings, complexity)
-    if not settings.classic and settings.pruning != "none":
-        basis = move_knots(backward.working, backward.basis, size, grid, settings)
-        backward = backward._replace(basis=basis)
     return Selection(start, forward, backward, size)
 
 
 def trace_paths(selection: Selection) -> tuple[TermPath, TermPath]:
     """Return the forward and the backward path."""
-    start, forward, backward, size = selection
+    start, forward, backward, _ = selection
     working = backward.working
     null, smaller = start.empty_loss, list[Anchor]()
     if not working.family.least_squares:

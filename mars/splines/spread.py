@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats
-from mars.spline_equation import Spread, SplineEquation
+from mars.spline_equation import SplineEquation, Spread
 from mars.splines.complexity import Complexity, gcv
 from mars.splines.forward import forward_pass
 from mars.splines.grid import KnotGrid
@@ -16,7 +16,7 @@ from mars.splines.working import start_working
 from mars.stats.families import Family, Gaussian, Quantile
 from mars.stats.likelihood import row_count, row_sum
 
-_SEARCH = Settings(max_degree=1, max_terms=6)
+_SEARCH = Settings(max_degree=1, max_terms=5)
 _SIGNIFICANT = 6.0  # squared standard errors of the slope on the fitted value
 _SMALLEST_ROOT, _LARGEST_ROOT = 0.35, 4.0  # relative to the mean; the noise goes by their squares
 _GAUSSIAN = Gaussian()
@@ -52,11 +52,13 @@ def _measured(equation: SplineEquation, family: Family, part: Part) -> Part:
 
 
 def fit_spread(
-    residuals: Residuals, equation: SplineEquation, grid: KnotGrid
+    residuals: Residuals, centre: Floats, equation: SplineEquation, grid: KnotGrid
 ) -> Spread | None:
-    """Regress the roots on the fitted value, then on whatever terms the data support."""
+    """Regress the roots on the fitted value, then on whatever terms the data support.
+
+    `centre` is a typical fitted value.
+    """
     rows, outputs = residuals
-    centre = sum(residuals.fitted_range()) / 2
     count, *sums = rows.total(partial(_line_sums, centre))
     eta, root, eta_square, cross, root_square = np.array(sums) / count
     if not root.all():
@@ -66,10 +68,12 @@ def fit_spread(
     explained = slope * covariance
     slope *= count * explained > _SIGNIFICANT * (root_square - root**2 - explained)
 
-    rest = rows.derive(lambda p: p._replace(y=(p.y[:, outputs:] - slope * (p.y[:, :outputs] - centre)) / root))
+    rest = rows.derive(
+        lambda p: p._replace(y=(p.y[:, outputs:] - slope * (p.y[:, :outputs] - centre)) / root)
+    )
     working = start_working(rest, grid.rules, _GAUSSIAN)
     complexity = Complexity(grid, _SEARCH)
-    found = forward_pass(working, grid, _SEARCH, complexity, patience=0)
+    found = forward_pass(working, grid, _SEARCH, complexity, impatient=True)
     scores = gcv(working.losses(found.basis), found.spent, working.count)
     basis = found.basis.first(1 + int(scores.argmin()))
     if len(basis.terms) == 1 and not slope.any():

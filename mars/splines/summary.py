@@ -83,7 +83,8 @@ def refuse_extreme_columns(summary: ColumnSummary, schema: Schema, degree: int) 
     for j in np.flatnonzero((spans > limit) | ((spans > 0) & (spans < 1 / limit))):
         raise ValueError(
             f"Column {schema.names[j]!r} runs from {ends[0, j]:g} to {ends[1, j]:g}. At "
-            f"max_degree={degree}, a range must lie between {1 / limit:g} and {limit:g}: rescale it."
+            f"max_degree={degree}, a range must lie between {1 / limit:g} and {limit:g}: "
+            "rescale it."
         )
 
 
@@ -113,14 +114,14 @@ def _sort_columns(
     if counts is None:
         block.sort()
         quantiles[:] = block if size == len(matrix) else block[:, even_ranks(len(matrix), size)]
-        for j in np.flatnonzero(np.isnan(block[:, -1])):
+        for j in np.flatnonzero(np.isnan(block[:, -1])).tolist():
             present = int(np.searchsorted(block[j], np.nan))
             missing[j] = len(matrix) - present
             quantiles[j] = block[j, even_ranks(present, size)] if present else 0
         return
     for j, values in enumerate(block):
         order = np.argsort(values)
-        present = len(values) - np.count_nonzero(np.isnan(values))
+        present = len(values) - int(np.isnan(values).sum())
         missing[j] = counts[order[present:]].sum()
         if present:
             reached = np.cumsum(counts[order[:present]])

@@ -1,15 +1,15 @@
 """A spline model in words, with the user's names."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from mars.model import Model
 from mars.spline_equation import SplineEquation
-from mars.tables import Schema
-from mars.terms import Hinge, Linear, SmoothHinge, SmoothTent, Subset, Tent, Term
+from mars.tables import Column, Schema
+from mars.terms import Factor, Hinge, Linear, SmoothHinge, SmoothTent, Subset, Tent, Term
 
 _DIGITS = 6
 
@@ -25,7 +25,8 @@ def term_names(terms: Sequence[Term], schema: Schema, equation: SplineEquation) 
         digits = _digits(sorted(values), upper - lower)
         writers[j] = partial(schema.columns[j].format, digits=digits)
     return [
-        " * ".join(f.text(schema.names[f.column], writers[f.column]) for f in term.factors) or "1"
+        " * ".join(f.text(schema.names[f.column], writers[f.column]) for f in _by_column(term))
+        or "1"
         for term in terms
     ]
 
@@ -39,9 +40,13 @@ def _digits(values: list[float], span: float) -> int:
     return int(np.clip(np.ceil(np.log10(size / gap)) + 1, _DIGITS, 17))
 
 
+def _by_column(term: Term) -> list[Factor]:
+    return sorted(term.factors, key=lambda factor: factor.column)
+
+
 def _reading_order(term: Term) -> tuple:
-    places = [(getattr(f, "knot", -np.inf), getattr(f, "side", 0)) for f in term.factors]
-    return term.degree, term.columns, places
+    places = [(getattr(f, "knot", -np.inf), getattr(f, "side", 0)) for f in _by_column(term)]
+    return term.degree, sorted(term.columns), places
 
 
 def equation_lines(model: Model, equation: SplineEquation, outputs: Sequence[str]) -> list[str]:
@@ -63,32 +68,36 @@ def legend_lines(model: Model, equation: SplineEquation, missing: Sequence[bool]
     factors = [factor for term in equation.terms for factor in term.factors]
     kinds = {type(factor) for factor in factors}
     lines = [text for kind, text in _NOTATION.items() if kind in kinds]
-    rules = equation.rules
+    rules, limits = equation.rules, []
     for j in sorted({f.column for f in factors if isinstance(f, _NUMERIC)}):
         column, notes = model.schema.columns[j], []
-        lower, upper = rules.lower[j], rules.upper[j]
-        digits = _digits([lower, upper], upper - lower) if np.isfinite(lower) else _DIGITS
-        write = partial(column.format, digits=digits)
         if column.kind == "ordered":
             notes.append(f"counts steps along {' < '.join(map(str, column.levels))}")
         elif column.kind != "number":
             notes.append("counts seconds")
         if rules.period[j]:
             notes.append(f"has period {rules.period[j]:g}")
-        if np.isfinite(lower):
-            notes.append(f"is held within [{write(lower)}, {write(upper)}]")
         if missing[j]:
-            notes.append(f"is {write(rules.fill[j])} if missing")
+            digits = _digits([rules.fill[j]], rules.upper[j] - rules.lower[j])
+            notes.append(f"is {column.format(rules.fill[j], digits)} if missing")
         if notes:
             lines.append(f"{column.name} {', and '.join(notes)}")
-    if np.isfinite(equation.floor).all():
-        ends = zip(equation.floor.tolist(), equation.ceiling.tolist(), strict=True)
-        spans = [
-            "[{0:.{2}g}, {1:.{2}g}]".format(low, high, _digits([low, high], high - low))
-            for low, high in ends
-        ]
-        lines.append(f"the sum is held within {', '.join(spans)}")
+        limits += _limits(column.name, rules.lower[j], rules.upper[j], column.format)
+    for low, high in zip(equation.floor, equation.ceiling, strict=True):
+        limits += _limits("the sum", low, high, Column("").format)
+    if limits:
+        lines.append("beyond the training data, values are held within")
+        lines += ["    " + ", ".join(limits[k : k + 3]) for k in range(0, len(limits), 3)]
     return lines
+
+
+def _limits(name: str, low: float, high: float, write: Callable[[float, int], str]) -> list[str]:
+    finite = [end for end in (low, high) if np.isfinite(end)]
+    if not finite:
+        return []
+    digits = _digits(finite, high - low)
+    ends = (write(end, digits) if np.isfinite(end) else str(end) for end in (low, high))
+    return [f"{name} [{', '.join(ends)}]"]
 
 
 _NUMERIC = Linear | Hinge | SmoothHinge | Tent | SmoothTent

@@ -87,10 +87,12 @@ class Working:
         return factorise(terms, *self.sums(terms))
 
     def deviance_like(self, other: "Working") -> float:
-        """Return this fit's deviance under the other's shapes and scale, so that the two compare."""
+        """Return this fit's deviance under the other's shapes and scale, for comparison."""
         if self.fitted is None or (not self.family.free_shapes and len(self.scale) == 1):
             return self.unexplained
-        return float(self.source.total(partial(_deviance, self.fitted, other.family))[0] @ other.scale**2)
+        return float(
+            self.source.total(partial(_deviance, self.fitted, other.family))[0] @ other.scale**2
+        )
 
     def refit(self, terms: Sequence[Term], start: Floats | None, slack: float = 1.0) -> "Working":
         """Fit the likelihood on these terms, to within `slack` of deviance, and expand it there."""
@@ -118,6 +120,8 @@ class Working:
         variance: float | None = float(noise.mean() * self.importance.sum())
         if classes:
             variance = len(scale) - 1.0
+        elif family.robust:  # the scores' own spread, where the tails are not quite the family's
+            variance = max(float(noise.mean() * self.importance.sum()), residual / self.count)
         elif family.has_dispersion and not family.shapes:
             variance = None
         elif not family.shapes and not self.binary:
@@ -166,11 +170,15 @@ def start_working(
     if len(centre) > 1 and varies.any():
         # Each response counts by its importance, whatever its units.
         typical = squares[varies].mean()
-        scale = np.sqrt(np.maximum(importance, 1e-30) * typical / np.where(varies, squares, typical))
+        scale = np.sqrt(
+            np.maximum(importance, 1e-30) * typical / np.where(varies, squares, typical)
+        )
         centred = centred.derive(lambda p: p._replace(y=p.y * scale))
     squares = squares * scale**2 * varies
     loss = float(squares.sum())
-    return Working(rows, rules, family, count, importance, centred, centre, scale, count, squares, loss)
+    return Working(
+        rows, rules, family, count, importance, centred, centre, scale, count, squares, loss
+    )
 
 
 def factorise(terms: Sequence[Term], gram: Floats, moments: Floats) -> Factored:
@@ -182,7 +190,7 @@ def factorise(terms: Sequence[Term], gram: Floats, moments: Floats) -> Factored:
             weak[failed - 1] = True
         elif not weak.any():
             return Factored(tuple(terms), factor, dtrtrs(factor, moments, lower=1)[0])
-        kept = np.delete(np.arange(len(terms)), weak.argmax())
+        kept = np.delete(np.arange(len(terms)), weak.argmax()).tolist()
         terms, gram, moments = [terms[m] for m in kept], gram[np.ix_(kept, kept)], moments[kept]
 
 
