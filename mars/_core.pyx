@@ -20,9 +20,11 @@ cdef extern from *:
     #if defined(__GNUC__)
     #define INLINED __attribute__((always_inline)) void
     #define keep_loop() __asm__ volatile("")
+    #define prefetch(address) __builtin_prefetch(address, 0, 2)
     #else
     #define INLINED void
     #define keep_loop() ((void)0)
+    #define prefetch(address) ((void)0)
     #endif
     """
     # Return types that mean void, and attach an attribute to the function.
@@ -30,6 +32,7 @@ cdef extern from *:
     ctypedef void INLINED
     # Stops gcc from vectorising across a loop's iterations, so that it does so within each.
     void keep_loop() noexcept nogil
+    void prefetch(const void* address) noexcept nogil
 
 include "kernel/scratch.pxi"
 include "kernel/table.pxi"

@@ -40,9 +40,8 @@ class Workers:
         self._pool: ThreadPoolExecutor | None = None
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        helpers = min(self.count, len(items)) - 1
-        if helpers < 1:
-            return [function(item) for item in items]
+        if self.count == 1 or len(items) < 2:
+            return list(map(function, items))
         self._pool = self._pool or ThreadPoolExecutor(self.count - 1)
         results: list[Any] = [None] * len(items)
         waiting = list(enumerate(items))[::-1]
@@ -58,7 +57,7 @@ class Workers:
             finally:
                 waiting.clear()  # an error or Ctrl-C stops the other workers too
 
-        futures = [self._pool.submit(work) for _ in range(helpers)]
+        futures = [self._pool.submit(work) for _ in range(min(self.count, len(items)) - 1)]
         work()
         for future in futures:
             if not future.cancel():

@@ -48,6 +48,8 @@ cdef struct Tile:  # the rows in hand, and where to find the variables in hand
     const char* codes[GROUP]
     const double* knots[GROUP]
     Py_ssize_t slots[GROUP]
+    const char* ahead  # the next tile's part of the table, which is fetched meanwhile
+    Py_ssize_t pace  # in bytes for each row and group of variables
 
 
 cdef class Grid:
@@ -120,7 +122,7 @@ cdef inline Py_ssize_t code_at(const char* codes, Py_ssize_t at, bint wide) noex
 
 
 cdef inline INLINED add_products(
-    const Tile* tile, const double* products, double* histogram, int group, int width, bint wide
+    Tile* tile, const double* products, double* histogram, int group, int width, bint wide
 ) noexcept nogil:
     """The hot loop. Its last three arguments are constants, so the inner loops become vectors."""
     cdef const char* values[GROUP]
@@ -133,12 +135,15 @@ cdef inline INLINED add_products(
     cdef double[2 * LANES] sums
     cdef const int* picks = &tile.picks[0]
     cdef const Py_ssize_t* places = tile.places
-    cdef Py_ssize_t i, code
+    cdef const char* ahead = tile.ahead
+    cdef Py_ssize_t i, code, pace = tile.pace
     cdef int v, lane
     for v in range(group):
         values[v], codes[v], knots[v] = tile.values[v], tile.codes[v], tile.knots[v]
         bins[v] = histogram + tile.slots[v] * 2 * width
+    tile.ahead += tile.count * pace
     for i in range(tile.count):
+        prefetch(ahead + i * pace)
         for lane in range(width):
             g[lane] = products[i * width + lane]
         for v in range(group):
@@ -238,7 +243,7 @@ cdef inline INLINED scan_tiles(const Scan* scan, int width, bint wide) noexcept 
     cdef Py_ssize_t[TILE] in_table
     cdef Py_ssize_t[TILE] in_buffer
     cdef Tile tile
-    cdef Py_ssize_t i, j, c, row, reached = 0
+    cdef Py_ssize_t i, j, c, row, steps, reached = 0
     cdef int v, group
     for i in range(TILE):
         in_buffer[i] = i * sizeof(double)
@@ -256,6 +261,10 @@ cdef inline INLINED scan_tiles(const Scan* scan, int width, bint wide) noexcept 
             scan.partners, inputs, weighted, scan.responses + tile.start * scan.outputs,
             scan.outputs, tile.picks, tile.count, unpacked, packed, width,
         )
+        tile.ahead, tile.pace = scan.cells.data + reached * scan.cells.row_stride, 0
+        if scan.cells.column_stride <= 8 and 0 < scan.cells.row_stride <= 512:
+            steps = tile.count * chunks * ((scan.last - scan.first + GROUP - 1) // GROUP)
+            tile.pace = min(64, (reached - tile.start) * scan.cells.row_stride // (steps + 1) + 1)
         j = scan.first
         while j < scan.last:
             group = <int>min(<Py_ssize_t>GROUP, scan.last - j)

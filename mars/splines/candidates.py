@@ -45,6 +45,7 @@ class GrowingBasis:
     ) -> None:
         self.rows, self.grid, self.permissions = working.rows, grid, permissions
         self.limits = limits
+        self._tasks = grid.tasks(depth=16)  # the same for any threads, since ties are broken in it
         self.terms = list(start.terms)
         self.loss = working.loss(start)
         self._programs = [term.program for term in self.terms]
@@ -79,7 +80,7 @@ class GrowingBasis:
         size, least_rows, best = len(self.terms), self.grid.endspans[1], self._kernel.best
         found = self._workers(16).map(
             lambda task: best(size, prices, variance, least_gain, least_rows, *task),
-            self.grid.tasks,
+            self._tasks,
         )
         winner = found[0]
         if len(found) > 1:
@@ -164,7 +165,7 @@ class GrowingBasis:
         sums = self._scan(index, partners, full=opens)
         rows = self._parents if opens else list(range(len(partners)))
         absorb = self._kernel.absorb_direction
-        self._workers(index).map(lambda task: absorb(index, sums, rows, *task), self.grid.tasks)
+        self._workers(index).map(lambda task: absorb(index, sums, rows, *task), self._tasks)
         if opens:
             self._open(index, sums)
 
@@ -200,7 +201,7 @@ class GrowingBasis:
         self._kernel.add_parent(state)
         absorb = self._kernel.absorb_basis
         depth = size * size // (2 * len(self._parents))
-        self._workers(depth).map(lambda task: absorb(size, sums, *task), self.grid.tasks)
+        self._workers(depth).map(lambda task: absorb(size, sums, *task), self._tasks)
 
     def _reserve(self, capacity: int) -> None:
         size, first = len(self.terms), self._first_direction

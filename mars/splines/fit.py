@@ -9,6 +9,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.model import Model
+from mars.spline_equation import Spread
 from mars.splines.bagging import effect_stability, fit_bags
 from mars.splines.bounds import with_bounds
 from mars.splines.cross_validation import choose_size_by_cv
@@ -178,7 +179,7 @@ def _describe(
     if family.has_dispersion and len(grid.variables):
         spread = fit_spread(residuals, (fitted[0] + fitted[1]) / 2, equation, grid)
     if spread:
-        deviance = deviance_under(rows, equation, spread, family)
+        deviance = deviance_under(residuals, spread, family)
     # The search for the terms spent degrees of freedom too, and left that much more in doubt.
     spent = min(best.complexity, max(len(best.terms), fit.count / 2))
     dof = max(fit.count - spent, 1.0)
@@ -189,6 +190,8 @@ def _describe(
     equation = with_bounds(equation, fitted, schema, grid, settings)
     directions = link_directions(family, settings.constraints.monotone)
     equation = held_monotone(equation, grid.summary, directions)
+    if spread:
+        spread = Spread(replace(spread.root, rules=equation.rules))
     return Model(schema, equation, family, dispersion, unscaled * doubt[:, None, None], dof, spread)
 
 

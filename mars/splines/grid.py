@@ -13,7 +13,7 @@ from mars.spline_equation import ColumnRules
 from mars.splines.summary import ColumnSummary, even_ranks
 from mars.terms import Factor, Hinge, Linear, Missing, Subset, Tent
 
-_SLOTS_PER_TASK = 2048  # their sums stay in the second-level cache
+_NUMBERS_PER_TASK = 1 << 16  # so that they stay in the second-level cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,15 +64,17 @@ class KnotGrid:
         """Which slots are levels of a category, if any are."""
         return (self.pivots < 0).repeat(self.sizes) if self.pivots.min() < 0 else None
 
+    def tasks(self, depth: int = 1, threads: int = 1) -> list[tuple[int, int]]:
+        """Split the variables into ranges for the kernel, given the numbers kept for a slot."""
+        count = -(-len(self.knots) * depth // (_NUMBERS_PER_TASK * threads)) * threads
+        if count not in self._splits:
+            edges = np.searchsorted(self.starts, even_ranks(len(self.knots) + 1, count + 1))
+            self._splits[count] = list(pairwise(sorted(set(edges.tolist()))))
+        return self._splits[count]
+
     @cached_property
-    def tasks(self) -> list[tuple[int, int]]:
-        """Ranges of variables that one call to the kernel takes."""
-        count = -(-len(self.knots) // _SLOTS_PER_TASK)
-        if count <= 1:
-            return [(0, len(self.variables))]
-        count += count % 2
-        edges = np.searchsorted(self.starts, even_ranks(len(self.knots) + 1, count + 1))
-        return list(pairwise(np.unique(edges).tolist()))
+    def _splits(self) -> dict[int, list[tuple[int, int]]]:
+        return {1: [(0, len(self.variables))]}
 
     @cached_property
     def cycles(self) -> list[tuple[slice, float]]:
@@ -87,17 +89,17 @@ class KnotGrid:
 
     def side(self, variable: int, slot: int) -> int:
         """Return the side of the hinge that a variable's slot stands for."""
-        return -1 if slot < self.pivots[variable] else 1
+        return -1 if slot < self.pivots.item(variable) else 1
 
     def factor(self, variable: int, slot: int, mirrored: bool = False) -> Factor:
-        column = int(self.variables[variable])
+        column = self.variables.item(variable)
         if column < 0:
             return Missing(~column)
-        knot = float(self.knots[self.starts[variable] + slot])
+        knot = self.knots.item(self.starts.item(variable) + slot)
         if not slot:
             return Linear(column, knot)
-        if period := self.rules.period[column]:
-            return Tent(column, knot, float(period))
+        if period := self.rules.period.item(column):
+            return Tent(column, knot, period)
         return Hinge(column, knot, self.side(variable, slot) * (-1 if mirrored else 1))
 
 

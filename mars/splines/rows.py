@@ -26,7 +26,7 @@ _LEAST_PART_ROWS = 12_000  # below this, adding up a part's sums costs more than
 _MOST_PART_CELLS = 1 << 23  # so that no call to the kernel keeps Ctrl-C waiting
 _BLOCK_VALUES = 1 << 16
 _INLINE = Workers()
-_CELLS_WORTH_THREADS = 200_000
+_CELLS_WORTH_THREADS = 250_000
 
 
 class RowBlock(NamedTuple):
@@ -59,7 +59,7 @@ class Part(NamedTuple):
         width = len(self.y) * (4 if grid.sizes.max() > 256 else 1)
         part = self._replace(codes=np.empty((len(grid.variables), width), np.uint8))
         kernel = part._kernel(grid)
-        workers.map(lambda task: kernel.locate(*task), grid.tasks)
+        workers.map(lambda task: kernel.locate(*task), grid.tasks(1, workers.count))
         return part
 
     def _kernel(self, grid: KnotGrid) -> _core.BinnedRows:
@@ -78,7 +78,7 @@ class Part(NamedTuple):
             self.counts,
             self.y if full else None,
         )
-        workers.map(lambda task: scan(*task, out), grid.tasks)
+        workers.map(lambda task: scan(*task, out), grid.tasks(2 * len(out), workers.count))
         return (out,)
 
     def gram(self, program: bytes, size: int, rules: Floats) -> tuple[Floats]:
@@ -125,9 +125,8 @@ class Rows:
         """Return the rows at these positions."""
         raise NotImplementedError
 
-    @property
-    def _within_part(self) -> Workers:
-        """The threads that share the variables of one part."""
+    def _within_part(self, passes: int) -> Workers:
+        """Return the threads that share one part's variables, for so many passes over it."""
         return _INLINE
 
     def total(self, function: Callable[[Part], tuple]) -> tuple:
@@ -141,11 +140,12 @@ class Rows:
         ]
 
     def binned(self, grid: KnotGrid) -> "Rows":
-        return self.derive(partial(Part.binned, grid=grid, workers=self._within_part))
+        return self.derive(partial(Part.binned, grid=grid, workers=self._within_part(1)))
 
     def scan(self, grid: KnotGrid, term: bytes, partners: Sequence[bytes], full: bool) -> Floats:
         """Sum weight * term * partner * each slot's factor; see `_core.BinnedRows.scan`."""
-        arguments = grid, term, b"".join(partners), len(partners), full, self._within_part
+        workers = self._within_part(1 + len(partners) // 8 + full)
+        arguments = grid, term, b"".join(partners), len(partners), full, workers
         return self.total(lambda part: part.scan(*arguments))[0]
 
 
@@ -169,9 +169,8 @@ class LocalRows(Rows):
     def take(self, indices: Ints) -> "LocalRows":
         return LocalRows(self.whole.take(indices), self.workers)
 
-    @property
-    def _within_part(self) -> Workers:
-        worth_it = len(self.parts) == 1 and self.whole.matrix.size > _CELLS_WORTH_THREADS
+    def _within_part(self, passes: int) -> Workers:
+        worth_it = len(self.parts) == 1 and passes * self.whole.matrix.size > _CELLS_WORTH_THREADS
         return self.workers if worth_it else _INLINE
 
 

@@ -33,9 +33,8 @@ class Selection(NamedTuple):
     def chosen(self) -> Factored:
         """The kept terms: if that is all of them, in the order in which they were found."""
         kept, found = self.backward.basis.first(self.size), self.forward.basis
-        if self.forward.working is self.working and set(kept.terms) == set(found.terms):
-            return found
-        return kept
+        whole = self.forward.working is self.working and self.size == len(found.terms)
+        return found if whole and set(map(id, kept.terms)) == set(map(id, found.terms)) else kept
 
 
 def prepare(rows: Rows, schema: Schema, settings: Settings) -> tuple[Rows, KnotGrid]:

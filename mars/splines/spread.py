@@ -16,14 +16,14 @@ from mars.splines.working import start_working
 from mars.stats.families import Family, Gaussian, Quantile
 from mars.stats.likelihood import row_count, row_sum
 
-_SEARCH = Settings(max_degree=1, max_terms=5)
+_SEARCH = Settings(max_degree=1, max_terms=4)
 _SIGNIFICANT = 6.0  # squared standard errors of the slope on the fitted value
 _SMALLEST_ROOT, _LARGEST_ROOT = 0.35, 4.0  # relative to the mean; the noise goes by their squares
 _GAUSSIAN = Gaussian()
 
 
 class Residuals(NamedTuple):
-    """Rows whose y holds the fitted eta, then the root of each residual's size."""
+    """Rows whose y holds the fitted eta, the root of each residual's size, and its deviance."""
 
     rows: Rows
     outputs: int
@@ -47,8 +47,8 @@ def _measured(equation: SplineEquation, family: Family, part: Part) -> Part:
     if not family.robust and family.name != "gaussian":
         size /= np.sqrt(np.maximum(family.variance(mean), 1e-300))
     # The root of a residual's size is nearly normal, so least squares suits it.
-    both = np.concatenate([eta.T, np.sqrt(size).T]).T
-    return part._replace(y=both, offset=None)
+    columns = eta.T, np.sqrt(size).T, family.unit_deviance(mean, part.y).T
+    return part._replace(y=np.concatenate(columns).T, offset=None)
 
 
 def fit_spread(
@@ -68,9 +68,11 @@ def fit_spread(
     explained = slope * covariance
     slope *= count * explained > _SIGNIFICANT * (root_square - root**2 - explained)
 
-    rest = rows.derive(
-        lambda p: p._replace(y=(p.y[:, outputs:] - slope * (p.y[:, :outputs] - centre)) / root)
-    )
+    def unexplained(part: Part) -> Part:
+        etas, roots = part.y[:, :outputs], part.y[:, outputs : 2 * outputs]
+        return part._replace(y=(roots - slope * (etas - centre)) / root)
+
+    rest = rows.derive(unexplained)
     working = start_working(rest, grid.rules, _GAUSSIAN)
     complexity = Complexity(grid, _SEARCH)
     found = forward_pass(working, grid, _SEARCH, complexity, impatient=True)
@@ -88,20 +90,21 @@ def fit_spread(
 
 
 def _line_sums(centre: Floats, part: Part) -> tuple:
-    eta, root = part.y[:, : len(centre)] - centre, part.y[:, len(centre) :]
-    products = eta, root, eta * eta, eta * root, root * root
-    return row_count(part.y, part.weight), *(row_sum(each, part.weight) for each in products)
+    outputs = len(centre)
+    eta, root = (part.y[:, :outputs] - centre).T, part.y[:, outputs : 2 * outputs].T
+    first, second = (eta, root) if part.weight is None else (eta * part.weight, root * part.weight)
+    products = np.vecdot(first, eta), np.vecdot(first, root), np.vecdot(second, root)
+    return row_count(part.y, part.weight), first.sum(axis=1), second.sum(axis=1), *products
 
 
-def deviance_under(rows: Rows, equation: SplineEquation, spread: Spread, family: Family) -> Floats:
+def deviance_under(residuals: Residuals, spread: Spread, family: Family) -> Floats:
     """Return the deviance when each row's noise is scaled by the spread."""
+    rows, outputs = residuals
     power = 2 if isinstance(family, Quantile) else 4  # of the root, in the dispersion
 
     def total(part: Part) -> tuple:
-        eta = equation.evaluate(part.matrix)
-        mean = family.mean(part.with_offset(eta))
         squared = spread.root.evaluate(part.matrix) ** 2
         factor = squared if power == 2 else squared * squared
-        return (row_sum(family.unit_deviance(mean, part.y) / factor, part.weight),)
+        return (row_sum(part.y[:, 2 * outputs :] / factor, part.weight),)
 
     return rows.total(total)[0]

@@ -65,6 +65,8 @@ def summarise(
         counts_for_ranks = counts
     quantiles, missing = np.zeros((columns, size)), np.zeros(columns)
     width = max(1, _VALUES_SORTED_AT_ONCE // rows)
+    if matrix.size > _VALUES_SORTED_AT_ONCE // 2:
+        width = min(width, -(-columns // (2 * workers.count)))
     sort = partial(_sort_columns, matrix, counts_for_ranks, periods, quantiles, missing)
     workers.map(sort, [slice(first, first + width) for first in range(0, columns, width)])
     levels = tuple(

@@ -140,17 +140,20 @@ def maximise(
     grams, gradients, deviances, rows = (np.array(field) for field in zip(*parts, strict=True))
     first_beta = beta = 1 / family.dispersion(deviances, rows)
     shrunk, fit_noise = groups >= 0, family.name == "gaussian"
-    members = (groups == np.unique(groups[shrunk])[:, None]).astype(float)
+    members = (groups == np.array(sorted(set(groups[shrunk].tolist())))[:, None]).astype(float)
+    sizes = members.sum(axis=1)
     information = members @ (beta @ grams.diagonal(axis1=1, axis2=2) / variances)
-    information = np.where(information > 0, information, 1.0) / members.sum(axis=1)
-    effects = members @ (variances * coefs**2) + members.sum(axis=1) / information
-    strength, before = caution * members.sum(axis=1) / effects, np.array(np.inf)
+    information = np.where(information > 0, information, 1.0) / sizes
+    effects = members @ (variances * coefs**2) + sizes / information
+    strength, before = caution * sizes / effects, np.array(np.inf)
+    if fit_noise:  # where the updates end if the data determine every parameter
+        beta = beta * max(1 - len(coefs) / rows.sum(), 0.5)
     for iteration in range(200):
         alpha = strength @ members * variances
         hessian = (beta @ grams.reshape(len(parts), -1)).reshape(grams.shape[1:])
         factor = Factor(hessian + np.diag(alpha))
         covariance, step = factor.inverse(), factor.solve(beta @ gradients - alpha * coefs)
-        mode, gamma = coefs + step, np.clip(1 - alpha * covariance.diagonal(), 0, 1)
+        mode, gamma = coefs + step, np.maximum(1 - alpha * covariance.diagonal(), 0)
         after = np.array([part.deviance_after(step) for part in parts])
         state = np.concatenate([gamma, np.log(beta), np.log(np.minimum(strength, information))])
         if np.abs(state - before).max() < tol or iteration == 199:

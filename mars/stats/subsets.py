@@ -32,16 +32,17 @@ def eliminate(
     # Column j of `duals` is the part of column j that no other column explains, up to scale.
     duals = dtrtri(factor, lower=1)[0]
     duals /= np.sqrt(np.einsum("ij,ij->j", duals, duals))
-    # All three are linear in the duals, so one rank-one update serves them.
-    images = [duals, duals if noise is None else noise @ duals, projections.T @ duals]
+    # All are linear in the duals, so one rank-one update serves them.
+    images = [duals, *([] if noise is None else [noise @ duals]), projections.T @ duals]
+    second = size * (len(images) - 1)
     stack = np.concatenate([image.T for image in images], axis=1)
     order, rise = list(range(size)), np.zeros(size)
     # The slight slope breaks ties against the later column, whatever the rounding.
     weights = (1 - 1e-9 / size * np.arange(size)) / (1 if prices is None else prices)
     for last in range(size - 1, kept - 1, -1):
         active = stack[kept : last + 1]
-        own, along = active[:, :size], active[:, 2 * size :]
-        reach, variances = np.vecdot(along, along), np.vecdot(own, active[:, size : 2 * size])
+        own, along = active[:, :size], active[:, second:]
+        reach, variances = np.vecdot(along, along), np.vecdot(own, active[:, second - size : second])
         weakest = int((reach / variances * weights[kept : last + 1]).argmin())
         gone = active[weakest].copy()
         overlaps = own @ gone[:size]
