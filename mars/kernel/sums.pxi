@@ -48,8 +48,8 @@ cdef struct Tile:  # the rows in hand, and where to find the variables in hand
     const char* codes[GROUP]
     const double* knots[GROUP]
     Py_ssize_t slots[GROUP]
-    const char* ahead  # the next tile's part of the table, which is fetched meanwhile
-    Py_ssize_t pace  # in bytes for each row and group of variables
+    const char* ahead  # for each row, ahead + fetches[row] is brought into the cache meanwhile
+    const Py_ssize_t* fetches
 
 
 cdef class Grid:
@@ -122,7 +122,7 @@ cdef inline Py_ssize_t code_at(const char* codes, Py_ssize_t at, bint wide) noex
 
 
 cdef inline INLINED add_products(
-    Tile* tile, const double* products, double* histogram, int group, int width, bint wide
+    const Tile* tile, const double* products, double* histogram, int group, int width, bint wide
 ) noexcept nogil:
     """The hot loop. Its last three arguments are constants, so the inner loops become vectors."""
     cdef const char* values[GROUP]
@@ -136,14 +136,14 @@ cdef inline INLINED add_products(
     cdef const int* picks = &tile.picks[0]
     cdef const Py_ssize_t* places = tile.places
     cdef const char* ahead = tile.ahead
-    cdef Py_ssize_t i, code, pace = tile.pace
+    cdef const Py_ssize_t* fetches = tile.fetches
+    cdef Py_ssize_t i, code
     cdef int v, lane
     for v in range(group):
         values[v], codes[v], knots[v] = tile.values[v], tile.codes[v], tile.knots[v]
         bins[v] = histogram + tile.slots[v] * 2 * width
-    tile.ahead += tile.count * pace
     for i in range(tile.count):
-        prefetch(ahead + i * pace)
+        prefetch(ahead + fetches[i])
         for lane in range(width):
             g[lane] = products[i * width + lane]
         for v in range(group):
@@ -242,8 +242,11 @@ cdef inline INLINED scan_tiles(const Scan* scan, int width, bint wide) noexcept 
     cdef double* bins
     cdef Py_ssize_t[TILE] in_table
     cdef Py_ssize_t[TILE] in_buffer
+    cdef Py_ssize_t[TILE] paced
     cdef Tile tile
-    cdef Py_ssize_t i, j, c, row, steps, reached = 0
+    cdef Py_ssize_t i, j, c, row, pace = 0, reached = 0
+    cdef Py_ssize_t passes = chunks * ((scan.last - scan.first + GROUP - 1) // GROUP)
+    cdef bint short_rows = scan.cells.column_stride <= 8 and 0 < scan.cells.row_stride <= 512
     cdef int v, group
     for i in range(TILE):
         in_buffer[i] = i * sizeof(double)
@@ -261,15 +264,23 @@ cdef inline INLINED scan_tiles(const Scan* scan, int width, bint wide) noexcept 
             scan.partners, inputs, weighted, scan.responses + tile.start * scan.outputs,
             scan.outputs, tile.picks, tile.count, unpacked, packed, width,
         )
-        tile.ahead, tile.pace = scan.cells.data + reached * scan.cells.row_stride, 0
-        if scan.cells.column_stride <= 8 and 0 < scan.cells.row_stride <= 512:
-            steps = tile.count * chunks * ((scan.last - scan.first + GROUP - 1) // GROUP)
-            tile.pace = min(64, (reached - tile.start) * scan.cells.row_stride // (steps + 1) + 1)
+        # The processor cannot foresee a walk down each column of a row-major table. Short rows
+        # leave room to fetch the whole next tile; in long ones, fetch further along each row.
+        tile.ahead, tile.fetches = scan.cells.data + reached * scan.cells.row_stride, in_table
+        if short_rows:
+            pace = (reached - tile.start) * scan.cells.row_stride // (tile.count * passes + 1) + 1
+            pace, tile.fetches = min(pace, 64), paced
+            for i in range(tile.count):
+                paced[i] = i * pace
         j = scan.first
         while j < scan.last:
             group = <int>min(<Py_ssize_t>GROUP, scan.last - j)
             group -= group == 3
             point_at_variables(scan, j, group, in_table, in_buffer, buffer, &tile, wide)
+            if not short_rows:
+                tile.ahead = (
+                    scan.cells.data + max(scan.slots.variables[j], 0) * scan.cells.column_stride + 128
+                )
             for c in range(chunks):
                 products, bins = packed + c * width * TILE, scan.histogram + c * size * 2 * width
                 if group == GROUP:
@@ -278,6 +289,7 @@ cdef inline INLINED scan_tiles(const Scan* scan, int width, bint wide) noexcept 
                     add_products(&tile, products, bins, 2, width, wide)
                 else:
                     add_products(&tile, products, bins, 1, width, wide)
+                tile.ahead += tile.count * pace
             for v in range(group if scan.tallies else 0):
                 add_tallies(&tile, v, moments, scan.tallies, wide)
             j += group

@@ -12,6 +12,7 @@ from mars.tables import Schema, refuse_nonfinite
 from mars.threads import Workers
 
 _VALUES_SORTED_AT_ONCE = 1 << 19
+_VALUES_COPIED_AT_ONCE = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,7 @@ def summarise(
     else:
         counts_for_ranks = counts
     quantiles, missing = np.zeros((columns, size)), np.zeros(columns)
-    width = max(1, _VALUES_SORTED_AT_ONCE // rows)
+    width = max(_VALUES_SORTED_AT_ONCE // rows, min(columns // (4 * workers.count), 8), 1)
     if matrix.size > _VALUES_SORTED_AT_ONCE // 2:
         width = min(width, -(-columns // (2 * workers.count)))
     sort = partial(_sort_columns, matrix, counts_for_ranks, periods, quantiles, missing)
@@ -108,7 +109,10 @@ def _sort_columns(
     missing: Floats,
     span: slice,
 ) -> None:
-    block = np.array(matrix[:, span].T, dtype=float, order="C")
+    source = matrix[:, span].T
+    block, step = np.empty(source.shape), max(_VALUES_COPIED_AT_ONCE // len(source), 64)
+    for start in range(0, len(matrix), step):  # so that a row's line is read once, not per column
+        block[:, start : start + step] = source[:, start : start + step]
     quantiles, missing, size = quantiles[span], missing[span], quantiles.shape[1]
     for column, period in periods.items():
         if span.start <= column < span.stop and not np.isinf(block[column - span.start]).any():
