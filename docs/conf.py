@@ -9,6 +9,7 @@ html_theme = "furo"
 html_title = "mars"
 html_show_copyright = False
 
+smartquotes = False  # quoted values are code
 myst_heading_anchors = 3
 myst_enable_extensions = ["dollarmath"]
 default_role = "literal"  # so that backticks mean in a docstring what they mean in a page
