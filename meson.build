@@ -1,6 +1,6 @@
 project(
   'mars-splines', 'c', 'cython',
-  default_options: ['buildtype=release', 'c_std=gnu11'],
+  default_options: ['buildtype=release', 'c_std=gnu11,c11'],
   meson_version: '>=1.3',
 )
 
@@ -26,4 +26,19 @@ foreach kernel : ['_core', '_evaluate']
   )
 endforeach
 
-install_subdir('mars', install_dir: python.get_install_dir(), install_tag: 'python-runtime')
+# A checkout that has been run holds caches, which do not belong in a wheel.
+unwanted = ['__pycache__', 'kernel']
+foreach package : [
+  'comparison', 'distributed', 'estimators', 'explain', 'export', 'expressions', 'gmdh', 'plot',
+  'splines', 'stats', 'symbolic', 'tables',
+]
+  unwanted += package / '__pycache__'
+endforeach
+
+install_subdir(
+  'mars',
+  exclude_directories: unwanted,
+  exclude_files: ['_core.pyx', '_evaluate.pyx'],
+  install_dir: python.get_install_dir(),
+  install_tag: 'python-runtime',
+)
