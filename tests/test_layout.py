@@ -1,0 +1,102 @@
+"""Imports point one way, as CONTRIBUTING.md says, and the package shows its public names."""
+
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import pytest
+
+import mars
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = Path(mars.__file__).parent
+
+
+def nodes(tree, for_types):
+    for node in ast.iter_child_nodes(tree):
+        guarded = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+        if for_types or not guarded:
+            yield node
+            yield from nodes(node, for_types)
+
+
+def imports(for_types):
+    """Map each module of the package to the modules of the package that it imports."""
+    files = {
+        ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in [*PACKAGE.rglob("*.py"), *PACKAGE.glob("*.pyi")]
+        if path != PACKAGE / "__init__.py"
+    }
+    graph = {module: set() for module in files}
+    for module, path in files.items():
+        for node in nodes(ast.parse(path.read_text(encoding="utf-8")), for_types):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), f"{module} has a relative import"
+                for alias in node.names:
+                    name = ".".join(filter(None, [getattr(node, "module", ""), alias.name]))
+                    if name.startswith("mars."):
+                        name = name.removeprefix("mars.")
+                        graph[module].add(name if name in files else name.rpartition(".")[0])
+    return graph
+
+
+def documented_layers():
+    """Map each part of the package to its layer in CONTRIBUTING.md."""
+    text = (ROOT / "CONTRIBUTING.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (\d+) \| `(\w+)", text, re.MULTILINE)
+    return {part: int(layer) for layer, part in rows}
+
+
+def test_each_part_imports_only_from_lower_layers():
+    graph, layers = imports(for_types=True), documented_layers()
+    part = {module: module.partition(".")[0] for module in graph}
+    assert set(part.values()) == set(layers)
+    upward = [
+        (module, used)
+        for module in graph
+        for used in graph[module]
+        if part[used] != part[module] and layers[part[used]] >= layers[part[module]]
+    ]
+    assert upward == []
+
+
+def test_no_modules_import_each_other():
+    graph = imports(for_types=False)
+    assert set(TopologicalSorter(graph).static_order()) == set(graph)  # a cycle raises
+
+
+def test_type_checkers_see_the_names_that_load_lazily():
+    tree = ast.parse((PACKAGE / "__init__.py").read_text(encoding="utf-8"))
+    [block] = [node for node in tree.body if isinstance(node, ast.If)]
+    declared = {node.names[0].name: node.module for node in block.body}
+    homes = {name: f"mars.{home}" for name, home in mars._HOMES.items()}
+    assert declared == homes | dict.fromkeys(mars._SUBPACKAGES, "mars")
+    assert all(getattr(mars, name).__name__.endswith(name) for name in declared)
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="no attribute 'Earth'"):
+        mars.Earth  # noqa: B018
+
+
+def test_a_failed_import_keeps_its_cause(monkeypatch):
+    def broken(name):
+        raise AttributeError("module 'numpy' has no attribute 'vecdot'")
+
+    monkeypatch.setattr(mars, "import_module", broken)
+    with pytest.raises(ImportError, match="vecdot"):
+        from mars import MARSRegressor  # noqa: F401
+
+
+def test_importing_the_package_loads_no_dependency():
+    code = "import sys, mars; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_version_is_the_distribution_s():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert mars.__version__ == project["version"]
