@@ -1,7 +1,7 @@
 """Race R's earth on equal work: the same degree, and as many forward terms as earth reached.
 
-    python benchmarks/race_earth.py [--jobs N] [--kind KIND] [--family FAMILY] [SHAPE ...]
-    python benchmarks/race_earth.py --predict
+    python -m benchmarks.race_earth [--jobs N] [--kind KIND] [--family FAMILY] [SHAPE ...]
+    python -m benchmarks.race_earth --predict
 
 earth comes from `apt-get install r-cran-earth`, or from CRAN.
 """
@@ -15,15 +15,18 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
+from mars import MARSRegressor
+
+from .workloads import KINDS, SHAPES, draw
+
 R_PROGRAM = """
 suppressMessages(library(earth))
 a <- commandArgs(TRUE); p <- as.integer(a[1])
 columns <- function(file) matrix(readBin(file, "double", file.size(file) / 8), ncol=p)
 X <- columns("X"); new <- columns("new"); y <- readBin("y", "double", nrow(X))
-glm <- if (a[4] == "gaussian") NULL else list(family=a[4])
-fit <- function() earth(X, y, degree=as.integer(a[2]), nk=as.integer(a[3]), thresh=0, glm=glm)
+fit <- eval(parse(text=paste0("function() earth(X, y, ", a[2], ")")))
 best <- Inf; spent <- 0
-while (spent < 2) {
+while (spent <= as.double(a[3])) {
     start <- Sys.time(); model <- fit(); took <- as.double(Sys.time() - start, units="secs")
     best <- min(best, took); spent <- spent + took
 }
@@ -32,21 +35,21 @@ writeBin(c(best, predicting, nrow(model$dirs), length(model$selected.terms), out
 """
 
 
-def run_earth(X, y, new, degree, most_terms, family):
+def run_earth(X, y, new, arguments, family="gaussian", repeat_for=0):
     """Return the seconds to fit and to predict, the forward and kept sizes, and predictions."""
     with tempfile.TemporaryDirectory() as folder:
         for name, values in {"X": X, "y": y, "new": new}.items():
             np.asarray(values, float).T.tofile(Path(folder, name))
         Path(folder, "race.R").write_text(R_PROGRAM)
-        arguments = map(str, (X.shape[1], degree, most_terms, family))
-        subprocess.run(["Rscript", "race.R", *arguments], cwd=folder, check=True)
+        if family != "gaussian":
+            arguments += f", glm=list(family={family})"
+        command = ["Rscript", "race.R", str(X.shape[1]), arguments, str(repeat_for)]
+        subprocess.run(command, cwd=folder, check=True, stderr=subprocess.DEVNULL)
         out = np.fromfile(Path(folder, "out"))
     return out[0], out[1], int(out[2]), int(out[3]), out[4:]
 
 
 def problem(rows, columns, kind, family, seed):
-    from workloads import draw
-
     X, y, truth = draw(rows, columns, kind, seed)
     rng, eta = np.random.default_rng(seed), (truth - 11) / 4
     if family == "binomial":
@@ -63,14 +66,12 @@ def best_time(function):
 
 
 def race(shape, options):
-    from mars import MARSRegressor
-
     rows, columns, degree, most_terms = shape
     X, y, _ = problem(rows, columns, options.kind, options.family, seed=0)
     new_rows = 1_000_000 if options.predict else 20_000
     new, _, truth = problem(new_rows, columns, options.kind, options.family, seed=1)
     fitting, predicting, forward, kept, theirs = run_earth(
-        X, y, new, degree, most_terms, options.family
+        X, y, new, f"degree={degree}, nk={most_terms}, thresh=0", options.family, repeat_for=2
     )
     model = MARSRegressor(degree, forward, n_jobs=options.jobs, family=options.family)
     if options.predict:
@@ -83,8 +84,6 @@ def race(shape, options):
 
 
 def main():
-    from workloads import KINDS, SHAPES
-
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("shapes", nargs="*", metavar="SHAPE", help=", ".join(SHAPES))
     parser.add_argument("--jobs", type=int, default=1)
