@@ -37,11 +37,12 @@ class Compare:
     def time_divergence_matrix(self, _):
         return replace(self.result).divergence
 
-    def peakmem_divergence_matrix(self, _):
-        return replace(self.result).divergence
-
     def time_average_interval(self, _):
         self.result.average.predict_interval(self.X)
+
+    peakmem_compare = time_compare
+    peakmem_divergence_matrix = time_divergence_matrix
+    peakmem_average_interval = time_average_interval
 
 
 def by_quad(p, q):

@@ -64,6 +64,7 @@ class MonotoneCost:
     def setup(self, truth, rows):
         self.errors, self.seconds = np.zeros((2, 2))
         X, y = sample(truth, 10_000, seed=100)
+        mars.MARSRegressor(monotonic_cst=RISING).fit(X[:300], y[:300])  # a first fit is slower
         for seed in range(4):
             training = sample(truth, rows, seed)
             for k, directions in enumerate([None, RISING]):

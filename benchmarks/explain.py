@@ -10,6 +10,7 @@ import mars
 OF_ROWS = {
     "contributions": lambda model, X, y: model.contributions(X),
     "gradients": lambda model, X, y: model.gradients(X),
+    "is_outside": lambda model, X, y: model.is_outside(X),
     "sobol_indices": lambda model, X, y: model.sobol_indices(X),
     "plot_effect": lambda model, X, y: model.plot_effect(0, X, y, ax=Figure().add_subplot()),
     "plot_paths": lambda model, X, y: model.plot_paths(X, y, ax=Figure().add_subplot()),
@@ -21,6 +22,8 @@ OF_MODEL = {
     "segments": lambda model: model.segments(),
     "sobol_indices": lambda model: model.sobol_indices(),
     "plot_surface": lambda model: model.plot_surface(0, 1, ax=Figure().add_subplot()),
+    "summary": lambda model: model.summary(),
+    "with_size": lambda model: model.with_size(5),
     "html": lambda model: model._repr_html_(),
 }
 

@@ -39,5 +39,5 @@ class Export:
     def time_load(self, terms):
         mars.load(self.path)
 
-    def peakmem_export_and_load(self, terms):
-        mars.load(self.path).to_sql()
+    peakmem_text_exports, peakmem_sympy = time_text_exports, time_sympy
+    peakmem_save, peakmem_load = time_save, time_load

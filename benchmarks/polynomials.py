@@ -38,7 +38,10 @@ class Fit:
 
 
 class Operations:
-    params = (["predict", "front", "regularity", "pareto_front"], [1_000, 200_000])
+    params = (
+        ["predict", "front", "regularity", "consistency", "noise_immunity", "pareto_front"],
+        [1_000, 200_000],
+    )
     param_names = "operation", "rows"
 
     def setup(self, operation, rows):
@@ -48,6 +51,8 @@ class Operations:
             "predict": lambda: model.predict(X),
             "front": lambda: model.fit(X, y).front_,
             "regularity": lambda: mars.regularity(X, y),
+            "consistency": lambda: mars.consistency(X, y),
+            "noise_immunity": lambda: mars.noise_immunity(X, y),
             "pareto_front": lambda: mars.pareto_front(X[:, :3]),
         }[operation]
 

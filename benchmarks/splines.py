@@ -95,13 +95,18 @@ class Features(_Fit):
 
 
 class Use:
-    params = (["predict", "transform", "predict_interval"], ["array", "frame"], [1, 1_000_000])
+    params = (
+        ["predict", "predict_proba", "transform", "predict_interval"],
+        ["array", "frame"],
+        [1, 1_000_000],
+    )
     param_names = ("method", "table", "rows")
 
     def setup(self, method, table, rows):
         form = messy if table == "frame" else np.asarray
         X, y, _ = draw(3000, 12)
-        self.method = getattr(MARSRegressor(max_terms=31).fit(form(X), y), method)
+        estimator, y = (MARSClassifier, y > 11) if method == "predict_proba" else (MARSRegressor, y)
+        self.method = getattr(estimator(max_terms=31).fit(form(X), y), method)
         self.X = form(np.random.default_rng(3).random((rows, 12)))
 
     def time_call(self, *_):
