@@ -211,7 +211,7 @@ class _Encoder:
         if not _DTYPE.fullmatch(dtype):
             dtype = "object"
         # The layout is kept because it decides the order of sums, and so their last bits.
-        order = "F" if np.isfortran(array) else "C"
+        order = "F" if array.flags.fnc else "C"
         flat = array.ravel(order)  # type: ignore[arg-type]
         items = (flat.astype(np.int64) if array.dtype.kind in "Mm" else flat).tolist()
         if dtype == "object" or (array.dtype.kind == "f" and not np.isfinite(flat).all()):

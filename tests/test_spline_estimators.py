@@ -6,6 +6,7 @@ import inspect
 import multiprocessing
 import pickle
 import re
+import signal
 import threading
 import tracemalloc
 
@@ -383,6 +384,15 @@ def test_only_a_verbose_fit_shows_progress(capsys):
     assert "9/9" in capsys.readouterr().err
 
 
+@pytest.fixture
+def heeding_ctrl_c():
+    """A process that a shell starts in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("heeding_ctrl_c")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_stops_a_fit_and_its_threads(monkeypatch, n_jobs):
     X, y = sample(100_000)

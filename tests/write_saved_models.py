@@ -25,7 +25,7 @@ def training_data(n=300):
         "x": np.where(rng.random(n) < 0.1, np.nan, x),
         "z": z,
         "region": region,
-        "day": np.datetime64("2023-01-01") + days,
+        "day": np.datetime64("2023-01-01") + days.astype("m8[D]"),
     }
     noise = 0.1 * rng.normal(size=n)
     signal = abs(x - 2) * z + (region == "west") + np.maximum(days - 300, 0) / 200 + noise
