@@ -1,6 +1,6 @@
 """The immutable description of a fitted model, behind prediction, printing, export and saving."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Protocol
 
@@ -11,6 +11,7 @@ from mars.arrays import Floats
 from mars.expressions.node import Node
 from mars.stats.distributions import Categorical, successes
 from mars.stats.families import Binomial, Family, Multinomial, Quantile
+from mars.stats.links import Link
 from mars.tables import Schema
 
 _BLOCK_ROWS = 4096
@@ -48,6 +49,16 @@ class Model:
     classes: tuple[Any, ...] | None = None  # two classes have one output, more have one each
     has_offset: bool = False
     flat: bool = True  # the response was one-dimensional, so predictions are
+    floors_mean: bool = True  # or else, with the identity link, the equation is the prediction
+    choice_doubt: float = 0.0  # variance of eta from choosing the structure, over that of one row
+
+    @property
+    def mean_link(self) -> Link:
+        """The link whose inverse gives the prediction."""
+        link = self.family.link
+        return (
+            link if self.floors_mean or link.name != "identity" else replace(link, positive=False)
+        )
 
     def linear_predictor(self, matrix: Floats, offset: Floats | None = None) -> Floats:
         """Return eta: shape (rows,) if the model is flat with one output, else (rows, outputs)."""
@@ -55,7 +66,8 @@ class Model:
 
     def mean(self, matrix: Floats, offset: Floats | None = None) -> Floats:
         """Return the prediction, shaped like eta. With two classes, it is the second's chance."""
-        return self._shaped(self.family.mean(self._eta(matrix, offset)))
+        inverse = self.family.mean if self.floors_mean else self.mean_link.inverse
+        return self._shaped(inverse(self._eta(matrix, offset)))
 
     def probabilities(self, matrix: Floats, offset: Floats | None = None) -> Floats:
         """Return a classifier's probabilities, shape (rows, classes)."""
@@ -84,8 +96,9 @@ class Model:
             raise ValueError(f"trials apply to the binomial family, not to {self.family.name}.")
         if self.classes is not None:
             return Categorical(self.probabilities(matrix, offset), self.classes)
-        mean = self.family.mean(self._eta(matrix, offset))
-        doubt = self.eta_variance(matrix) * self.family.link.slope(mean) ** 2
+        eta = self._eta(matrix, offset)
+        mean = self.family.mean(eta)
+        doubt = self._doubt(matrix, eta) * self.family.link.slope(mean) ** 2
         if trials is not None:
             return successes(trials, self._shaped(mean), self._shaped(doubt))
         dispersion = self.dispersion * np.ones_like(mean)
@@ -118,8 +131,23 @@ class Model:
         bounds = np.stack(self.distribution(matrix, offset, trials).interval(level), axis=-1)
         return bounds if trials is None else (bounds.T / np.asarray(trials)).T
 
+    def reach(self, level: float) -> float:
+        """Return how many standard errors a central interval for eta spans on each side."""
+        return float(stdtrit(min(self._dof, 1e12), (1 + level) / 2))
+
+    def _doubt(self, matrix: Floats, eta: Floats) -> Floats:
+        """Return the variance of eta from the parameters and from the choice of structure."""
+        variance = self.eta_variance(matrix)
+        if not self.choice_doubt:
+            return variance
+        with np.errstate(all="ignore"):
+            information = self.family.expected(eta, self.family.mean(eta)).weight
+            of_one_row = self.family.score_variance(self.dispersion) / information
+        return variance + self.choice_doubt * np.nan_to_num(of_one_row, posinf=0)
+
     def _mean_interval(self, matrix: Floats, level: float, offset: Floats | None) -> Floats:
-        eta, error = self._eta(matrix, offset), np.sqrt(self.eta_variance(matrix))
+        eta = self._eta(matrix, offset)
+        error = np.sqrt(self._doubt(matrix, eta))
         if self.spread is not None:
             error = error * np.exp(self.spread.evaluate(matrix))
         link = self.family.link
@@ -128,7 +156,7 @@ class Model:
             link, classes = Binomial().link, eta.shape[1]
             eta = link(np.clip(self.family.mean(eta), 1e-300, 1 - 1e-16))
             error = error * classes / (classes - 1)
-        reach = error * stdtrit(min(self._dof, 1e12), (1 + level) / 2)
+        reach = error * self.reach(level)
         with np.errstate(over="ignore"):
             ends = [self._shaped(link.inverse(eta + sign * reach)) for sign in (-1, 1)]
         return np.stack([np.minimum(*ends), np.maximum(*ends)], axis=-1)

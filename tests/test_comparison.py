@@ -270,3 +270,11 @@ def test_plots_show_the_results(result):
     x, distance = result.plot_disagreement("x0", "true").lines[0].get_data()
     assert 0.9 < abs(x[distance.argmin()]) < 1.4  # where the line crosses the parabola
     matplotlib.pyplot.close("all")
+
+
+def test_a_polynomial_with_its_own_split_can_be_compared():
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    y = X[:, 0] * X[:, 1] + 0.1 * np.cos(np.arange(100))
+    models = {"split": mars.GMDHRegressor(split=np.arange(60)), "linear": mars.GMDHRegressor(1)}
+    result = mars.compare(models, X, y)
+    assert result.best == "split" and len(result.models["split"].split) == 60

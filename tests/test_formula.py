@@ -135,11 +135,11 @@ def test_evidence_matches_the_linear_models_and_prefers_the_true_formula():
     assert line.log_evidence_ < padded.log_evidence_ < true.log_evidence_
 
 
-@pytest.mark.parametrize("alpha", ["parameter", {"a": 0, "k": 1, "c": "idle"}])
-def test_priors_switch_off_an_idle_parameter(alpha):
+@pytest.mark.parametrize("prior", ["parameter", {"a": 0, "k": 1, "c": "idle"}])
+def test_priors_switch_off_an_idle_parameter(prior):
     X, y = saturating(seed=1)
     plain, shrunk = (
-        FormulaRegressor("a*(1 - exp(-k*x)) + c*cos(x)", alpha=a).fit(X, y) for a in (None, alpha)
+        FormulaRegressor("a*(1 - exp(-k*x)) + c*cos(x)", prior=a).fit(X, y) for a in (None, prior)
     )
     assert abs(shrunk.params_["c"]) < 0.7 * abs(plain.params_["c"])
     assert shrunk.params_["a"] == pytest.approx(plain.params_["a"], rel=1e-3)
@@ -147,7 +147,7 @@ def test_priors_switch_off_an_idle_parameter(alpha):
 
 def test_a_fixed_prior_gives_ridge_regression_and_its_evidence():
     X, y = saturating(50)
-    model = FormulaRegressor("a + b*x", alpha=0.01).fit(X, y)
+    model = FormulaRegressor("a + b*x", prior=0.01).fit(X, y)
     design, variance = sm.add_constant(X), model.rss_ / 50
     ridge = np.linalg.solve(design.T @ design + 0.01 * variance * np.eye(2), design.T @ y)
     assert_allclose(list(model.params_.values()), ridge, rtol=1e-3)
@@ -202,3 +202,44 @@ def test_mistakes_are_named(arguments, message):
 def test_an_offset_on_counts_needs_a_link():
     with pytest.raises(ValueError, match="needs `link`"):
         FormulaRegressor("a*x", family="poisson").fit([[1], [2]], [1, 2], offset=[0, 1])
+
+
+def test_a_positive_family_predicts_and_exports_the_printed_formula():
+    x = np.linspace(1, 5, 200)[:, None]
+    counts = np.random.default_rng(0).poisson(1 + 2 * x[:, 0])
+    model = FormulaRegressor("a + b*x", family="poisson").fit(x, counts)
+    new, exported = np.array([[-9.0], [2.0]]), {}
+    exec(model.to_python(), exported)
+    printed = eval(model.expression_, {"x0": new[:, 0]})
+    assert printed[0] < 0
+    np.testing.assert_allclose([model.predict(new), exported["predict"](new)], [printed] * 2)
+    assert model.predict_interval(new)[0].tolist() == [0, 0]
+
+
+def test_score_takes_the_offset_and_summary_names_the_response():
+    x, offset = np.linspace(1, 5, 50)[:, None], np.arange(50.0)
+    y = pd.Series(2 * x[:, 0] + offset, name="yield")
+    model = FormulaRegressor("a*x").fit(x, y, offset=offset)
+    assert model.score(x, y, offset=offset) == pytest.approx(1)
+    assert model.summary().startswith("yield = 2*x0 + offset")
+
+
+@pytest.mark.parametrize("name", ["log10", "log2", "log1p", "expm1", "sinh", "cosh", "arcsin"])
+def test_a_formula_may_call_numpys_usual_functions(name):
+    x = np.linspace(0.1, 0.9, 20)
+    model = FormulaRegressor(f"a*{name}(x)").fit(x[:, None], 3 * getattr(np, name)(x))
+    assert model.params_["a"] == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"prior": "ridge"}, "prior must be"),
+        ({"prior": -1}, "prior must be"),
+        ({"start": {"a": "one"}}, "start must hold finite numbers"),
+        ({"formula": "a*atan(x)"}, "did you mean 'arctan'"),
+    ],
+)
+def test_a_bad_option_is_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        FormulaRegressor(**{"formula": "a*x"} | options).fit([[1], [2], [3]], [1, 2, 4])

@@ -228,3 +228,17 @@ def test_constant_data():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         GMDHRegressor(**settings).fit(*quadratic(rows=30))
+
+
+@pytest.mark.parametrize("columns", [4, 6])  # a combinatorial search, and a stepwise one
+def test_few_rows_of_a_linear_law_cost_little_against_least_squares(columns):
+    ratios = []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(3, 1, (330, columns))
+        y = X.sum(axis=1) + rng.normal(0, 1, 330)
+        design = np.column_stack([np.ones(330), X])
+        plain = design[30:] @ np.linalg.lstsq(design[:30], y[:30])[0]
+        ours = GMDHRegressor().fit(X[:30], y[:30]).predict(X[30:])
+        ratios.append(np.mean((ours - y[30:]) ** 2) / np.mean((plain - y[30:]) ** 2))
+    assert np.mean(ratios) < 1.35  # at the full price of terms, 1.7

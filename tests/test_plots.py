@@ -197,3 +197,10 @@ def test_unclear_requests_are_refused():
         estimator.fit(X, y).plot_effect("hour", ax=axes())
     with pytest.raises(ValueError, match="not one of the model's classes"):
         estimator.plot_paths(X, np.full(500, "z"), ax=axes())
+
+
+def test_effects_name_the_response_as_the_summary_does():
+    X = np.linspace(0, 2, 100)[:, None]
+    y = pd.Series(np.random.default_rng(0).poisson(np.exp(1 + X[:, 0])), name="claims")
+    model = MARSRegressor(family="poisson").fit(X, y)
+    assert model.plot_effect(0).get_ylabel() == "log(claims)"

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mars
-from mars import FormulaRegressor, SymbolicRegressor
+from mars import FormulaRegressor, GMDHRegressor, SymbolicRegressor
 from mars.expressions.node import walk
 from mars.expressions.program import compile_tree, values_of
 from mars.symbolic import growth
@@ -303,3 +303,35 @@ def test_brent_volatilities():
     y, held = X.pop("implied_vol"), np.arange(len(X)) % 4 == 0
     model = search(max_size=12).fit(X[~held], y[~held])
     assert len(model.params_) <= 8 and model.score(X[held], y[held]) > 0.95
+
+
+def test_intervals_allow_for_the_choice_of_the_formula():
+    covered = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = rng.uniform(1, 4, (340, 3))
+        mean = 0.53 * X[:, 0] * X[:, 1] + 1.1 * X[:, 2]
+        model = search(300).fit(X[:40], mean[:40] + rng.normal(0, 0.6, 40))
+        low, high = model.predict_interval(X[40:], kind="mean").T
+        covered.append(np.mean((low < mean[40:]) & (mean[40:] < high)))
+    assert np.mean(covered) > 0.85  # with the formula taken as given, under a half
+
+
+def test_errors_shared_by_neighbours_buy_fewer_terms(monkeypatch):
+    def size(seed):
+        rng, day = np.random.default_rng(seed), np.repeat(np.arange(1, 31), 30)
+        X = np.column_stack([day, rng.uniform(1, 2, 900)])
+        y = 0.37 * day * X[:, 1] + rng.normal(0, 0.3, 31)[day] + rng.normal(0, 0.3, 900)
+        return search(800).fit(X, y).criteria_["size"]
+
+    allowed_for = sum(map(size, range(4)))
+    monkeypatch.setattr("mars.symbolic.hypothesis.Finalist.dependence", lambda *_: 1)
+    assert allowed_for < sum(map(size, range(4)))
+
+
+def test_fitted_polynomials_and_searches_serve_as_first_models():
+    X, y = observed("3.3*a*z + 1.7*a**2")
+    first = search(20, initial_models=[GMDHRegressor().fit(X, y)]).fit(X, y)
+    assert search(20, initial_models=[first]).fit(X, y).rsq_ > 0.999
+    with pytest.raises(TypeError, match="initial_models takes"):
+        search(initial_models=[GMDHRegressor()]).fit(X, y)

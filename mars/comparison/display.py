@@ -1,12 +1,14 @@
 """A comparison as text and as HTML."""
 
-from html import escape
 from typing import Any
 
 import numpy as np
 
-Grid = list[list[str]]  # the first row holds the headings
+from mars.explain.report import html_table, html_text, text_table
+
+Grid = tuple[list[str], list[list[str]]]  # the headings, and the rows
 _MOST_IN_MATRIX = 12
+_WORDS = ("model", "hypothesis", "distance")
 
 
 def _number(value: float, style: str) -> str:
@@ -19,10 +21,7 @@ def _with_error(value: float, error: float, style: str) -> str:
 
 def _scores(result: Any) -> Grid:
     table = result.table
-    columns = {
-        "model": list(map(str, table["model"])),
-        "hypothesis": table["hypothesis"],
-    }
+    columns = {"model": list(map(str, table["model"])), "hypothesis": table["hypothesis"]}
     for name in ("size", "nodes") if "nodes" in result.criteria else ("size",):
         columns[name] = [_number(value, ".0f") for value in table[name]]
     for name, style in ("error", "#.4g"), ("log_density", ".3f"), ("gap", ".3f"):
@@ -32,13 +31,13 @@ def _scores(result: Any) -> Grid:
         columns[name] = [_number(value, style) for value in table[name]]
     columns = {name.replace("_", " "): cells for name, cells in columns.items() if any(cells)}
     order = [result.names.index(name) for name in result.ranking]
-    return [list(columns), *([cells[index] for cells in columns.values()] for index in order)]
+    return list(columns), [[cells[index] for cells in columns.values()] for index in order]
 
 
 def _distances(result: Any) -> Grid:
     names = list(map(str, result.names))
     rows = zip(names, result.distance, strict=True)
-    return [["distance", *names], *([name, *(f"{d:.3f}" for d in row)] for name, row in rows)]
+    return ["distance", *names], [[name, *(f"{d:.3f}" for d in row)] for name, row in rows]
 
 
 def _grids(result: Any) -> list[Grid]:
@@ -55,25 +54,14 @@ def _findings(result: Any) -> list[str]:
     ]
 
 
-def _aligned(grid: Grid) -> str:
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    sides = ["<" if heading in ("model", "hypothesis", "distance") else ">" for heading in grid[0]]
-    lines = (zip(row, sides, widths, strict=True) for row in grid)
-    return "\n".join("  ".join(f"{c:{s}{w}}" for c, s, w in line).rstrip() for line in lines)
-
-
 def text(result: Any) -> str:
-    return "\n\n".join([*map(_aligned, _grids(result)), "\n".join(_findings(result))])
-
-
-def _html_table(grid: Grid) -> str:
-    def row(cells: list[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-    body = "".join(row(cells, "td") for cells in grid[1:])
-    return f"<table><thead>{row(grid[0], 'th')}</thead><tbody>{body}</tbody></table>"
+    tables = [
+        text_table(header, rows, [heading not in _WORDS for heading in header])
+        for header, rows in _grids(result)
+    ]
+    return "\n\n".join([*tables, "\n".join(_findings(result))])
 
 
 def html(result: Any) -> str:
-    findings = "<br>".join(map(escape, _findings(result)))
-    return "".join(map(_html_table, _grids(result))) + f"<p>{findings}</p>"
+    findings = "<br>".join(map(html_text, _findings(result)))
+    return "".join(html_table(*grid) for grid in _grids(result)) + f"<p>{findings}</p>"

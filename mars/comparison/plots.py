@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Floats
-from mars.extras import require
+from mars.plot.axes import bins_of, label_axis, new_axes, plain
 from mars.tables import Column, learn_schema
 from mars.tables.table import listed, open_table
 
@@ -18,19 +18,10 @@ _LABELS = {
     "noise_immunity": "noise immunity V²",
 }
 _DISTANCE = "Jensen–Shannon distance"
-_MOST_BINS = 30
-
-
-def _axes(ax: Any) -> Any:
-    return ax or require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
-
-
-def _plain(name: Any) -> str:
-    return str(name).replace("$", r"\$")  # or matplotlib would read it as mathematics
 
 
 def front(result: Any, criteria: tuple[str, ...], ax: Any) -> Any:
-    ax, table = _axes(ax), result.table
+    ax, table = new_axes(ax), result.table
     x, y = (table[name] for name in criteria)
     winners = result.pareto_front(criteria)
     on_front, shown = np.array([name in winners for name in result.names]), np.isfinite(x + y)
@@ -48,7 +39,7 @@ def front(result: Any, criteria: tuple[str, ...], ax: Any) -> Any:
     ax.set(xlabel=labels[0], ylabel=labels[1])
     if criteria[0] in ("size", "nodes"):
         ax.xaxis.get_major_locator().set_params(integer=True)
-    absent = [_plain(n) for n, s in zip(result.names, shown, strict=True) if not s]
+    absent = [plain(n) for n, s in zip(result.names, shown, strict=True) if not s]
     if absent:
         ax.set_title(
             f"No value for {', '.join(absent)}", loc="right", fontsize="small", color="0.4"
@@ -71,11 +62,11 @@ def _label_points(ax: Any, names: list[Any], x: Floats, y: Floats) -> None:
                 level = other_level - 0.05
         placed.append((across[index], level))
         shift = 6, 4 + 220 * (level - up[index])
-        ax.annotate(_plain(names[index]), (x[index], y[index]), shift, textcoords="offset points")
+        ax.annotate(plain(names[index]), (x[index], y[index]), shift, textcoords="offset points")
 
 
 def distances(result: Any, ax: Any) -> Any:
-    ax, matrix, names = _axes(ax), result.distance, list(map(_plain, result.names))
+    ax, matrix, names = new_axes(ax), result.distance, list(map(plain, result.names))
     top = max(matrix.max(), 2 * result.tolerance)
     image = ax.imshow(matrix, vmin=0, vmax=top, cmap="Blues")
     ax.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
@@ -93,27 +84,22 @@ def disagreement(result: Any, feature: str | int, reference: Any, ax: Any) -> An
     weight = np.ones(len(values)) if result.rows.weight is None else result.rows.weight
     known = np.isfinite(values) & (weight > 0)
     values, weight = values[known], weight[known]
-    edges = np.unique(values)
-    count = min(max(len(values) // 15, 5), _MOST_BINS)
-    if len(edges) > count and not column.has_levels:
-        edges = np.quantile(values, np.arange(count) / count)
-    bins = np.unique(np.searchsorted(edges, values, side="right"), return_inverse=True)[1]
+    codes, bins = np.unique(values, return_inverse=True)
+    if not column.has_levels:
+        bins = bins_of(values)
 
     def binned(data: Floats) -> Floats:
         return np.bincount(bins, data * weight) / np.bincount(bins, weight)
 
     others = [name for name in result.names if name != reference]
     curves = [np.sqrt(binned(result.row_divergence(reference, name)[known])) for name in others]
-    ax, x = _axes(ax), binned(values)
+    ax, x = new_axes(ax), np.arange(len(codes)) if column.has_levels else binned(values)
     lines = [ax.plot(x, curve, "o" if column.has_levels else ".-")[0] for curve in curves]
     lines.append(ax.axhline(result.tolerance, color="0.5", linestyle=":"))
-    ax.legend(lines, [*map(_plain, others), "practically the same"])
-    ax.set(xlabel=_plain(column.name), ylabel=f"{_DISTANCE} from {_plain(reference)}")
+    ax.legend(lines, [*map(plain, others), "practically the same"])
+    ax.set_ylabel(f"{_DISTANCE} from {plain(reference)}")
     ax.set_ylim(0, 1.1 * np.max(curves, initial=result.tolerance) or 1)
-    if column.kind != "number":
-        ticks = np.rint(x[:: -(-len(x) // (20 if column.has_levels else 5))])
-        labels = [_plain(column.format(tick)) for tick in ticks]
-        ax.set_xticks(ticks, labels, rotation=30, ha="right", rotation_mode="anchor")
+    label_axis(ax.xaxis, column, codes if column.has_levels else None)
     return ax
 
 

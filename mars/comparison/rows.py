@@ -17,6 +17,7 @@ class Rows(NamedTuple):
     y: Floats  # numbers, or class labels
     weight: Floats | None
     offset: Floats | None
+    whole: bool = True
 
     @classmethod
     def checked(cls, X: Any, y: Any, weight: Any, offset: Any, labels: bool) -> "Rows":
@@ -38,7 +39,7 @@ class Rows(NamedTuple):
         else:
             X = _safe_indexing(self.X, index)
         weight, offset = (v if v is None else v[index] for v in (self.weight, self.offset))
-        return Rows(X, self.y[index], weight, offset)
+        return Rows(X, self.y[index], weight, offset, whole=False)
 
     def fit(self, estimator: Any) -> Any:
         """Return a clone of the estimator, fitted to these rows."""
@@ -47,4 +48,7 @@ class Rows(NamedTuple):
         for name in options:
             if not has_fit_parameter(estimator, name):
                 raise ValueError(f"{type(estimator).__name__}.fit takes no {name}.")
-        return clone(estimator).fit(self.X, self.y, **options)
+        fresh = clone(estimator)
+        if not self.whole and "split" in fresh.get_params(deep=False):
+            fresh.set_params(split=None)  # GMDH's split numbers the rows of the whole table
+        return fresh.fit(self.X, self.y, **options)

@@ -28,7 +28,11 @@ class EquationEstimator(BaseEstimator):
         Only if the columns of X had strings for names.
     family_ : str
         The name of the response's distribution.
+    response_names_ : tuple of str or None
+        The names of y, if it was a series or a frame.
     """
+
+    response_names_: tuple[str, ...] | None
 
     def summary(self) -> str:
         """Return the fitted equation and its figures as text."""
@@ -197,6 +201,13 @@ class EquationEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(model.schema.names, dtype=object)
         else:
             self.__dict__.pop("feature_names_in_", None)
+
+    def _output_names(self) -> Sequence[str]:
+        """Name what each output of the equation stands for, such as "log(price)"."""
+        link, count = self.model_.family.link.name, len(self.model_.dispersion)
+        names = self.response_names_ or (["y"] if count == 1 else [f"y{r}" for r in range(count)])
+        forms = {"identity": "{}", "inverse": "1 / {}", "inverse_squared": "1 / {}²"}
+        return [forms.get(link, link + "({})").format(name) for name in names]
 
     def _input_limits(self) -> dict[int, tuple[float, float]]:
         """Return the ranges, by column, outside which `predict` refuses; so do the exports."""

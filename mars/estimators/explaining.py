@@ -209,9 +209,9 @@ class ExplainsSplines(EquationEstimator):
         ax : matplotlib.axes.Axes, optional
         """
         model = self._fitted_model()
-        column, index = column_index(model.schema, feature), output_index(model, output)
-        rows = self._rows(X, y, offset, index)
-        return effects.effect(model, self._decomposition(), column, rows, level, index, ax)
+        column, shown = column_index(model.schema, feature), self._output(output)
+        rows = self._rows(X, y, offset, shown.place)
+        return effects.effect(model, self._decomposition(), column, rows, level, shown, ax)
 
     def plot_effects(
         self,
@@ -228,20 +228,20 @@ class ExplainsSplines(EquationEstimator):
 
         `ax` and the result are arrays with one axes for each feature.
         """
-        importances, index = self.feature_importances_, output_index(self.model_, output)
+        importances, shown = self.feature_importances_, self._output(output)
         count = np.clip(np.count_nonzero(importances), 1, _MOST_PANELS)
         leading = np.argsort(-importances, kind="stable")[: count if ax is None else np.size(ax)]
         columns = leading.tolist() if features is None else self._columns(features)
-        rows = self._rows(X, y, offset, index)
-        return effects.effects(self.model_, self._decomposition(), columns, rows, level, index, ax)
+        rows = self._rows(X, y, offset, shown.place)
+        return effects.effects(self.model_, self._decomposition(), columns, rows, level, shown, ax)
 
     def plot_surface(
         self, first: Feature, second: Feature, *, output: Any = None, ax: Any = None
     ) -> Any:
         """Plot the mean prediction over two features, flat or on 3-D axes. Return the axes."""
         across, up = self._columns([first, second])
-        index = output_index(self.model_, output)
-        return effects.surface(self.model_, self._decomposition(), (across, up), index, ax)
+        shown = self._output(output)
+        return effects.surface(self.model_, self._decomposition(), (across, up), shown, ax)
 
     def plot_paths(
         self, X: Any = None, y: Any = None, *, offset: Any = None, ax: Any = None
@@ -299,6 +299,10 @@ class ExplainsSplines(EquationEstimator):
     def _columns(self, features: Feature | Sequence[Feature]) -> list[int]:
         named = [features] if isinstance(features, str | int | np.integer) else features
         return [column_index(self._fitted_model().schema, feature) for feature in named]
+
+    def _output(self, output: Any) -> effects.Output:
+        place = output_index(self.model_, output)
+        return effects.Output(place, self._output_names()[place])
 
     def _held_out(self, X: Any, y: Any, offset: Any) -> tuple[Floats, Floats, Floats | None]:
         if X is None:

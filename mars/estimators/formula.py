@@ -4,11 +4,13 @@ import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
 from mars.arrays import Floats
@@ -25,10 +27,18 @@ from mars.stats.families import Family, resolve
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate
 from mars.symbolic.sample import Sample
 from mars.symbolic.starts import approach, explore
-from mars.tables import Schema, check_offset, check_target, check_weights, learn_schema
+from mars.tables import (
+    Schema,
+    check_offset,
+    check_target,
+    check_weights,
+    learn_schema,
+    response_names,
+)
 from mars.threads import one_blas_thread
 
 MAX_PARAMETERS = 200
+_CHOICE_COST = 2  # the best of many elements errs about as much as two fitted parameters
 
 
 class FormulaEstimator(RegressorMixin, EquationEstimator):
@@ -42,7 +52,6 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
     def summary(self) -> str:
         """Return the fitted formula, its parameters with their standard errors, and its figures."""
         model = self._fitted_model()
-        link = model.family.link.name
         width = max(map(len, [*self.params_, "parameter"]))
         rows = [
             f"{name:<{width}}  {value:>14.7g}  {self.params_std_[name]:>10.3g}"
@@ -50,7 +59,7 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
         ]
         return "\n".join(
             [
-                f"{'y' if link == 'identity' else f'{link}(y)'} = "
+                f"{self._output_names()[0]} = "
                 f"{self.equation_.text(model.schema.names, 6)}{' + offset' * model.has_offset}",
                 "",
                 *(
@@ -63,6 +72,10 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
             ]
         )
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """Return R² of the predictions."""
+        return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
+
     @property
     def equation_(self) -> FormulaEquation:
         """The formula's tree, with the names and values of its parameters."""
@@ -70,7 +83,7 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
 
     def _read(
         self, X: Any, y: Any, sample_weight: Any, offset: Any
-    ) -> tuple[Schema, Sample, tuple[Family, ...]]:
+    ) -> tuple["Frame", Sample, tuple[Family, ...]]:
         schema, matrix = learn_schema(X, allow_missing=False, allow_categories=False)
         sample = Sample.of(
             matrix,
@@ -85,7 +98,9 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
         families = resolve(self.family, self.link, sample.y)
         if self.link is None:
             families = tuple(self._on_mean_scale(family, offset is not None) for family in families)
-        return schema, sample, families
+        centred = sample.y - np.average(sample.y, weights=sample.weight)
+        total_squares = float(sample.weight @ centred**2)
+        return Frame(schema, response_names(y), offset is not None, total_squares), sample, families
 
     def _on_mean_scale(self, family: Family, has_offset: bool) -> Family:
         """Let the formula be the mean itself, unless the user's own object says otherwise."""
@@ -99,19 +114,26 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
             )
         return replace(family, link="identity")  # type: ignore[arg-type]
 
-    def _adopt(self, tree: Node, names: tuple[str, ...], found: Estimate, frame: "Frame") -> Self:
+    def _adopt(
+        self, tree: Node, names: tuple[str, ...], found: Estimate, frame: "Frame", choices: int = 0
+    ) -> Self:
+        """Take a fit whose structure spent `choices` degrees of freedom beside its parameters."""
         equation = FormulaEquation(tree, found.params, names)
+        share = choices / max(found.residual_dof - choices, 1)
         self._store(
             Model(
                 frame.schema,
                 equation,
                 found.family,
-                np.array([found.dispersion]),
+                np.array([found.dispersion * (1 + share * found.family.has_dispersion)]),
                 found.covariance[None],
                 found.residual_dof,
                 has_offset=frame.has_offset,
+                floors_mean=False,
+                choice_doubt=_CHOICE_COST * choices / (found.residual_dof + len(names)),
             )
         )
+        self.response_names_ = frame.response_names
         errors = np.where(found.undetermined, np.inf, np.sqrt(found.covariance.diagonal()))
         self.expression_ = equation.text(frame.schema.names)
         self.params_ = dict(zip(names, found.params.tolist(), strict=True))
@@ -126,13 +148,9 @@ class Frame(NamedTuple):
     """What a fitted model must know of its data."""
 
     schema: Schema
+    response_names: tuple[str, ...] | None
     has_offset: bool
     total_squares: float
-
-    @classmethod
-    def of(cls, schema: Schema, sample: Sample, has_offset: bool) -> "Frame":
-        centred = sample.y - np.average(sample.y, weights=sample.weight)
-        return cls(schema, has_offset, float(sample.weight @ centred**2))
 
 
 class FormulaRegressor(FormulaEstimator):
@@ -150,7 +168,7 @@ class FormulaRegressor(FormulaEstimator):
         The hypothesis of the noise. Of several, the most probable is kept.
     link : str, optional
         By default the formula is the mean itself; for the binomial family, the log odds.
-    alpha : None, "shared", "parameter", dict or float, default=None
+    prior : None, "shared", "parameter", dict or float, default=None
         None is maximum likelihood. Otherwise the parameters get normal priors about zero, whose
         precisions maximise the evidence: one for all, one each, or one for each label in a dict
         from parameter to label. A number fixes the precision of them all.
@@ -188,7 +206,7 @@ class FormulaRegressor(FormulaEstimator):
         family: Any = "gaussian",
         *,
         link: str | None = None,
-        alpha: Any = None,
+        prior: Any = None,
         functions: Any = None,
         weight_type: str = "relative",
         random_state: Any = 0,
@@ -197,7 +215,7 @@ class FormulaRegressor(FormulaEstimator):
         self.start = start
         self.family = family
         self.link = link
-        self.alpha = alpha
+        self.prior = prior
         self.functions = functions
         self.weight_type = weight_type
         self.random_state = random_state
@@ -214,9 +232,9 @@ class FormulaRegressor(FormulaEstimator):
         offset : array of shape (rows,), optional
             Added to the formula.
         """
-        schema, sample, families = self._read(X, y, sample_weight, offset)
-        tree, names = self._parse(schema)
-        program, alpha = compile_tree(tree, len(names)), self._alpha(names)
+        frame, sample, families = self._read(X, y, sample_weight, offset)
+        tree, names = self._parse(frame.schema)
+        program, prior = compile_tree(tree, len(names)), self._prior(names)
         fits = []
         with one_blas_thread(), np.errstate(all="ignore"):
             starts: dict[str, Floats] = {}
@@ -224,13 +242,13 @@ class FormulaRegressor(FormulaEstimator):
                 if (link := family.link.name) not in starts:
                     starts[link] = self._start(tree, names, sample, family)
                 try:
-                    fits.append(estimate(program, starts[link], sample, family, alpha))
+                    fits.append(estimate(program, starts[link], sample, family, prior))
                 except UndefinedError:
                     if family is families[-1] and not fits:
                         raise
         chances = np.nan_to_num(probabilities([fit.log_evidence for fit in fits]))
         best = fits[int(chances.argmax())]
-        self._adopt(tree, names, best, Frame.of(schema, sample, offset is not None))
+        self._adopt(tree, names, best, frame)
         self.family_probabilities_ = {
             fit.family.name: float(chance) for fit, chance in zip(fits, chances, strict=True)
         }
@@ -263,25 +281,30 @@ class FormulaRegressor(FormulaEstimator):
                 )
         return tree, names
 
-    def _alpha(self, names: tuple[str, ...]) -> Any:
-        if isinstance(self.alpha, int | float):
-            if not 0 < self.alpha < np.inf:
-                raise ValueError(f"alpha must be positive, or None for no prior; got {self.alpha}.")
-            return float(self.alpha)
-        if not isinstance(self.alpha, Mapping):
-            return self.alpha
-        if set(self.alpha) != set(names):
-            raise ValueError(f"alpha must give a label to each of {', '.join(names)}.")
-        return [str(self.alpha[name]) for name in names]
+    def _prior(self, names: tuple[str, ...]) -> Any:
+        prior = self.prior
+        if isinstance(prior, Mapping):
+            if set(prior) != set(names):
+                raise ValueError(f"prior must give a label to each of {', '.join(names)}.")
+            return [str(prior[name]) for name in names]
+        if isinstance(prior, Real) and 0 < float(prior) < np.inf:
+            return float(prior)
+        if prior is None or (isinstance(prior, str) and prior in ("shared", "parameter")):
+            return prior
+        raise ValueError(
+            "prior must be None, 'shared', 'parameter', a dict of labels or a positive precision; "
+            f"got {prior!r}."
+        )
 
     def _start(self, tree: Node, names: tuple[str, ...], sample: Sample, family: Family) -> Floats:
         """Return the least-squares fit on the family's link scale."""
         if self.start is None:
             start = explore(tree, len(names), sample, family, generator(self.random_state))
         else:
-            start = np.array([self.start[name] for name in names], float)
-            if not np.isfinite(start).all():
+            values = [self.start[name] for name in names]
+            if not all(isinstance(value, Real) and np.isfinite(float(value)) for value in values):
                 raise ValueError(f"start must hold finite numbers; got {self.start!r}.")
+            start = np.array(values, float)
         return approach(tree, start, sample, family)
 
 

@@ -28,7 +28,7 @@ from mars.gmdh.search import (
 )
 from mars.gmdh.selection import criterion_weights
 from mars.stats.criteria import Criteria
-from mars.tables import Schema, check_target, check_weights, learn_schema
+from mars.tables import Schema, check_target, check_weights, learn_schema, response_names
 from mars.threads import one_blas_thread
 
 _SEARCHES = ("auto", "combinatorial", "stepwise", "multilayer")
@@ -140,6 +140,7 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
             else:
                 inputs, outcome = self._fit_terms(self.terms, matrix, sample, schema)
             front = Front.of(outcome, inputs, sample, float(self.ridge))
+            self.response_names_ = response_names(y)
             return self._adopt(front, outcome.best, schema)
 
     @cached_property
@@ -150,7 +151,7 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
         for index in range(len(front.subsets)):
             member = GMDHRegressor(ridge=front.ridge, weight_type=self.weight_type)
             member._adopt(front.only(index), 0, schema)
-            member.terms = list(member.terms_)
+            member.terms, member.response_names_ = list(member.terms_), self.response_names_
             members.append(member)
         return members
 
@@ -164,7 +165,7 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
         criteria = ", ".join(f"{name} {value:.4g}" for name, value in self.criteria_.items())
         return "\n".join(
             [
-                f"y = {self.intercept_:.7g}",
+                f"{self._output_names()[0]} = {self.intercept_:.7g}",
                 *(f"  {coef:<{width}} * {term}" for coef, term in zip(coefs, factors, strict=True)),
                 "",
                 f"Terms: {self.n_terms_}   R²: {self.rsq_:.6g}   RSS: {self.rss_:.6g}   "

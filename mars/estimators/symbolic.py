@@ -8,11 +8,13 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_scalar
 from tqdm import tqdm
 
 from mars.estimators.formula import FormulaEstimator, FormulaRegressor, Frame, generator
 from mars.expressions.equation import FormulaEquation
+from mars.expressions.node import Node
 from mars.expressions.parser import parse
 from mars.expressions.printer import to_text
 from mars.stats.criteria import Criteria, pareto_front
@@ -28,6 +30,7 @@ from mars.symbolic.sample import Sample
 from mars.symbolic.simplify import simplify
 from mars.symbolic.starts import explore
 from mars.symbolic.trees import to_form, to_tree
+from mars.tables import Schema
 from mars.threads import Workers, one_blas_thread, thread_count
 
 DEFAULT_EVALUATIONS = 12_000
@@ -51,8 +54,9 @@ class SymbolicRegressor(FormulaEstimator):
         function of NumPy arrays.
     family : str, Family, list of these or "auto", default="gaussian"
         The hypotheses of the noise.
-    initial_models : list of str or FormulaRegressor, optional
-        Formulas to start from. Names that are not columns are parameters.
+    initial_models : list of str or estimators, optional
+        Formulas to start from: text, in which names that are not columns are parameters, a
+        `FormulaRegressor`, or a fitted search or polynomial.
     max_size : int, default=20
         The most columns, numbers and functions in a formula, up to 100.
     max_evaluations : int, optional
@@ -107,7 +111,7 @@ class SymbolicRegressor(FormulaEstimator):
         self,
         functions: Any = DEFAULT_FUNCTIONS,
         family: Any = "gaussian",
-        initial_models: Sequence[str | FormulaRegressor] | None = None,
+        initial_models: Sequence[Any] | None = None,
         max_size: int = 20,
         max_evaluations: int | None = None,
         max_time: float | None = None,
@@ -143,8 +147,7 @@ class SymbolicRegressor(FormulaEstimator):
         """
         self._check_parameters()
         deadline = time.perf_counter() + (self.max_time or math.inf) - _WRAP_UP
-        schema, sample, families = self._read(X, y, sample_weight, offset)
-        frame = Frame.of(schema, sample, offset is not None)
+        frame, sample, families = self._read(X, y, sample_weight, offset)
         functions = DEFAULT_FUNCTIONS if self.functions is None else self.functions
         grammar = Grammar(functions, sample.matrix, self.max_size)
         earlier = self.n_evaluations_ if self.warm_start and hasattr(self, "model_") else 0
@@ -193,23 +196,16 @@ class SymbolicRegressor(FormulaEstimator):
             )
         if not self.criteria or not set(self.criteria) <= set(CRITERIA):
             raise ValueError(f"criteria must be a list from {CRITERIA}; got {self.criteria!r}.")
-        if isinstance(self.initial_models, str | FormulaRegressor):
+        if isinstance(self.initial_models, str | BaseEstimator):
             raise TypeError("initial_models must be a list of formulas.")
 
     def _first_models(self, search: JointSearch, frame: Frame) -> list[Form]:
         forms = []
         for model in self.initial_models or ():
-            if isinstance(model, str):
-                tree, names = parse(model, frame.schema.names, None, search.grammar.functions)
-                start = None
-            else:
-                tree, names = model._parse(frame.schema)
-                start = getattr(model, "params_", model.start)
-            if start is None:
+            tree, n_params, values = _read_model(model, frame.schema, search.grammar)
+            if values is None:
                 family = search.hypotheses[0].family
-                values = explore(tree, len(names), search.rows, family, search.rng).tolist()
-            else:
-                values = [start[name] for name in names]
+                values = explore(tree, n_params, search.rows, family, search.rng).tolist()
             form = simplify(to_form(tree, values), search.grammar)
             if (size := search.grammar.measure(form).size) > self.max_size:
                 raise ValueError(f"An initial model has size {size}; max_size is {self.max_size}.")
@@ -246,7 +242,7 @@ class SymbolicRegressor(FormulaEstimator):
         kept = distinct([member.model_ for member in members], sample, self.min_distance)
         self.front_ = sorted((members[index] for index in kept), key=lambda m: m.criteria_["size"])
         best = finalists[front[0]]
-        self._adopt(best.tree, members[0].equation_.names, best.estimate, frame)
+        self._adopt(best.tree, members[0].equation_.names, best.estimate, frame, best.choices)
         self.criteria_ = scores[front[0]]
 
     def _member(
@@ -263,7 +259,26 @@ class SymbolicRegressor(FormulaEstimator):
         )
         member.criteria_ = scores
         member.family_probabilities_ = {found.family.name: 1.0}
-        return member._adopt(finalist.tree, names, found, frame)
+        return member._adopt(finalist.tree, names, found, frame, finalist.choices)
+
+
+def _read_model(
+    model: Any, schema: Schema, grammar: Grammar
+) -> tuple[Node, int, list[float] | None]:
+    """Return a first model's tree, its number of parameters, and their values if it has any."""
+    if isinstance(model, FormulaRegressor):
+        tree, names = model._parse(schema)
+        start = getattr(model, "params_", model.start)
+        return tree, len(names), None if start is None else [start[name] for name in names]
+    if isinstance(model, str):
+        tree, names = parse(model, schema.names, None, grammar.functions)
+        return tree, len(names), None
+    if hasattr(model, "expression_"):
+        return parse(model.expression_, schema.names, ())[0], 0, []
+    raise TypeError(
+        "initial_models takes formulas as text, FormulaRegressors, and fitted searches or "
+        f"polynomials; got {model!r}."
+    )
 
 
 def _family_probabilities(

@@ -43,35 +43,39 @@ class Report(dict[str, np.ndarray]):
         return np.array(columns, dtype=dtype or (None if numeric else object)).T
 
     def __repr__(self) -> str:
-        columns = []
-        for name, cells in self._cells().items():
-            width = max(map(len, [name, *cells]))
-            align = str.rjust if self[name].dtype.kind in "fiu" else str.ljust
-            columns.append([align(cell, width) for cell in (name, *cells)])
-        lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-        return "\n".join(lines + [f"[{self.shape[0]} rows]"] * (self.shape[0] > _MOST_ROWS_SHOWN))
+        numeric = [values.dtype.kind in "fiu" for values in self.values()]
+        text = text_table(list(self), self._rows(), numeric)
+        return text + f"\n[{self.shape[0]} rows]" * (self.shape[0] > _MOST_ROWS_SHOWN)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
 
     def _repr_html_(self) -> str:
-        cells = self._cells()
-        return html_table(list(cells), list(zip(*cells.values(), strict=True)))
+        return html_table(list(self), self._rows())
 
-    def _cells(self) -> dict[str, list[str]]:
+    def _rows(self) -> list[tuple[str, ...]]:
         def shown(values: np.ndarray) -> list[Any]:
             if len(values) <= _MOST_ROWS_SHOWN:
                 return values.tolist()
             ends = values[:_ROWS_AT_EACH_END].tolist(), values[-_ROWS_AT_EACH_END:].tolist()
             return [*ends[0], "...", *ends[1]]
 
-        return {name: [_text(value) for value in shown(values)] for name, values in self.items()}
+        return list(zip(*(map(_text, shown(values)) for values in self.values()), strict=True))
 
 
 def _text(value: Any) -> str:
     if isinstance(value, Real) and not isinstance(value, int):
         return "" if value != value else f"{float(value) + 0.0:.6g}"
     return str(value)
+
+
+def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[bool]) -> str:
+    """Write text in columns, aligned left except where `right` says otherwise."""
+    columns = []
+    for cells, flush_right in zip(zip(header, *rows, strict=True), right, strict=True):
+        align, width = str.rjust if flush_right else str.ljust, max(map(len, cells))
+        columns.append([align(cell, width) for cell in cells])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
 def html_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -83,7 +83,7 @@ def _results(model: Model, etas: list[Node], output: str) -> tuple[Node, ...]:
     if output == "mean" and isinstance(model.family, Multinomial):
         return tuple(_softmax(eta, etas) for eta in etas)
     if output == "mean":
-        return tuple(map(model.family.link.inverse_node, etas))
+        return tuple(map(model.mean_link.inverse_node, etas))
     if output == "class" and model.classes is not None:
         scores = etas if len(etas) > 1 else [const(0), *etas]
         return (Node("argmax", tuple(scores), tuple(map(as_level, model.classes))),)

@@ -26,16 +26,6 @@ _OPERATORS = {
     "maximum": "max",
     "minimum": "min",
 }
-_SHORTHANDS = {
-    "log1p": "log(1 + u)",
-    "expm1": "exp(u) - 1",
-    "log10": "log(u)/log(10)",
-    "log2": "log(u)/log(2)",
-    "sinh": "(exp(u) - exp(-u))/2",
-    "cosh": "(exp(u) + exp(-u))/2",
-    "arcsin": "arctan(u/sqrt(1 - u**2))",
-    "hypot": "sqrt(u**2 + v**2)",
-}
 
 
 def resolve_functions(functions: Functions) -> dict[str, GeneratingFunction]:
@@ -101,6 +91,4 @@ class _Traced(NDArrayOperatorsMixin):
             return NotImplemented
         if name in _OPERATORS:
             return _Traced(apply(_OPERATORS[name], *args))
-        if name in _SHORTHANDS:
-            return _Traced(_from_text(name, _SHORTHANDS[name])(*args))
         return _Traced(FUNCTIONS[name](*args)) if name in FUNCTIONS else NotImplemented

@@ -18,6 +18,7 @@ _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
     rf"|(?P<name>{NAME.pattern})|(?P<quoted>`(?:[^`]|``)*+`)|(?P<sign>\*\*|[-+*/^(),])|(?P<other>\S)"
 )
+_OTHER_SPELLINGS = {"ln": "log", "atan": "arctan", "asin": "arcsin", "relu": "hinge"}
 
 
 class FormulaError(ValueError):
@@ -193,5 +194,6 @@ def _extent(template: Node, pieces: Sequence[_Piece]) -> tuple[int, int]:
 
 
 def _hint(name: str, known: Mapping[str, object]) -> str:
-    close = get_close_matches(name, list(known), 1)
+    usual = _OTHER_SPELLINGS.get(name)
+    close = [usual] if usual in known else get_close_matches(name, list(known), 1)
     return f" (did you mean {close[0]!r}?)" if close else ""

@@ -13,7 +13,7 @@ from mars.gmdh.monomials import Monomial, all_monomials, factor_table, multiply,
 from mars.gmdh.sample import Sample
 from mars.gmdh.screening import promising
 from mars.gmdh.selection import Judge
-from mars.gmdh.stepwise import propose
+from mars.gmdh.stepwise import nested, propose
 
 SMALL = 14  # candidates beside the intercept, up to which "auto" tries every subset
 MAX_COMBINATORIAL = 20
@@ -44,7 +44,8 @@ def search_combinatorial(
     factors = Factors(sample, all_monomials(range(n_inputs), degree), ridge)
     scores = score_all_subsets(factors)
     sizes = np.bitwise_count(np.arange(len(scores))).astype(int) + 1
-    best, front = Judge(sample, count + 1, max_terms).choose(sizes, scores, alpha)
+    linear = np.arange(len(scores)) < 2**n_inputs
+    best, front = Judge(sample, count + 1, max_terms).choose(sizes, linear, scores, alpha)
     rows = front.tolist()
     return Outcome(factors, [subset_at(row) for row in rows], scores[front], rows.index(best))
 
@@ -82,7 +83,8 @@ def search_stepwise(
         structures = sorted(tuple(column[term] for term in terms) for terms in found)
     scores = factors.score(factors.solve(structures))
     sizes = np.array([len(subset) for subset in structures])
-    best, front = layers[-1].judge.choose(sizes, scores, alpha)
+    linear = np.array([len(factors.terms[subset[-1]]) <= 1 for subset in structures])
+    best, front = layers[-1].judge.choose(sizes, linear, scores, alpha)
     rows = front.tolist()
     return Outcome(factors, [structures[row] for row in rows], scores[front], rows.index(best))
 
@@ -94,6 +96,10 @@ class _Layer:
         self.judge = judge
         self.factors = Factors(sample, pool, ridge)
         self.best, self.subsets = propose(self.factors.penalized[2], judge)
+        if judge.few_rows:
+            count = sum(len(term) <= 1 for term in pool)
+            linear = nested(triangular(self.factors.penalized[2][:, [*range(count), -1]]), judge)
+            self.subsets = sorted({*self.subsets, *linear})
 
     def terms(self, subset: Subset) -> list[Monomial]:
         return [self.factors.terms[j] for j in subset]

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from mars.arrays import Floats, Ints
+from mars.arrays import Bools, Floats, Ints
 from mars.gmdh.sample import Sample
 from mars.stats.criteria import Criteria, pareto_front
 
 _SIZES_PAST_THE_BEST = 3  # on the front; larger models differ only in the noise that they fit
+_FEW_ROWS = 100  # with more, a real term that its price shuts out adds little to the error
 
 
 def criterion_weights(criterion: Any) -> Floats:
@@ -32,7 +33,8 @@ class Judge:
     """Prices a term at what the best of `n_candidates` useless ones would gain by chance."""
 
     def __init__(self, sample: Sample, n_candidates: int, max_terms: int) -> None:
-        self.n_rows = sample.n_rows
+        self.n_rows, self._n_inputs = sample.n_rows, len(sample.values) - 1
+        self.few_rows = self.n_rows < _FEW_ROWS
         self.max_terms = max(1, int(min(max_terms, n_candidates, sample.n_rows_a)))
         self._chance = 2 * (1 + np.log(float(n_candidates)))  # in units of the noise's variance
         self._dof = np.maximum(self.n_rows - np.arange(self.max_terms + 1), 1)
@@ -49,34 +51,52 @@ class Judge:
         price = self._price[np.minimum(size, self.max_terms)]
         return np.log(np.maximum(rss, self.floor)) + np.where(size > self.max_terms, np.inf, price)
 
-    def choose(self, sizes: Ints, scores: Floats, alpha: Floats) -> tuple[int, Ints]:
+    def _discounts(self, sizes: Ints, linear: Bools) -> tuple[Floats, Floats]:
+        """Return what each structure is let off its price, and the same in terms.
+
+        On few rows the full price also shuts out real terms. A linear model is one of few, and the
+        more of the inputs it has, the less was left to chance in picking them.
+        """
+        counts = np.arange(1, self.max_terms)
+        rivals = np.maximum((self._n_inputs - counts + 1) / counts, 1)
+        off = np.append([0, 0], np.maximum(self._chance - 2 * (1 + np.log(rivals)), 0))
+        sizes = np.minimum(sizes, self.max_terms) * (linear & self.few_rows)
+        return np.cumsum(off / self._dof)[sizes], np.cumsum(off / self._chance)[sizes]
+
+    def choose(self, sizes: Ints, linear: Bools, scores: Floats, alpha: Floats) -> tuple[int, Ints]:
         """Return the best row of `scores`, and the front in order of size.
 
-        The rows are those of `Factors.score`. Of equal ones, the first is taken.
+        `linear` marks the structures without products. The rows are those of `Factors.score`.
+        Of equal ones, the first is taken.
         """
-        misfit = self.misfit(scores[:, 0], sizes)
+        discount, free_terms = self._discounts(sizes, linear)
+        misfit = self.misfit(scores[:, 0], sizes) - discount
         reference = misfit.argmin()
         dof = self._dof[sizes[reference]]
         variance = max(scores[reference, 0], self.floor) / dof
         criteria = np.maximum(scores[:, 1:], self.floor)
-        value = criteria @ alpha + alpha[0] * self._chance_on_b * variance * sizes
+        value = criteria @ alpha + alpha[0] * self._chance_on_b * variance * (sizes - free_terms)
         # The more the choice rests on criteria that favour the empty model, the better it must fit.
+        # So it must on few rows, where the halves are too small to be trusted alone.
         excess = np.where(np.isfinite(misfit), misfit - misfit[reference], np.nan)
-        fits = excess * (1 - alpha[0] / alpha.sum()) <= self._chance / dof / 2
+        strictness = 1 if self.few_rows else 1 - alpha[0] / alpha.sum()
+        fits = excess * strictness <= self._chance / dof / 2
         best = _first_least(np.where(fits, value, np.inf))
 
-        listed = {best}
         largest = min(max(sizes[best], sizes[reference]) + _SIZES_PAST_THE_BEST, self.max_terms)
-        for size in range(1, largest + 1):
-            rows = np.flatnonzero((sizes == size) & np.isfinite(misfit))
-            if len(rows):
-                listed |= {rows[_first_least(by[rows])] for by in (criteria[:, 0], value)}
-                listed.add(rows[_first_least(np.maximum(scores[rows, 0], self.floor))])
+        rankings = criteria[:, 0], value, np.maximum(scores[:, 0], self.floor)
+        listed = {best} | _leaders(np.where(np.isfinite(misfit), sizes, 0), largest, rankings)
         rows = np.array(sorted(listed, key=lambda row: (sizes[row], value[row])))
         table = np.column_stack([sizes[rows], criteria[rows]])
-        on_front = pareto_front(table)
-        as_good = rows[on_front][(table[on_front] <= table[rows == best]).all(axis=1)]
-        return int(as_good[0]), rows[on_front]
+        # One that beats the best on every count was turned down for a poor fit or a lucky one.
+        kept = (rows == best) | (table > table[rows == best]).any(axis=1)
+        return int(best), rows[kept][pareto_front(table[kept])]
+
+
+def _leaders(sizes: Ints, largest: int, rankings: Sequence[Floats]) -> set[int]:
+    """Return the rows that are first in any ranking among those of their size."""
+    groups = (np.flatnonzero(sizes == size) for size in range(1, largest + 1))
+    return {rows[_first_least(by[rows])] for rows in groups if len(rows) for by in rankings}
 
 
 def _first_least(values: Floats) -> int:

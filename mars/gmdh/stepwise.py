@@ -31,6 +31,13 @@ def propose(factor: Floats, judge: Judge) -> tuple[Subset, list[Subset]]:
     return best, sorted(subset for subset in found if len(subset) <= largest)
 
 
+def nested(factor: Floats, judge: Judge) -> list[Subset]:
+    """Return one subset of each size, by backward steps from all the columns that fit."""
+    start = _widest(factor, judge, np.ones(len(factor) - 1))
+    path = _backward(factor, start, judge, patience=len(start))
+    return [subset for _, subset in path[: judge.max_terms]]
+
+
 Path = list[tuple[float, Subset]]
 
 
@@ -85,11 +92,11 @@ def _widest(factor: Floats, judge: Judge, preference: Floats) -> Subset:
     return tuple(sorted(order))
 
 
-def _backward(factor: Floats, start: Subset, judge: Judge) -> Path:
+def _backward(factor: Floats, start: Subset, judge: Judge, patience: int = _PATIENCE) -> Path:
     reduced = factor if len(start) == len(factor) - 1 else triangular(factor[:, [*start, -1]])
     order, rise = eliminate(reduced[:-1, :-1].T, reduced[:-1, -1:])
     rss = np.cumsum([reduced[-1, -1] ** 2, *rise[:0:-1]])[::-1]
-    kept = judge.misfit(rss, np.arange(len(rss)) + 1).argmin() + 1 + _PATIENCE
+    kept = judge.misfit(rss, np.arange(len(rss)) + 1).argmin() + 1 + patience
     return _priced([start[i] for i in order[:kept]], rss[:kept].tolist(), judge)
 
 

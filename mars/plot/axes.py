@@ -25,21 +25,11 @@ def new_axes(ax: Any, **figure: Any) -> Any:
     return require("matplotlib.pyplot", "plot").subplots(layout="constrained", **figure)[1]
 
 
-def plain(text: Any) -> str:
+def plain(text: Any, longest: int = _LONGEST_LABEL) -> str:
     """Shorten a user's label, and keep matplotlib from reading it as mathematics."""
     text = str(text)
-    text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+    text = text if len(text) <= longest else text[: longest - 1] + "…"
     return text.replace("$", r"\$")
-
-
-def link_label(model: Model, output: int) -> str:
-    """Name the scale of one output."""
-    label = plain(output_labels(model)[output])
-    if model.classes is not None:
-        return f"log-odds of {label}" if len(model.classes) == 2 else f"score of {label}"
-    response = "y" if len(model.dispersion) == 1 else f"y{label}"
-    forms = {"identity": "{}", "inverse": "1 / {}", "inverse_squared": "1 / {}²"}
-    return forms.get(model.family.link.name, model.family.link.name + "({})").format(response)
 
 
 def label_axis(axis: Any, column: Column, codes: Ints | None = None) -> None:

@@ -4,20 +4,31 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
 from mars.explain.marginals import as_matrix
 from mars.extras import require
 from mars.model import Model, check_level
-from mars.plot.axes import bins_of, label_axis, link_label, new_axes, scatter, some_rows
+from mars.plot.axes import bins_of, label_axis, new_axes, plain, scatter, some_rows
 from mars.spline_equation import evaluate_terms
 
 _CURVE_POINTS = 200
 _SURFACE_POINTS = 100
 _MOST_LEVELS = 25
 _PANELS_ACROSS = 3
+_LONGEST_NAME = 45
+
+
+class Output(NamedTuple):
+    """The output of the equation that is drawn."""
+
+    place: int
+    name: str
+
+    @property
+    def label(self) -> str:
+        return plain(self.name, _LONGEST_NAME)
 
 
 class Rows(NamedTuple):
@@ -44,7 +55,7 @@ def effects(
     columns: Sequence[int],
     rows: Rows | None,
     level: float | None,
-    output: int,
+    output: Output,
     ax: Any,
 ) -> Any:
     """Draw a panel for each column, on one vertical scale."""
@@ -74,7 +85,7 @@ def effect(
     j: int,
     rows: Rows | None,
     level: float | None,
-    output: int,
+    output: Output,
     ax: Any,
 ) -> Any:
     if level is not None:
@@ -82,7 +93,7 @@ def effect(
     column, ax = model.schema.columns[j], new_axes(ax)
     grid, missing = _grid(model, parts, j, _CURVE_POINTS), parts.marginal_of(j).missing > 0
     values = np.append(grid, np.nan) if missing else grid
-    centre, reach = _curve(model, parts, j, values, level, output)
+    centre, reach = _curve(model, parts, j, values, level, output.place)
     if column.has_levels:
         places = np.arange(len(values), dtype=float)
         ax.errorbar(places, centre, reach if level else None, fmt="o", capsize=4, zorder=3)
@@ -93,13 +104,15 @@ def effect(
             ax.axhline(centre[-1], color="C1", linestyle="--", linewidth=1, label="if missing")
             ax.legend(loc="best", fontsize="small")
     if rows is not None:
-        _draw_rows(ax, parts, j, rows, output, values if column.has_levels else None)
+        _draw_rows(ax, parts, j, rows, output.place, values if column.has_levels else None)
     label_axis(ax.xaxis, column, values if column.has_levels else None)
-    ax.set_ylabel(link_label(model, output))
+    ax.set_ylabel(output.label)
     return ax
 
 
-def surface(model: Model, parts: Decomposition, pair: tuple[int, int], output: int, ax: Any) -> Any:
+def surface(
+    model: Model, parts: Decomposition, pair: tuple[int, int], output: Output, ax: Any
+) -> Any:
     if pair[0] == pair[1]:
         raise ValueError("A surface needs two different features.")
     columns, ax = [model.schema.columns[j] for j in pair], new_axes(ax)
@@ -110,9 +123,9 @@ def surface(model: Model, parts: Decomposition, pair: tuple[int, int], output: i
         evaluate_terms(parts.averaged_basis([j])[0], rules, as_matrix(grid, rules))
         for j, grid in zip(pair, grids, strict=True)
     )
-    heights = (up * (scales * parts.equation.coefs[:, output])) @ across.T
+    heights = (up * (scales * parts.equation.coefs[:, output.place])) @ across.T
     x, y = (np.arange(len(g)) if c.has_levels else g for g, c in zip(grids, columns, strict=True))
-    label = link_label(model, output)
+    label = output.label
     if ax.name == "3d":
         ax.plot_surface(*np.meshgrid(x, y), heights, cmap="viridis", linewidth=0)
         ax.set_zlabel(label)
@@ -148,8 +161,7 @@ def _curve(
     (terms, scales), rules = parts.averaged_basis([j]), parts.equation.rules
     basis = evaluate_terms(terms, rules, as_matrix(values, rules)) * scales
     variance = ((basis @ model.covariance[output]) * basis).sum(axis=1)
-    dof = max(model.residual_dof, 1) if model.family.has_dispersion else np.inf
-    reach = np.sqrt(np.maximum(variance, 0)) * stdtrit(min(dof, 1e12), (1 + (level or 0)) / 2)
+    reach = np.sqrt(np.maximum(variance, 0)) * model.reach(level or 0)
     return basis @ parts.equation.coefs[:, output], reach
 
 

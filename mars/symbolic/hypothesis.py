@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats
-from mars.expressions.node import Node
+from mars.expressions.node import Node, walk
 from mars.expressions.program import compile_tree, linearise, values_of
 from mars.stats.families import Family
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate
@@ -17,6 +17,8 @@ from mars.symbolic.sample import Sample
 from mars.symbolic.search import Search
 from mars.symbolic.starts import approach
 from mars.symbolic.trees import to_tree
+
+_RUN = 16  # neighbouring rows whose errors are summed
 
 
 class Finalist(NamedTuple):
@@ -31,6 +33,11 @@ class Finalist(NamedTuple):
     @property
     def log_posterior(self) -> float:
         return self.estimate.log_evidence - self.cost - self.pole_cost
+
+    @property
+    def choices(self) -> int:
+        """The elements that the search picked, beside the parameters that were fitted."""
+        return max(self.size - len(self.estimate.params), 0)
 
     def output(self, matrix: Floats) -> Floats:
         params = self.estimate.params
@@ -48,6 +55,22 @@ class Finalist(NamedTuple):
         doubt = np.einsum("ij,ij->i", jacobian @ found.covariance, jacobian) / noise
         free = np.maximum(1 - doubt * weight * np.minimum(sample.weight, 1), 1e-3)
         return float(sample.weight @ (doubt * score**2 / free) / (noise * share * max(size, 1)))
+
+    def dependence(self, sample: Sample) -> float:
+        """Return how many rows tell as much as one, if neighbours along a column err together.
+
+        This is the variance of sums over runs of rows, against that for independent errors.
+        """
+        eta = self.output(sample.matrix) + sample.offset
+        weight, score, _ = self.estimate.family.expected(eta, sample.y, sample.weight)
+        errors, starts = np.nan_to_num(score / np.sqrt(weight)), np.arange(0, len(eta), _RUN)
+        factor = 1.0
+        for j in {node.value for node in walk(self.tree) if node.op == "column"}:
+            along = errors[np.argsort(sample.matrix[:, j], kind="stable")]
+            sums, squares = np.add.reduceat(along, starts), np.add.reduceat(along**2, starts)
+            by_chance = 3 * np.sqrt(2 * squares @ squares)
+            factor = max(factor, float((sums @ sums - by_chance) / squares.sum()))
+        return factor
 
 
 class Hypothesis:

@@ -82,10 +82,8 @@ class JointSearch:
             exact_stages = exact_stages + 1 if self._is_exact() else 0
             if exact_stages:
                 self._take_more_rows()
-        self.budget.limit, self.budget.deadline = (
-            evaluations,
-            self._end(deadline) + _LEAST_FINISH / 2,
-        )
+        self.budget.limit = evaluations
+        self.budget.deadline = self._end(deadline) + _LEAST_FINISH / 2
         if search := self._ranked()[0].search:
             with suppress(OutOfBudgetError):
                 search.finish()
@@ -93,12 +91,8 @@ class JointSearch:
 
     def _stage(self, given: Sequence[Form], evaluations: float, deadline: float) -> bool:
         """Give the hypotheses their turns and judge the results. Return whether to go on."""
-        budget, used, end, now = (
-            self.budget,
-            self.budget.used,
-            self._end(deadline),
-            time.perf_counter(),
-        )
+        budget, used = self.budget, self.budget.used
+        end, now = self._end(deadline), time.perf_counter()
         if used >= evaluations or now >= end or not self.grammar.columns:
             return False
         turning_point = self.started + _GROWTH * (end - self.started)
@@ -204,7 +198,7 @@ class JointSearch:
         return self._with_honest_prior(list(filter(None, found)))
 
     def _with_honest_prior(self, finalists: list[Finalist]) -> list[Finalist]:
-        """Where the noise is not as assumed, the evidence rewards fitting it: charge for that."""
+        """Where the noise is uneven or not independent, the evidence rewards fitting it."""
         if not finalists:
             raise ValueError("No formula has a finite likelihood. Rescale y, or change the family.")
         best = max(finalists, key=lambda finalist: finalist.log_posterior)
@@ -212,6 +206,7 @@ class JointSearch:
             self.shuffled, self.shuffled.total_weight / self.sample.total_weight
         )
         factor = inflation / _USUAL_INFLATION if _USUAL_INFLATION < inflation < math.inf else 1
+        factor *= best.dependence(self.shuffled.take(slice(_FIRST_ROWS)))
         return [finalist._replace(cost=factor * finalist.cost) for finalist in finalists]
 
     def survivors(self, count: int) -> list[Form]:

@@ -3,7 +3,13 @@
 from mars.tables.column import Column
 from mars.tables.finite import refuse_nonfinite
 from mars.tables.schema import Schema, learn_schema, merge_schemas
-from mars.tables.vectors import check_offset, check_target, check_weights, encode_labels
+from mars.tables.vectors import (
+    check_offset,
+    check_target,
+    check_weights,
+    encode_labels,
+    response_names,
+)
 
 __all__ = [
     "Column",
@@ -15,4 +21,5 @@ __all__ = [
     "learn_schema",
     "merge_schemas",
     "refuse_nonfinite",
+    "response_names",
 ]

@@ -44,6 +44,18 @@ def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, Ints]:
     return classes, codes
 
 
+def response_names(y: Any) -> tuple[str, ...] | None:
+    """Return the name of a series or of each column of a frame, if they are strings."""
+    if isinstance(y, np.ndarray) or hasattr(y, "numblocks"):  # a Dask array's name is its key
+        return None
+    # Asked of the class: a pandas series would answer with a row of that label.
+    has_columns = hasattr(type(y), "columns") and getattr(y, "ndim", 2) == 2
+    names = tuple(
+        getattr(y, "column_names", y.columns) if has_columns else [getattr(y, "name", "")]
+    )
+    return names if all(isinstance(name, str) and name for name in names) else None
+
+
 def check_weights(sample_weight: Any, n_rows: int, weight_type: str = "relative") -> Floats | None:
     """Return None or float64 weights. Relative ones get mean 1 over the positive ones."""
     if weight_type not in ("relative", "frequency"):
