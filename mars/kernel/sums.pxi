@@ -279,7 +279,8 @@ cdef inline INLINED scan_tiles(const Scan* scan, int width, bint wide) noexcept 
             point_at_variables(scan, j, group, in_table, in_buffer, buffer, &tile, wide)
             if not short_rows:
                 tile.ahead = (
-                    scan.cells.data + max(scan.slots.variables[j], 0) * scan.cells.column_stride + 128
+                    scan.cells.data + 128
+                    + max(scan.slots.variables[j], 0) * scan.cells.column_stride
                 )
             for c in range(chunks):
                 products, bins = packed + c * width * TILE, scan.histogram + c * size * 2 * width
