@@ -109,11 +109,11 @@ def _assemble(cuts: dict[int, list[Any]], needed: list[int], *values: Any) -> li
 
 
 def load_pieces(X: Any, companions: dict[str, Any], workers: Workers) -> Pieces:
-    """Compute the partitions, as pieces (X, *companions, number). Empty ones are left out."""
+    """Compute the partitions, as pieces (X, *companions). Empty ones are left out."""
     layout, client = Layout(X, companions), getattr(get_scheduler(), "__self__", None)
     if client is None:
         blocks = dask.compute(*layout.blocks)
-        build, needed = _numbered_assembly(_some(layout.cuts(list(map(len, blocks)))))
+        build, needed = assembly(_some(layout.cuts(list(map(len, blocks)))))
         return Pieces(build(*(blocks[k] for k in needed)), workers)
 
     from mars.distributed.cluster import ClusterPieces, fetch, make_shard, share_out
@@ -124,13 +124,9 @@ def load_pieces(X: Any, companions: dict[str, Any], workers: Workers) -> Pieces:
     shares = share_out(client, [blocks[k] for k, _ in cuts], [lengths[k] for k, _ in cuts])
     shards = []
     for worker, share in sorted(shares.items(), key=lambda item: item[1]):
-        build, needed = _numbered_assembly(dict(cuts[k] for k in share))
+        build, needed = assembly(dict(cuts[k] for k in share))
         shards.append(make_shard(client, worker, build, *(blocks[k] for k in needed)))
     return ClusterPieces(client, shards)
-
-
-def _numbered_assembly(cuts: dict[int, list[Any]]) -> tuple[Callable[..., list[tuple]], list[int]]:
-    return assembly({k: [*each, k] for k, each in cuts.items()})
 
 
 def _some(cuts: dict[int, list[Any]]) -> dict[int, list[Any]]:

@@ -60,12 +60,8 @@ class PartitionedRows(Rows):
 
 
 def _split(partitions: list[Part], workers: Workers) -> _Parts:
-    """Number the parts by their partition, so that bags do not depend on where they live."""
     return _Parts(
-        part._replace(number=whole.number << 20 | k)
-        for whole in partitions
-        if len(whole.y)
-        for k, part in enumerate(LocalRows(whole, workers).parts)
+        part for whole in partitions if len(whole.y) for part in LocalRows(whole, workers).parts
     )
 
 

@@ -60,7 +60,7 @@ def read_pieces(
     read = partial(_read, categorical_features, weight_type == "frequency", labelled)
     if not is_dask(given.X):
         # Sorting each column meets any infinity, so the table is not scanned for them here.
-        return Pieces([read(given, number=0, check_finite=False)], workers)
+        return Pieces([read(given, check_finite=False)], workers)
 
     from mars.distributed.partitions import load_pieces
 
@@ -68,12 +68,12 @@ def read_pieces(
     pieces = load_pieces(given.X, companions, workers).transform(_with_weight)
     if given.sample_weight is not None and not any(pieces.collect(lambda held, _: len(held))):
         check_weights(0.0, 1)
-    return pieces.derive(lambda raw: read(Given(*raw[:-1]), number=raw[-1], check_finite=True))
+    return pieces.derive(lambda raw: read(Given(*raw), check_finite=True))
 
 
 def _with_weight(raws: list[tuple], workers: Workers) -> list[tuple]:
     """Leave out partitions whose weights are all zero, which is a fault only in the whole."""
-    weights = (np.asarray(Given(*raw[:-1]).sample_weight) for raw in raws)
+    weights = (np.asarray(Given(*raw).sample_weight) for raw in raws)
     return [
         raw for raw, w in zip(raws, weights, strict=True) if w.dtype.kind not in "fiub" or w.any()
     ]
@@ -84,7 +84,6 @@ def _read(
     frequency: bool,
     labelled: bool,
     given: Given,
-    number: int,
     check_finite: bool,
 ) -> Piece:
     schema, matrix = learn_schema(given.X, categorical_features, check_finite=check_finite)
@@ -97,7 +96,7 @@ def _read(
     if given.noise_groups is not None:
         noise_labels, group = _noise_codes(given.noise_groups, rows)
     counts, offset = weight if frequency else None, check_offset(given.offset, rows)
-    part = Part(matrix, y, weight, counts, offset, group, number)
+    part = Part(matrix, y, weight, counts, offset, group)
     return Piece(part, schema, flat, classes, noise_labels)
 
 
@@ -163,7 +162,7 @@ def _without_weightless(piece: Piece) -> Piece:
     part, schema, noise_labels = piece.part, piece.schema, piece.noise_labels
     if part.weight is None or part.weight.all():
         return piece
-    part = part.take(np.flatnonzero(part.weight))._replace(number=part.number)
+    part = part.take(np.flatnonzero(part.weight))
     if not schema.all_numbers:
         columns = tuple(map(_with_levels_in, schema.columns, part.matrix.T))
         schema = replace(schema, columns=columns)
@@ -198,18 +197,6 @@ def _recoded(matrix: Floats, old: Schema, new: Schema) -> Floats:
         codes = np.array([*(after.codes.get(level, np.nan) for level in before.levels), np.nan])
         matrix[:, j] = codes[np.fmin(matrix[:, j], len(before.levels)).astype(np.intp)]
     return matrix
-
-
-def response_names(y: Any) -> tuple[str, ...] | None:
-    """Return the name of a series or of each column of a frame, if they are strings."""
-    if isinstance(y, np.ndarray) or hasattr(y, "numblocks"):  # a Dask array's name is its key
-        return None
-    # Asked of the class: a pandas series would answer with a row of that label.
-    has_columns = hasattr(type(y), "columns") and getattr(y, "ndim", 2) == 2
-    names = tuple(
-        getattr(y, "column_names", y.columns) if has_columns else [getattr(y, "name", "")]
-    )
-    return names if all(isinstance(name, str) and name for name in names) else None
 
 
 def computed(*columns: Any) -> tuple[Any, ...]:

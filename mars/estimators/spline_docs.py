@@ -12,7 +12,7 @@ max_terms : int or "auto", default="auto"
     The terms of the forward pass, the intercept included. Given a number, the pass runs to it
     unless nothing lowers the error. "auto" goes on while the data support more.
 max_final_terms : int, optional
-    The most terms that pruning may keep, the intercept included.
+    The most terms that pruning may keep, the intercept included. With bags, it binds each bag.
 search : {"penalized", "classic"}, default="penalized"
     "classic" is Friedman's algorithm: it adds the reflected pair of hinges that most lowers the
     error. "penalized" also weighs lines and single hinges, and charges each for its complexity.

@@ -28,6 +28,8 @@ class PredictsSplines(ExplainsSplines):
     def is_outside(self, X: Any, by_feature: bool = False) -> Bools:
         """Say which rows hold a value beyond the training range, or an unseen level.
 
+        An unused column of many labels, such as an ID, is not remembered, and is never outside.
+
         Parameters
         ----------
         X : array or data frame of shape (rows, features)

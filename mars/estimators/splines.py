@@ -13,17 +13,17 @@ from sklearn.model_selection import check_cv
 from mars.arrays import Floats
 from mars.distributed import is_dask
 from mars.distributed.pieces import Pieces
-from mars.estimators.spline_data import Given, join_pieces, read_pieces, response_names
+from mars.estimators.spline_data import Given, join_pieces, read_pieces
 from mars.estimators.spline_options import read_settings
 from mars.estimators.spline_prediction import PredictsSplines
 from mars.model import Model
-from mars.splines.complexity import gcv
 from mars.splines.fit import SplineFit, fit_splines
+from mars.splines.labels import without_needless_labels
 from mars.splines.rows import Part, Rows
 from mars.splines.settings import Settings
 from mars.splines.text import equation_lines, legend_lines, term_names
 from mars.stats.families import Family
-from mars.tables import Schema
+from mars.tables import Schema, response_names
 from mars.threads import Workers, one_blas_thread, thread_count
 
 
@@ -60,6 +60,9 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
                 response_weights=importance,
             )
             found = fit_splines(rows, schema, families, settings)
+        self.strict_features_ = _strict_columns(settings, schema)
+        if not schema.all_numbers:
+            found = without_needless_labels(found, self.strict_features_)
         self.noise_groups_, self.response_names_ = noise_labels, response_names(given.y)
         model = self._described(replace(found.model, has_offset=given.offset is not None), learned)
         self._keep(found, model, settings)
@@ -95,13 +98,9 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
         self.feature_stability_ = found.stability
         self.n_rows_ = found.rows
         self.is_shaped_ = settings.smooth or bool(settings.constraints.monotone)
-        modes = settings.extrapolation
-        if isinstance(modes, str):
-            modes = (modes,) * len(model.schema.columns) if modes == "error" else ()
-        self.strict_features_ = tuple(j for j, mode in enumerate(modes) if mode == "error")
-        self._keep_model(model, found.loss, found.complexity)
+        self._keep_model(model, found.loss, found.null_loss, found.gcv)
 
-    def _keep_model(self, model: Model, loss: float, complexity: float) -> None:
+    def _keep_model(self, model: Model, loss: float, null_loss: float, gcv: float) -> None:
         self._store(model)
         equation = self._equation()
         coefs = (
@@ -110,9 +109,9 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
         self.terms_, self.n_terms_ = equation.terms, len(equation.terms) + 1
         self.intercept_, self.term_coefs_ = coefs[..., 0][()], coefs[..., 1:]
         self.covariance_ = model.covariance[0] if coefs.ndim == 1 else model.covariance
-        null_loss, null_gcv = self.forward_path_.null_loss, self.forward_path_.null_gcv
-        self.rss_ = loss
-        self.gcv_ = float(gcv(np.array([loss]), np.array([complexity]), self.n_rows_)[0])
+        path = self.forward_path_
+        null_gcv = path.null_gcv * (null_loss / path.null_loss) if path.null_loss > 0 else 0.0
+        self.rss_, self.gcv_ = float(loss), float(gcv)
         self.rsq_ = 1 - loss / null_loss if null_loss > 0 else 1.0
         self.grsq_ = 1 - self.gcv_ / null_gcv if 0 < null_gcv < np.inf else self.rsq_
 
@@ -138,7 +137,8 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
     def with_size(self, n_terms: int, path: str = "backward") -> Self:
         """Return the model of another size from one of the passes, without refitting.
 
-        Its coefficients are unshrunk, and its noise is the same on every row.
+        Its coefficients are unshrunk, and its noise is the same on every row. Only the size that
+        pruning chose, on the backward path, gives the fitted model itself.
 
         Parameters
         ----------
@@ -152,17 +152,29 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
                 "with_size takes an integer and 'backward' or 'forward'; "
                 f"got {n_terms!r}, {path!r}."
             )
+        is_single_fit = self.feature_stability_ is None and not np.isnan(self.log_evidence_)
+        if path == "backward" and n_terms == self.n_terms_ and is_single_fit:
+            return copy(self)
         if self.is_shaped_:
             raise ValueError(
                 "with_size cannot keep a model monotone or smooth: fit again with "
                 f"max_final_terms={n_terms}."
             )
         chosen = self.backward_path_ if path == "backward" else self.forward_path_
+        for j in (column for term in chosen.terms[: max(n_terms, 0)] for column in term.columns):
+            if (column := model.schema.columns[j]).has_levels and not column.levels:
+                raise ValueError(
+                    f"That model needs the labels of column {column.name!r}, which were not kept "
+                    "because the fitted model does not use them. Fit again with pruning='none' "
+                    f"and max_{'final_' * (path == 'backward')}terms={n_terms}."
+                )
         other = copy(self)
         other.log_evidence_, other.feature_stability_ = np.nan, None
         resized = chosen.resized(model, self._equation().rules, n_terms, self.rss_, self.n_rows_)
         other.alpha_ = np.zeros((n_terms, len(model.dispersion)))
-        other._keep_model(resized, chosen.rss[n_terms - 1], chosen.complexity[n_terms - 1])
+        other._keep_model(
+            resized, chosen.rss[n_terms - 1], chosen.null_loss, chosen.gcv[n_terms - 1]
+        )
         return other
 
     def summary(self) -> str:
@@ -194,6 +206,14 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+
+def _strict_columns(settings: Settings, schema: Schema) -> tuple[int, ...]:
+    """Return the columns whose extrapolation is "error"."""
+    modes = settings.extrapolation
+    if isinstance(modes, str):
+        return tuple(range(len(schema.columns))) if modes == "error" else ()
+    return tuple(j for j, mode in enumerate(modes) if mode == "error")
 
 
 def _among(folds: tuple[Any, ...], kept: Any, rows: int) -> tuple[Any, ...]:

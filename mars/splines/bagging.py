@@ -1,20 +1,21 @@
 """The mean of fits on random subsets of the rows, as one sum of terms."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mars.arrays import Floats
 from mars.splines.grid import KnotGrid
-from mars.splines.rows import Part, Rows
+from mars.splines.rows import Rows
+from mars.splines.sampling import draw_bags
 from mars.splines.selection import Selection, select_terms
 from mars.splines.settings import Settings
 from mars.splines.shaping import fit_shaped
+from mars.tables import Schema
 from mars.terms import CONSTANT, Term
 
-_SHARE = 0.8  # of the rows in a bag, without repeats, which GCV would count as evidence
+_WILD = 1.1  # times the constant's loss
 
 
 class Bagged(NamedTuple):
@@ -22,28 +23,35 @@ class Bagged(NamedTuple):
     coefs: Floats  # (bags, terms, outputs)
 
 
-def fit_bags(rows: Rows, grid: KnotGrid, whole: Selection, settings: Settings) -> Bagged:
+def fit_bags(
+    rows: Rows, schema: Schema, grid: KnotGrid, whole: Selection, settings: Settings
+) -> Bagged:
     each = replace(settings, noise_groups=1)
     places: dict[Term, int] = {CONSTANT: 0}
     fits = []
-    for bag in range(settings.n_bags):
-        sample = rows.derive(partial(_sampled, (settings.seed, bag)))
-        selection = select_terms(sample, grid, whole.working.family, each)
-        terms, found = fit_shaped(selection.working, selection.chosen, grid, each)
-        fits.append(([places.setdefault(term, len(places)) for term in terms], found.fit.coefs))
+    for sample in draw_bags(rows, schema, grid.summary, settings.seed, settings.n_bags):
+        terms, values = _fit_bag(sample, grid, whole, each)
+        fits.append(([places.setdefault(term, len(places)) for term in terms], values))
     coefs = np.zeros((len(fits), len(places), len(whole.working.scale)))
     for bag, (columns, values) in enumerate(fits):
         coefs[bag, columns] = values
     return Bagged(tuple(places), coefs)
 
 
-def _sampled(seed: tuple[int, int], part: Part) -> Part:
-    """Give the rows left out no weight, so that the binning is shared."""
-    rows = len(part.y)
-    ranks = np.random.default_rng([*seed, part.number]).permutation(rows)
-    kept = (ranks < _SHARE * rows).astype(float)
-    weight, counts = (kept if each is None else each * kept for each in (part.weight, part.counts))
-    return part._replace(weight=weight, counts=counts)
+def _fit_bag(
+    sample: Rows, grid: KnotGrid, whole: Selection, settings: Settings
+) -> tuple[tuple[Term, ...], Floats]:
+    """Return a bag's terms and coefficients. If those go wild on the other rows, use all rows."""
+    start = whole.start
+    selection = select_terms(sample, grid, whole.working.family, settings)
+    terms, found = fit_shaped(selection.working, selection.chosen, grid, settings)
+    with np.errstate(all="ignore"):
+        loss = start.deviance(terms, found.fit.coefs, start.family) @ start.scale**2
+    if not loss <= _WILD * (start.empty_loss if start.family.least_squares else start.unexplained):
+        chosen = selection.chosen.terms
+        working = start if start.family.least_squares else start.refit(chosen, None)
+        terms, found = fit_shaped(working, working.factorise(chosen), grid, settings)
+    return terms, found.fit.coefs
 
 
 def effect_stability(bagged: Bagged, gram: Floats, columns: int) -> Floats:

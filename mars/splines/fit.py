@@ -12,6 +12,7 @@ from mars.model import Model
 from mars.spline_equation import Spread
 from mars.splines.bagging import effect_stability, fit_bags
 from mars.splines.bounds import with_bounds
+from mars.splines.complexity import gcv
 from mars.splines.cross_validation import choose_size_by_cv
 from mars.splines.extension import held_monotone
 from mars.splines.grid import KnotGrid
@@ -25,12 +26,11 @@ from mars.splines.spread import deviance_under, fit_spread, measure_residuals
 from mars.splines.summary import ColumnSummary
 from mars.splines.working import unbounded
 from mars.stats.bayes import BayesianFit
-from mars.stats.design import predictor
 from mars.stats.evidence import column_variances, probabilities
 from mars.stats.families import Family
 from mars.stats.linalg import Factor
 from mars.tables import Schema
-from mars.terms import Linear, Term
+from mars.terms import CONSTANT, Linear, Term
 
 _QUANTILES_KEPT = 101
 
@@ -42,7 +42,8 @@ class SplineFit:
     backward_path: TermPath
     stop_reason: str
     loss: float  # the RSS or deviance
-    complexity: float  # C of GCV
+    null_loss: float  # that of the best constant
+    gcv: float
     rows: float  # N of GCV
     log_evidence: float
     alpha: Floats
@@ -90,15 +91,14 @@ def fit_splines(
     estimate = _Estimate(best.terms, fit.coefs, fit.unscaled_covariance, fit.deviance)
     stability = None
     if settings.n_bags > 1:
-        estimate, stability = _bagged(rows, grid, best, settings)
+        estimate, stability = _bagged(rows, schema, grid, best, settings)
     forward, backward = trace_paths(selection)
     return SplineFit(
         _describe(rows, schema, grid, best, estimate, settings),
         forward,
         backward if best.cv_error is None else replace(backward, cv_error=best.cv_error),
         selection.forward.stop_reason,
-        float(estimate.deviance @ selection.working.scale**2),
-        best.complexity,
+        *_losses(best, estimate, forward.null_loss),
         fit.count,
         best.posterior.log_evidence,
         best.posterior.alpha,
@@ -107,6 +107,17 @@ def fit_splines(
         grid.summary.thinned(_QUANTILES_KEPT),
         stability,
     )
+
+
+def _losses(best: _Hypothesis, estimate: _Estimate, null: float) -> tuple[float, float, float]:
+    """Return the loss, that of the constant, and GCV as pruning reckons it."""
+    selection, fit = best.selection, best.posterior.fit
+    start, shares = selection.start, selection.working.scale**2
+    if fit.family.free_shapes and start.fitted:  # the deviance depends on them, and they have moved
+        null = float(start.deviance([CONSTANT], start.fitted.coefs, fit.family) @ shares)
+    loss = float(estimate.deviance @ shares)
+    expected = loss + selection.backward.allowance[selection.size - 1 : selection.size]
+    return loss, null, float(gcv(expected, np.array([best.complexity]), fit.count)[0])
 
 
 def _labels(families: Sequence[Family]) -> list[str]:
@@ -145,9 +156,10 @@ def _fit_terms(
 
 
 def _bagged(
-    rows: Rows, grid: KnotGrid, whole: _Hypothesis, settings: Settings
+    rows: Rows, schema: Schema, grid: KnotGrid, whole: _Hypothesis, settings: Settings
 ) -> tuple[_Estimate, Floats]:
-    bagged, working = fit_bags(rows, grid, whole.selection, settings), whole.selection.working
+    working = whole.selection.working
+    bagged = fit_bags(rows, schema, grid, whole.selection, settings)
     coefs, family = bagged.coefs.mean(axis=0), whole.posterior.fit.family
     gram = working.sums(bagged.terms)[0]
     # The bags' terms overlap, so a ridge sets the scale, and the single fit the total doubt.
@@ -155,9 +167,7 @@ def _bagged(
     ridge[0] = 0
     inverse = Factor(gram + np.diag(ridge)).inverse()
     inverse *= len(whole.terms) / (inverse * gram).sum()
-    (deviance,) = working.design(bagged.terms).total(
-        lambda block: (family.deviance(predictor(block, coefs), block.y, block.weight),)
-    )
+    deviance = working.deviance(bagged.terms, coefs, family)
     estimate = _Estimate(bagged.terms, coefs, np.array([inverse] * len(deviance)), deviance)
     return estimate, effect_stability(bagged, gram, len(grid.rules.fill))
 

@@ -1,6 +1,7 @@
 """The forward pass: which move to take next."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 from typing import NamedTuple
@@ -20,8 +21,9 @@ from mars.splines.paths import Anchor, anchor
 from mars.splines.permissions import Permissions
 from mars.splines.settings import Settings
 from mars.splines.stopping import Progress
-from mars.splines.working import Factored, Working
-from mars.terms import CONSTANT
+from mars.splines.working import Factored, Working, start_working
+from mars.stats.families import Family, Laplace, Quantile
+from mars.terms import CONSTANT, Term
 
 _EXACT_FIT = 1e-14  # of the total sum of squares: the running differences have no digits below it
 _PAIRS_ONLY = np.array([[0.0, inf, 0.0, 1.0]] * 2)
@@ -56,11 +58,30 @@ def forward_pass(
     if not len(grid.variables):
         return Forward(working, start, len(start.terms), "no column varies", np.ones(1))
     search = _Search(working, grid, settings, complexity.fresh(), start, impatient)
+    if working.family.robust and not _is_median(working.family):
+        search.go_on_from(_median_pass(working, grid, settings, complexity))
     reason = _run_with_progress(search) if settings.verbose else None
     while reason is None:
         reason = search.step()
     basis, spent = search.basis.factored, np.array(search.spent)
     return Forward(search.working, basis, search.forced, reason, spent, tuple(search.anchors))
+
+
+def _is_median(family: Family) -> bool:
+    return isinstance(family, Quantile) and family.quantile == 0.5
+
+
+def _median_pass(
+    working: Working, grid: KnotGrid, settings: Settings, complexity: Complexity
+) -> Forward:
+    """Find the clear terms under the Laplace likelihood.
+
+    Student's t takes a region that its first terms miss for outliers, and then cannot see it. An
+    outer quantile learns from so few rows at a time that it stops far short.
+    """
+    median = Laplace(link=working.family.link)
+    start = start_working(working.source, working.rules, median, working.importance)
+    return forward_pass(start, grid, replace(settings, verbose=False), complexity, impatient=True)
 
 
 def _run_with_progress(search: "_Search") -> str:
@@ -85,7 +106,6 @@ class _Search:
         self.grid, self.settings, self.complexity = grid, settings, complexity
         self.impatient, self.least_squares = impatient, working.family.least_squares
         self.limits = search_limits(grid, settings, len(working.scale))
-        self.floor = _EXACT_FIT * float(working.squares.sum())
         self.forced, self.spent = len(start.terms), [complexity.add(term) for term in start.terms]
         self.progress = Progress()
         self.anchors = [] if self.least_squares else [anchor(working, start)]
@@ -95,8 +115,18 @@ class _Search:
 
     def _open_basis(self, working: Working, start: Factored) -> None:
         permissions = Permissions(self.grid, self.settings)
-        self.working = working
+        self.working, self.floor = working, _EXACT_FIT * float(working.squares.sum())
         self.basis = GrowingBasis(working, self.grid, permissions, start, self.limits)
+
+    def go_on_from(self, other: Forward) -> None:
+        """Take over the terms of another family's pass."""
+        terms, working = other.basis.terms, self.working
+        for stage in other.anchors:  # for the path, whose sizes must each lie near an expansion
+            if 1.4 * len(self.anchors[-1].terms) < len(stage.terms) < len(terms):
+                near = working.refit(stage.terms, stage.coefs, 0.01 * working.count)
+                self.anchors.append(anchor(near, near.factorise(stage.terms)))
+        if len(terms) > len(self.basis.terms):
+            self._restart(working.refit(terms, other.working.coefs(other.basis)), terms)
 
     def step(self) -> str | None:
         """Take one step, or return the reason not to."""
@@ -202,9 +232,12 @@ class _Search:
             cost = self.spent[-1] - self.spent[len(self.anchors[-1].terms) - 1]
             gain = old.unexplained - new.deviance_like(old)
             self.progress.record_delivery(gain > cost * old.variance)
+        self._restart(new, terms)
+
+    def _restart(self, new: Working, terms: Sequence[Term]) -> None:
         del self.basis  # its memory, before the next one's
         start = new.factorise(terms)
-        if len(start.terms) < len(terms):  # some lived only on rows whose weight has vanished
+        if len(start.terms) != len(self.spent):  # a term can live on rows whose weight has vanished
             self.complexity = self.complexity.fresh()
             self.spent = [self.complexity.add(term) for term in start.terms]
         self.anchors.append(anchor(new, start))

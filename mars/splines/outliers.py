@@ -11,8 +11,8 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.spline_equation import SplineEquation
-from mars.splines.rows import Part, Rows
-from mars.splines.uneven_noise import is_exact, per_copy, squared_residuals
+from mars.splines.rows import Part, Rows, per_copy
+from mars.splines.uneven_noise import is_exact, squared_residuals
 from mars.splines.working import Factored, Working, unbounded
 from mars.stats.likelihood import row_count, row_sum
 

@@ -88,6 +88,10 @@ class Anchor(NamedTuple):
     factor: Floats
     projections: Floats  # in the units of eta
 
+    @property
+    def coefs(self) -> Floats:
+        return Factored(self.terms, self.factor, self.projections).solve()
+
 
 def anchor(working: Working, basis: Factored) -> Anchor:
     projections = basis.projections / working.scale

@@ -49,7 +49,6 @@ class Part(NamedTuple):
     counts: Floats | None = None  # the rows that each stands for, where spans are counted
     offset: Floats | None = None
     group: Ints | None = None  # its noise group
-    number: int = 0  # the part's place among the parts
     codes: Ints | None = None  # each row's slot in each variable of the grid
 
     def with_offset(self, eta: Floats) -> Floats:
@@ -102,7 +101,13 @@ class Part(NamedTuple):
     def take(self, rows: Any) -> "Part":
         """Return some of the rows, without codes."""
         arrays: Any = self[:6]
-        return Part(*(array if array is None else array[rows] for array in arrays))
+        taken: Any = (array if array is None else array[rows] for array in arrays)
+        return Part(*taken)
+
+
+def per_copy(values: Floats, part: Part) -> Floats:
+    """A row that stands for several gives each its share."""
+    return values if part.counts is None else values / (part.counts + 1e-300)
 
 
 class Rows:
@@ -184,7 +189,7 @@ def _split(whole: Part) -> list[Part]:
     if count == 1:
         return [whole]
     edges = [rows * number // count for number in range(count + 1)]
-    return [whole.take(slice(*edges[k : k + 2]))._replace(number=k) for k in range(count)]
+    return [whole.take(slice(*edges[k : k + 2])) for k in range(count)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,8 +34,9 @@ def term_names(terms: Sequence[Term], schema: Schema, equation: SplineEquation) 
 def _digits(values: list[float], span: float) -> int:
     """Resolve the gaps between the values, and a small part of the span, under any offset."""
     size = max(abs(values[0]), abs(values[-1]))
+    span = min(size, 1.0) if span == np.inf else span  # without bounds, the range is not known
     gap = min(np.diff(values).min(initial=np.inf) / 10, span / 1e4 if span > 0 else np.inf)
-    if not size or not np.isfinite(gap):
+    if not size or not 0 < gap < np.inf:
         return _DIGITS
     return int(np.clip(np.ceil(np.log10(size / gap)) + 1, _DIGITS, 17))
 

@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dtrtri
 
 from mars.arrays import Floats
 from mars.spline_equation import SplineEquation
-from mars.splines.rows import Part
+from mars.splines.rows import Part, per_copy
 from mars.splines.working import Factored, Working, unbounded
 
 _EVEN_KURTOSIS = 4.0  # normal noise has 3
@@ -54,8 +54,3 @@ def squared_residuals(equation: SplineEquation, part: Part) -> Floats:
     residual = part.y - equation.evaluate(part.matrix)
     squares = np.einsum("ij,ij->i", residual, residual)
     return squares if part.weight is None else squares * part.weight
-
-
-def per_copy(values: Floats, part: Part) -> Floats:
-    """A row that stands for several gives each its share."""
-    return values if part.counts is None else values / (part.counts + 1e-300)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
 from mars.arrays import Floats
 from mars.spline_equation import ColumnRules, SplineEquation
-from mars.splines.rows import Part, Rows, SplineDesign
+from mars.splines.rows import Part, Rows, SplineDesign, per_copy
 from mars.stats.families import Family, Multinomial
 from mars.stats.glm import LinearFit, fit_linear
 from mars.stats.likelihood import row_count, row_sum
@@ -18,6 +18,7 @@ from mars.terms import CONSTANT, Term
 
 IN_SPAN = 1e-12  # a column whose square falls by this factor on projection lies in the basis
 _LONGEST_STEP = 8.0  # of a count's or a class's working residual, so that no one row dominates
+_PLAIN_EFFECT = 1.25  # of weights on chance gains, up to which GCV needs no correction
 
 
 class Factored(NamedTuple):
@@ -54,6 +55,7 @@ class Working:
     fitted: SplineEquation | None = None  # what the likelihood was expanded about
     unexplained: float = 0.0  # and its deviance
     binary: bool = False  # the responses are zeros and ones, which cannot show overdispersion
+    uneven_weights: bool = False  # rows have weights that are neither frequencies nor trials
 
     @property
     def separated(self) -> bool:
@@ -86,6 +88,11 @@ class Working:
             return Factored((CONSTANT,), np.sqrt([[self.weight]]), np.zeros((1, len(self.scale))))
         return factorise(terms, *self.sums(terms))
 
+    def deviance(self, terms: Sequence[Term], coefs: Floats, family: Family) -> Floats:
+        """Return each output's deviance on the source rows."""
+        equation = unbounded(terms, coefs, self.rules)
+        return self.source.total(partial(_deviance, equation, family))[0]
+
     def deviance_like(self, other: "Working") -> float:
         """Return this fit's deviance under the other's shapes and scale, for comparison."""
         if self.fitted is None or (not self.family.free_shapes and len(self.scale) == 1):
@@ -114,8 +121,11 @@ class Working:
         noise = family.score_variance(fit.dispersion)
         scale = np.sqrt(self.importance * noise.mean() / noise)
         equation = unbounded(terms, fit.coefs, self.rules)
-        rows = self.source.derive(partial(_expanded, equation, family, scale))
-        weight, squares, residual, size = rows.total(partial(_expanded_sums, equation, scale))
+        # The first fit is the constant. Squares about it keep their digits under any offset in y.
+        centre = fit.coefs[0] if self.fitted is None else self.centre
+        rows = self.source.derive(partial(_expanded, equation, family, centre, scale))
+        sums = partial(_expanded_sums, equation, centre, scale)
+        weight, squares, residual, size = rows.total(sums)
         deviance = float(fit.deviance @ scale**2)
         variance: float | None = float(noise.mean() * self.importance.sum())
         if classes:
@@ -128,11 +138,16 @@ class Working:
             # Overdispersion would pass for signal. Proportions without trials have no known scale.
             least = 0 if family.name == "binomial" and self.count <= size else len(scale)
             variance = max(least, deviance / max(size - len(terms), 1), 1e-12)
+        effect = _design_effect(self.source, equation, family) if self.uneven_weights else 1.0
+        if variance is not None:
+            variance *= effect
+        elif effect > _PLAIN_EFFECT:
+            variance = effect * float(noise.mean() * self.importance.sum())
         return replace(
             self,
             family=family,
             rows=rows,
-            centre=np.zeros(len(scale)),
+            centre=centre,
             scale=scale,
             weight=weight,
             squares=squares,
@@ -162,6 +177,7 @@ def start_working(
         if family.name == "binomial":
             (fractions,) = rows.total(lambda p: (np.count_nonzero(p.y * p.y != p.y),))
             blank = replace(blank, binary=not fractions)
+        blank = replace(blank, uneven_weights=any(rows.gather(_has_uneven_weights)))
         return blank.refit([CONSTANT], None, slack=1e-3)
     centred = rows.derive(lambda p: p._replace(y=np.subtract(_target(p), centre, order="C")))
     (squares,) = centred.total(lambda p: (row_sum(p.y * p.y, p.weight),))
@@ -198,26 +214,56 @@ def _target(part: Part) -> Floats:
     return part.y if part.offset is None else part.y - part.offset[:, None]
 
 
-def _expanded(equation: SplineEquation, family: Family, scale: Floats, part: Part) -> Part:
-    eta = equation.evaluate(part.matrix)
+def _newton_step(family: Family, eta: Floats, part: Part) -> tuple[Floats, Floats]:
+    """Return each row's working weight and working residuals."""
     weight, score, _ = family.expected(part.with_offset(eta), part.y, part.weight)
-    if family.discrete:
+    if family.discrete or (family.name, family.link.name) == ("tweedie", "log"):
         weight = np.maximum(weight, np.abs(score) / _LONGEST_STEP)
     # The kernel takes one weight a row, so several outputs share their mean.
-    outputs = weight.shape[1]
-    shared = weight.sum(axis=1) / (outputs - isinstance(family, Multinomial))
-    z = eta + score / np.maximum(shared, 1e-300)[:, None]
-    return part._replace(y=np.multiply(z, scale, order="C"), weight=shared, offset=None)
+    shared = weight.sum(axis=1) / (weight.shape[1] - isinstance(family, Multinomial))
+    return shared, score / np.maximum(shared, 1e-300)[:, None]
 
 
-def _expanded_sums(equation: SplineEquation, scale: Floats, part: Part) -> tuple:
-    residual = part.y - equation.evaluate(part.matrix) * scale
+def _expanded(
+    equation: SplineEquation, family: Family, centre: Floats, scale: Floats, part: Part
+) -> Part:
+    eta = equation.evaluate(part.matrix)
+    weight, step = _newton_step(family, eta, part)
+    z = np.multiply(eta - centre + step, scale, order="C")
+    return part._replace(y=z, weight=weight, offset=None)
+
+
+def _expanded_sums(equation: SplineEquation, centre: Floats, scale: Floats, part: Part) -> tuple:
+    residual = part.y - (equation.evaluate(part.matrix) - centre) * scale
     return (
         row_count(part.y, part.weight),
         row_sum(part.y * part.y, part.weight),
         float(row_sum(residual * residual, part.weight).sum()),
         row_count(part.y, part.counts),
     )
+
+
+def _has_uneven_weights(part: Part) -> bool:
+    """Frequencies and binomial trials stand for so many rows, each of weight 1."""
+    return part.weight is not None and bool((per_copy(part.weight, part) % 1).any())
+
+
+def _design_effect(rows: Rows, equation: SplineEquation, family: Family) -> float:
+    """Return the factor by which the weights raise what a useless term gains.
+
+    It is 1 where they are precisions, since heavy rows then have small residuals. A class label
+    is no surer for having more weight, so there it is the mean square of the weights.
+    """
+
+    def sums(part: Part) -> tuple:
+        information, step = _newton_step(family, equation.evaluate(part.matrix), part)
+        squares = information * np.vecdot(step, step)
+        weight: Any = part.weight
+        totals = weight.sum(), row_count(part.y, part.counts)
+        return squares @ per_copy(weight, part), squares.sum(), *totals
+
+    weighted, plain, weight, copies = rows.total(sums)
+    return max(weighted / plain * copies / weight, 1.0) if plain > 0 else 1.0
 
 
 def _deviance(equation: SplineEquation, family: Family, part: Part) -> tuple:

@@ -24,6 +24,7 @@ from mars.stats.likelihood import (
 
 _SMALLEST_SCALE = LEAST_DISPERSION**0.5
 _RAMP = 0.2
+_LEAST_SPARSITY = 1e-5  # of the spread of the fitted values
 
 
 @dataclass(frozen=True)
@@ -127,12 +128,17 @@ class Quantile(_Robust):
 
         def kernel_sum(eta: Floats, y: Floats, weight: Floats | None) -> tuple:
             # The kernel vanishes at zero, where a fit has put as many rows as it has parameters.
-            distance = np.minimum(np.abs(y - link.inverse(eta)) / width, 30)
-            return (row_sum(distance * np.exp(-0.5 * distance**2), weight),)
+            mean = link.inverse(eta)
+            distance = np.minimum(np.abs(y - mean) / width, 30)
+            kernel = distance * np.exp(-0.5 * distance**2)
+            return row_sum(kernel, weight), row_sum(mean, weight), row_sum(mean * mean, weight)
 
-        sparsity = 2 * width * count / max(total(kernel_sum)[0], 1.0)
-        # Where y has ties, the density at zero is infinite, and any term would seem certain.
-        return self.with_shapes(sparsity=max(sparsity, size))
+        near, fitted, squares = total(kernel_sum)
+        sparsity = 2 * width * count / max(near, 1.0)
+        spread = np.sqrt(max(squares / count - (fitted / count) ** 2, 0))
+        # Where y has ties or most rows are fitted exactly, the density at zero is infinite, and
+        # any term would seem certain.
+        return self.with_shapes(sparsity=max(sparsity, size, _LEAST_SPARSITY * spread))
 
     def _clipped_mean_residual(self, total: RowTotal) -> tuple[float, float]:
         """Return the s at which min(|residual|, 8 s) averages s, and the count.

@@ -23,7 +23,9 @@ class Support(NamedTuple):
             float(y.min(initial=np.inf)),
             float(y.max(initial=-np.inf)),
             float(np.where(y > 0, y, np.inf).min(initial=np.inf)),
-            bool((y == np.rint(y)).all()),
+            bool(
+                ((y == np.rint(y)) & (np.abs(y) < 2.0**53)).all()
+            ),  # no larger float has a fraction
         )
 
     def merge(self, other: "Support") -> "Support":
