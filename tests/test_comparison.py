@@ -278,3 +278,13 @@ def test_a_polynomial_with_its_own_split_can_be_compared():
     models = {"split": mars.GMDHRegressor(split=np.arange(60)), "linear": mars.GMDHRegressor(1)}
     result = mars.compare(models, X, y)
     assert result.best == "split" and len(result.models["split"].split) == 60
+
+
+def test_evidence_is_for_these_rows_even_if_the_model_saw_as_many_others():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 1))
+    y = X[:, 0] + rng.normal(size=200)
+    model = mars.FormulaRegressor("a*x")
+    expected = model.fit(X[100:], y[100:]).log_evidence_
+    result = mars.compare([model.fit(X[:100], y[:100])], X[100:], y[100:])
+    assert result.table["log_evidence"][0] == pytest.approx(expected)

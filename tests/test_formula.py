@@ -243,3 +243,14 @@ def test_a_formula_may_call_numpys_usual_functions(name):
 def test_a_bad_option_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         FormulaRegressor(**{"formula": "a*x"} | options).fit([[1], [2], [3]], [1, 2, 4])
+
+
+def test_a_function_named_like_a_built_in_one_is_never_replaced_by_another():
+    def gaussian(u):
+        return np.exp(-(u**2) / 2)
+
+    x = np.linspace(0, 2, 9)[:, None]
+    same = FormulaRegressor("a*cosh(x)", functions={"cosh": "exp(u)/2 + exp(-u)/2"})
+    assert same.fit(x, 2 * np.cosh(x[:, 0])).params_["a"] == pytest.approx(2)
+    with pytest.raises(ValueError, match="built in"):
+        FormulaRegressor("a*gaussian(x)", functions=[gaussian]).fit(x, x[:, 0])

@@ -242,3 +242,9 @@ def test_few_rows_of_a_linear_law_cost_little_against_least_squares(columns):
         ours = GMDHRegressor().fit(X[:30], y[:30]).predict(X[30:])
         ratios.append(np.mean((ours - y[30:]) ** 2) / np.mean((plain - y[30:]) ** 2))
     assert np.mean(ratios) < 1.35  # at the full price of terms, 1.7
+
+
+def test_more_inputs_than_rows_get_no_discount_on_linear_terms():
+    rng = np.random.default_rng(0)
+    fits = (GMDHRegressor(1).fit(rng.normal(size=(20, 100)), rng.normal(size=20)) for _ in range(9))
+    assert np.median([fit.n_terms_ for fit in fits]) == 1

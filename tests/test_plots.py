@@ -204,3 +204,5 @@ def test_effects_name_the_response_as_the_summary_does():
     y = pd.Series(np.random.default_rng(0).poisson(np.exp(1 + X[:, 0])), name="claims")
     model = MARSRegressor(family="poisson").fit(X, y)
     assert model.plot_effect(0).get_ylabel() == "log(claims)"
+    both = MARSRegressor().fit(X, pd.DataFrame({"claims": y, "cost": 2 * y}))
+    assert both.plot_effect(0, output="cost").get_ylabel() == "cost"

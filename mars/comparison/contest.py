@@ -20,7 +20,7 @@ from mars.comparison.rows import Rows
 from mars.comparison.scoring import Fold
 from mars.stats.criteria import Criteria, criteria_of_predictions, deal
 from mars.stats.evidence import probabilities
-from mars.tables import encode_labels
+from mars.tables import check_weights, encode_labels
 
 Split = tuple[Ints | None, Ints]  # rows to fit to, or None for the model as it is; rows to score
 
@@ -176,11 +176,17 @@ def _borrow_noise(member: Member, folds: list[Fold], rows: Rows) -> tuple[Member
 
 
 def _has_seen(member: Member, rows: Rows) -> bool:
-    """Whether a model's degrees of freedom say that it was fitted to as many rows as these."""
-    assert member.model is not None
-    weight = np.ones(len(rows.y)) if rows.weight is None else rows.weight
-    spent = np.array([np.count_nonzero(weight), weight.sum()]) - member.model.residual_dof
-    return bool(((spent > -1e-6) & (spent <= 5 * member.size + 2)).any())
+    """Whether a regressor's training error is its error on these rows."""
+    if is_classifier(member.estimator):
+        return False
+    squares = (rows.y - member.predict(rows.X, rows.offset)) ** 2
+    weight = _own_weights(member, rows)
+    rss = squares.sum() if weight is None else weight @ squares
+    return bool(np.isclose(rss, member.estimator.rss_, rtol=1e-7, atol=1e-20 * rows.y @ rows.y))
+
+
+def _own_weights(member: Member, rows: Rows) -> Floats | None:
+    return check_weights(rows.weight, len(rows.y), member.estimator.weight_type)
 
 
 def _external(member: Member, rows: Rows) -> Criteria:
@@ -200,9 +206,7 @@ def _log_evidence(member: Member, rows: Rows | None, resolution: float) -> float
     if model.family.resolution == resolution:
         return value
     eta = np.ravel(model.linear_predictor(model.schema.encode(rows.X), rows.offset))
-    weight = rows.weight
-    if weight is not None and getattr(member.estimator, "weight_type", "") != "frequency":
-        weight = weight / weight[weight > 0].mean()
+    weight = _own_weights(member, rows)
     wanted = replace(model.family, resolution=resolution).log_likelihood(eta, rows.y, weight)
     return value + float(wanted - model.family.log_likelihood(eta, rows.y, weight))
 

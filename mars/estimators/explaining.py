@@ -204,7 +204,7 @@ class ExplainsSplines(EquationEstimator):
             averaged over similar rows.
         level : float or None
             The probability of the pointwise band.
-        output : class label or int, optional
+        output : class label, name or int, optional
             Which of several classes or responses to show.
         ax : matplotlib.axes.Axes, optional
         """
@@ -301,7 +301,8 @@ class ExplainsSplines(EquationEstimator):
         return [column_index(self._fitted_model().schema, feature) for feature in named]
 
     def _output(self, output: Any) -> effects.Output:
-        place = output_index(self.model_, output)
+        names = (self.model_.classes is None and self.response_names_) or ()
+        place = names.index(output) if output in names else output_index(self.model_, output)
         return effects.Output(place, self._output_names()[place])
 
     def _held_out(self, X: Any, y: Any, offset: Any) -> tuple[Floats, Floats, Floats | None]:

@@ -1,7 +1,7 @@
 """Users' own generating functions, given as text or as a function of NumPy arrays."""
 
 from collections.abc import Callable, Iterable, Mapping
-from inspect import Parameter, signature
+from inspect import Parameter, isfunction, signature
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from mars.expressions.functions import FUNCTIONS, GeneratingFunction
 from mars.expressions.node import Node, apply, column, const, substitute, walk
 from mars.expressions.parser import parse
 from mars.expressions.printer import NAME
+from mars.expressions.program import evaluate
 
 Definition = str | Callable[..., Any]
 Functions = Mapping[str, Definition] | Iterable[Definition | Mapping[str, Definition]]
@@ -34,7 +35,9 @@ def resolve_functions(functions: Functions) -> dict[str, GeneratingFunction]:
     for item in [functions] if isinstance(functions, str | Mapping) else functions:
         if isinstance(item, Mapping):
             resolved |= {name: define(name, body) for name, body in item.items()}
-        elif (name := item if isinstance(item, str) else item.__name__) in FUNCTIONS:
+            continue
+        name = item if isinstance(item, str) else getattr(item, "__name__", "")
+        if name in FUNCTIONS and not isfunction(item):
             resolved[name] = FUNCTIONS[name]
         elif callable(item):
             name = name if NAME.fullmatch(name) else f"f{len(resolved)}"
@@ -49,9 +52,20 @@ def resolve_functions(functions: Functions) -> dict[str, GeneratingFunction]:
 
 def define(name: str, body: Definition) -> GeneratingFunction:
     """Define a function. In text, `u` and `v` are inputs and other names are parameters."""
-    if name in FUNCTIONS or not NAME.fullmatch(name):
-        raise ValueError(f"{name!r} cannot name a function: it is built in, or not a plain name.")
-    return _from_text(name, body) if isinstance(body, str) else _from_callable(name, body)
+    if not NAME.fullmatch(name):
+        raise ValueError(f"{name!r} cannot name a function: it is not a plain name.")
+    own = _from_text(name, body) if isinstance(body, str) else _from_callable(name, body)
+    if name in FUNCTIONS and not _agree(own, FUNCTIONS[name]):
+        raise ValueError(f"{name!r} cannot name a function: another of that name is built in.")
+    return FUNCTIONS.get(name, own)
+
+
+def _agree(first: GeneratingFunction, second: GeneratingFunction) -> bool:
+    if first.arity != second.arity:
+        return False
+    points = np.linspace(-2.9, 3.1, 24).reshape(2, -1).T[:, : first.arity]
+    values = [evaluate(f.template, np.vstack([points, -points])) for f in (first, second)]
+    return np.allclose(*values, equal_nan=True)
 
 
 def _from_text(name: str, body: str) -> GeneratingFunction:

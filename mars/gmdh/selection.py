@@ -34,7 +34,8 @@ class Judge:
 
     def __init__(self, sample: Sample, n_candidates: int, max_terms: int) -> None:
         self.n_rows, self._n_inputs = sample.n_rows, len(sample.values) - 1
-        self.few_rows = self.n_rows < _FEW_ROWS
+        # With more inputs than this, a linear model is itself one of very many.
+        self.few_rows = 2 * self._n_inputs <= self.n_rows < _FEW_ROWS
         self.max_terms = max(1, int(min(max_terms, n_candidates, sample.n_rows_a)))
         self._chance = 2 * (1 + np.log(float(n_candidates)))  # in units of the noise's variance
         self._dof = np.maximum(self.n_rows - np.arange(self.max_terms + 1), 1)
