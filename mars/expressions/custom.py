@@ -64,8 +64,8 @@ def _agree(first: GeneratingFunction, second: GeneratingFunction) -> bool:
     if first.arity != second.arity:
         return False
     points = np.linspace(-2.9, 3.1, 24).reshape(2, -1).T[:, : first.arity]
-    values = [evaluate(f.template, np.vstack([points, -points])) for f in (first, second)]
-    return np.allclose(*values, equal_nan=True)
+    a, b = (evaluate(f.template, np.vstack([points, -points])) for f in (first, second))
+    return np.allclose(a, b, equal_nan=True)
 
 
 def _from_text(name: str, body: str) -> GeneratingFunction:
