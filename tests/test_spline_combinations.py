@@ -187,3 +187,49 @@ def test_a_monotone_model_that_is_held_flat_prints():
     X, _, _ = draw(7, 50)
     model = MARSRegressor(pruning="none", max_terms=2, monotonic_cst=[-1]).fit(X[:, :1], X[:, 0])
     assert model.summary().startswith(f"y = {X[:, 0].mean():.4f}"[:8])
+
+
+def test_survey_weights_seldom_give_least_squares_terms_in_noise():
+    sizes = []
+    for seed in range(20):
+        X, _, rng = draw(seed, 1000)
+        sizes.append(
+            MARSRegressor().fit(X, rng.normal(size=1000), rng.lognormal(0, 1, 1000)).n_terms_
+        )
+    assert np.mean(sizes) < 2
+
+
+def test_student_t_stays_short_on_wide_data():
+    sizes = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = rng.random((50, 300))
+        y = signal(X) + 0.15 * rng.standard_t(3, 50)
+        sizes.append(MARSRegressor(family="student_t").fit(X, y).n_terms_)
+    assert np.mean(sizes) < 7
+
+
+@pytest.mark.parametrize(
+    ("family", "link"), [("gamma", "inverse"), ("inverse_gaussian", "inverse_squared")]
+)
+def test_an_inverse_link_stays_finite_beyond_the_data(family, link):
+    X, y, _ = draw(8)
+    model = MARSRegressor(family=family, link=link).fit(X, np.exp(y))
+    assert model.predict(3 * X - 1).max() <= 2.001 * model.predict(X).max()
+    assert np.isfinite(model.predict_interval(3 * X[:50] - 1)).all()
+
+
+def test_a_constant_inverse_gaussian_response_has_a_narrow_interval():
+    X, _, _ = draw(9, 50)
+    model = MARSRegressor(family="inverse_gaussian").fit(X, np.full(50, 2.0))
+    assert_allclose(model.predict_interval(X[:1]), 2, rtol=1e-3)
+
+
+def test_a_constant_explains_no_deviance():
+    assert MARSRegressor(family="binomial").fit(draw(9, 50)[0], np.zeros(50)).rsq_ == 0
+
+
+def test_auto_with_noise_groups_tries_the_families_that_allow_them():
+    X, y, _ = draw(10, 200)
+    model = MARSRegressor(family="auto").fit(X, y + 5, noise_groups=np.arange(200) % 2)
+    assert set(model.family_probabilities_) == {"gaussian", "gamma", "inverse_gaussian"}

@@ -8,6 +8,7 @@ from mars.arrays import Floats
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.grid import KnotGrid
 from mars.splines.settings import Settings
+from mars.stats.links import Link
 from mars.tables import Schema
 
 # How many times the training range an input may go past each end.
@@ -42,3 +43,15 @@ def with_bounds(
         return replace(equation, rules=rules)
     reach = MARGINS["bounded"] * (high - low)
     return SplineEquation(equation.terms, equation.coefs, rules, low - reach, high + reach)
+
+
+def clear_of_pole(
+    equation: SplineEquation, fitted: tuple[Floats, Floats], link: Link
+) -> SplineEquation:
+    """Under an inverse link the mean is infinite at zero, so let a bounded one only double."""
+    if not link.name.startswith("inverse") or np.isinf(equation.floor).all():
+        return equation
+    (low, high), (share,) = fitted, link(np.array([2.0]))
+    floor = np.where(low > 0, np.maximum(equation.floor, share * low), equation.floor)
+    ceiling = np.where(high < 0, np.minimum(equation.ceiling, share * high), equation.ceiling)
+    return replace(equation, floor=floor, ceiling=ceiling)

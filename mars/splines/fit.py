@@ -11,7 +11,7 @@ from mars.arrays import Floats
 from mars.model import Model
 from mars.spline_equation import Spread
 from mars.splines.bagging import effect_stability, fit_bags
-from mars.splines.bounds import with_bounds
+from mars.splines.bounds import clear_of_pole, with_bounds
 from mars.splines.complexity import gcv
 from mars.splines.cross_validation import choose_size_by_cv
 from mars.splines.extension import held_monotone
@@ -25,7 +25,7 @@ from mars.splines.shaping import fit_shaped
 from mars.splines.spread import deviance_under, fit_spread, measure_residuals
 from mars.splines.summary import ColumnSummary
 from mars.splines.working import unbounded
-from mars.stats.bayes import BayesianFit
+from mars.stats.bayes import BayesianFit, with_noise_groups
 from mars.stats.evidence import column_variances, probabilities
 from mars.stats.families import Family
 from mars.stats.linalg import Factor
@@ -83,6 +83,8 @@ def fit_splines(
 ) -> SplineFit:
     for family in families:
         link_directions(family, settings.constraints.monotone)  # refuses what has no direction
+    if settings.noise_groups > 1:
+        families = with_noise_groups(families)
     rows, grid = prepare(rows, schema, settings)
     hypotheses = [_fit_family(rows, schema, grid, family, settings) for family in families]
     chances = probabilities([each.score for each in hypotheses]) if len(families) > 1 else [1.0]
@@ -116,6 +118,8 @@ def _losses(best: _Hypothesis, estimate: _Estimate, null: float) -> tuple[float,
     if fit.family.free_shapes and start.fitted:  # the deviance depends on them, and they have moved
         null = float(start.deviance([CONSTANT], start.fitted.coefs, fit.family) @ shares)
     loss = float(estimate.deviance @ shares)
+    if len(estimate.terms) == 1 and not fit.family.least_squares:
+        null = loss  # two fits of a constant differ only in where they stopped
     expected = loss + selection.backward.allowance[selection.size - 1 : selection.size]
     return loss, null, float(gcv(expected, np.array([best.complexity]), fit.count)[0])
 
@@ -198,6 +202,7 @@ def _describe(
         dispersion = dispersion * _held_out_excess(best, estimate, dof)
     doubt = family.score_variance(dispersion) * spent / len(best.terms)
     equation = with_bounds(equation, fitted, schema, grid, settings)
+    equation = clear_of_pole(equation, fitted, family.link)
     directions = link_directions(family, settings.constraints.monotone)
     equation = held_monotone(equation, grid.summary, directions)
     if spread:

@@ -151,7 +151,12 @@ class Rows:
         """Sum weight * term * partner * each slot's factor; see `_core.BinnedRows.scan`."""
         workers = self._within_part(1 + len(partners) // 8 + full)
         arguments = grid, term, b"".join(partners), len(partners), full, workers
-        return self.total(lambda part: part.scan(*arguments))[0]
+        sums, *others = self.gather(lambda part: part.scan(*arguments)[0])
+        step = max(_MOST_PART_CELLS // sums.shape[1], 1)
+        for other in others:  # in place and by stages: with every value a knot, these are huge
+            for lane in range(0, len(sums), step):
+                sums[lane : lane + step] += other[lane : lane + step]
+        return sums
 
 
 class LocalRows(Rows):

@@ -13,7 +13,8 @@ from scipy.linalg.lapack import dtrtri
 from mars.arrays import Floats
 from mars.spline_equation import SplineEquation
 from mars.splines.rows import Part, per_copy
-from mars.splines.working import Factored, Working, unbounded
+from mars.splines.working import PLAIN_EFFECT, Factored, Working, unbounded
+from mars.stats.likelihood import row_count
 
 _EVEN_KURTOSIS = 4.0  # normal noise has 3
 
@@ -27,15 +28,25 @@ def measure_noise(working: Working, basis: Factored) -> UnevenNoise | None:
     """Return the sandwich estimate, or None if the residuals look like constant normal noise."""
     equation = unbounded(basis.terms, basis.solve(), working.rules)
     rows = working.rows.derive(partial(_weighted_by_residual, equation))
-    total, fourth = rows.total(lambda p: (p.y.sum(), per_copy(p.y[:, 0], p) @ p.y[:, 0]))
-    if is_exact(working, total) or fourth / total < _EVEN_KURTOSIS * total / working.count:
+    total, fourth, weighted, copies = rows.total(_moments)
+    if is_exact(working, total):
+        return None
+    effect = max(weighted / total * copies / working.count, 1.0)
+    if effect < PLAIN_EFFECT and fourth / total < _EVEN_KURTOSIS * total / working.count:
         return None
     size, whiten = len(basis.terms), dtrtri(basis.factor, lower=1)[0]
     relative = whiten @ rows.gram(basis.terms, working.rules)[:size, :size] @ whiten.T
-    # The residuals of a few rows are a rough guide, so meet constant noise halfway.
+    # The residuals of a few rows are a rough guide, so meet constant noise halfway. Weights that
+    # are not precisions, as in a survey, add their design effect, which those residuals hide.
     relative *= 0.5 * working.count / total
-    relative.flat[:: size + 1] += 0.5
+    relative.flat[:: size + 1] += effect - 0.5
     return UnevenNoise(relative, total / max(working.count - size, 1))
+
+
+def _moments(part: Part) -> tuple:
+    squares, weight = part.y[:, 0], part.weight
+    fourth = per_copy(squares, part) @ squares
+    return squares.sum(), fourth, weight.sum(), row_count(squares, part.counts)  # type: ignore[union-attr]
 
 
 def is_exact(working: Working, rss: float) -> bool:

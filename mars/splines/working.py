@@ -18,7 +18,8 @@ from mars.terms import CONSTANT, Term
 
 IN_SPAN = 1e-12  # a column whose square falls by this factor on projection lies in the basis
 _LONGEST_STEP = 8.0  # of a count's or a class's working residual, so that no one row dominates
-_PLAIN_EFFECT = 1.25  # of weights on chance gains, up to which GCV needs no correction
+_TERM_DOF = 4  # what a term typically spends, its search included
+PLAIN_EFFECT = 1.25  # of weights on chance gains, up to which GCV needs no correction
 
 
 class Factored(NamedTuple):
@@ -132,6 +133,8 @@ class Working:
             variance = len(scale) - 1.0
         elif family.robust:  # the scores' own spread, where the tails are not quite the family's
             variance = max(float(noise.mean() * self.importance.sum()), residual / self.count)
+            if family.name == "student_t":  # its scale shrinks with each term that fits noise
+                variance *= self.count / max(self.count - _TERM_DOF * len(terms), self.count / 4)
         elif family.has_dispersion and not family.shapes:
             variance = None
         elif not family.shapes and not self.binary:
@@ -141,7 +144,7 @@ class Working:
         effect = _design_effect(self.source, equation, family) if self.uneven_weights else 1.0
         if variance is not None:
             variance *= effect
-        elif effect > _PLAIN_EFFECT:
+        elif effect > PLAIN_EFFECT:
             variance = effect * float(noise.mean() * self.importance.sum())
         return replace(
             self,

@@ -1,5 +1,6 @@
 """The two-level Bayesian fit of a generalised linear model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -24,6 +25,16 @@ class BayesianFit:
     alpha: Floats  # (k, outputs): prior precisions, 0 for the intercept
     beta: Floats  # (noise groups, outputs): 1 / dispersion
     log_evidence: float
+
+
+def with_noise_groups(families: Sequence[Family]) -> list[Family]:
+    """Return the families whose noise can differ between groups, or refuse if there are none."""
+    if kept := [family for family in families if family.has_dispersion and not family.shapes]:
+        return kept
+    names = " or ".join(family.name for family in families)
+    raise ValueError(
+        f"noise_groups needs the gaussian, gamma or inverse_gaussian family, not {names}."
+    )
 
 
 def fit_bayesian(
@@ -51,10 +62,8 @@ def fit_bayesian(
     caution : float
         As in `evidence.maximise`.
     """
-    if noise_groups > 1 and (family.shapes or not family.has_dispersion):
-        raise ValueError(
-            f"noise_groups needs the gaussian, gamma or inverse_gaussian family, not {family.name}."
-        )
+    if noise_groups > 1:
+        with_noise_groups([family])
     start = start or fit_linear(design, family, tol=tol)
     outputs = start.coefs.shape[1]
     fit = partial(_fit_jointly, alpha=alpha, noise_groups=noise_groups, tol=tol, caution=caution)

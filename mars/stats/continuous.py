@@ -121,6 +121,7 @@ class InverseGaussian(_Positive):
     def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
         relative = dispersion * mean
         relative = relative + (1 + 3 * relative) * relative_doubt(doubt, mean)
+        relative = np.maximum(relative, 1e-9)  # SciPy finds no quantiles of a narrower one
         return stats.invgauss, (relative, 0.0, mean / relative)
 
 
