@@ -1,6 +1,6 @@
 """How time and memory grow, and what weights, families and threads cost.
 
-python -m benchmarks.scaling [growth | memory | costs]
+python -m benchmarks.scaling [growth | memory | costs | hot_loop]
 """
 
 import sys
@@ -12,6 +12,12 @@ from scipy.special import expit
 from sklearn.linear_model import LinearRegression
 
 from mars import MARSRegressor
+from mars.splines.rows import LocalRows, Part
+from mars.splines.selection import prepare
+from mars.splines.settings import Settings
+from mars.tables import learn_schema
+from mars.terms import Linear, Term
+from mars.threads import Workers
 
 from .workloads import SHAPES, draw
 
@@ -67,6 +73,24 @@ def costs():
         print(f"{type(each).__name__} predicts one row in {took * 1000:.1f} µs")
 
 
+def hot_loop():
+    """Each row, variable and eight parents cost two vectors added into the first-level cache."""
+
+    def best(function, number):
+        return min(timeit.repeat(function, number=number, repeat=30)) / number * 1e9
+
+    X, y, _ = draw(10_000, 40)
+    rows, grid = prepare(LocalRows(Part(X, y[:, None]), Workers()), learn_schema(X)[0], Settings())
+    lines = [Term((Linear(j % 8),)).program for j in range(32)]
+    few, many = (best(lambda k=k: rows.scan(grid, lines[0], lines[:k], False), 1) for k in (8, 32))
+    cells = np.zeros(4104)
+    cells = cells[-cells.ctypes.data % 64 // 8 :]
+    short, long = (best(lambda a=cells[:n]: np.add(a, a, a), 2000) for n in (512, 4096))
+    ours, limit = (many - few) / 3 / X.size, (long - short) / (4096 - 512) * 16
+    print(f"hot loop {ours:.2f} ns; streaming as many sums {limit:.2f} ns; {ours / limit:.1f}x")
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["growth", "memory", "costs"]:
-        {"growth": growth, "memory": memory, "costs": costs}[part]()
+    parts = {part.__name__: part for part in (growth, memory, costs, hot_loop)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -192,14 +192,6 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
         y, predicted, sample_weight = computed(y, self.predict(X, offset), sample_weight)
         return float(r2_score(y, predicted, sample_weight=sample_weight))
 
-    def _output_names(self) -> Sequence[str]:
-        family, outputs = self.model_.family, len(self.model_.dispersion)
-        names = self.response_names_ or (
-            ["y"] if outputs == 1 else [f"y{r}" for r in range(outputs)]
-        )
-        forms = {"identity": "{}", "inverse": "1 / {}", "inverse_squared": "1 / {}²"}
-        return [forms.get(family.link.name, family.link.name + "({})").format(n) for n in names]
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True

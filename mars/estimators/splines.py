@@ -199,9 +199,6 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
             ]
         )
 
-    def _output_names(self) -> Sequence[str]:
-        raise NotImplementedError
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
