@@ -42,7 +42,8 @@ def eliminate(
     for last in range(size - 1, kept - 1, -1):
         active = stack[kept : last + 1]
         own, along = active[:, :size], active[:, second:]
-        reach, variances = np.vecdot(along, along), np.vecdot(own, active[:, second - size : second])
+        reach = np.vecdot(along, along)
+        variances = np.vecdot(own, active[:, second - size : second])
         weakest = int((reach / variances * weights[kept : last + 1]).argmin())
         gone = active[weakest].copy()
         overlaps = own @ gone[:size]
