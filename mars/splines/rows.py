@@ -16,7 +16,7 @@ from mars.spline_equation import ColumnRules
 from mars.splines.grid import KnotGrid
 from mars.splines.settings import Settings
 from mars.splines.summary import ColumnSummary, summarise
-from mars.stats.design import add_up
+from mars.stats.design import Block, add_up
 from mars.tables import Schema
 from mars.terms import Term, compile_terms
 from mars.threads import Workers
@@ -27,17 +27,6 @@ _MOST_PART_CELLS = 1 << 23  # so that no call to the kernel keeps Ctrl-C waiting
 _BLOCK_VALUES = 1 << 16
 _INLINE = Workers()
 _CELLS_WORTH_THREADS = 250_000
-
-
-class RowBlock(NamedTuple):
-    """A `Block`, with the rows that each of its own stands for."""
-
-    basis: Floats
-    y: Floats
-    weight: Floats | None
-    offset: Floats | None
-    group: Ints | None
-    counts: Floats | None
 
 
 class Part(NamedTuple):
@@ -86,7 +75,7 @@ class Part(NamedTuple):
         _core.Basis(program).gram(_core.Table(self.matrix, rules), self.weight, self.y, out)
         return (out,)
 
-    def blocks(self, terms: Sequence[Term], rules: ColumnRules) -> Iterator[RowBlock]:
+    def blocks(self, terms: Sequence[Term], rules: ColumnRules) -> Iterator[Block]:
         """Yield the terms' values, a cache's worth of rows at a time."""
         basis, table = compile_terms(terms), _core.Table(self.matrix, rules.table)
         step = max(_BLOCK_VALUES // len(terms), 1024)
@@ -95,8 +84,8 @@ class Part(NamedTuple):
             y = self.y[rows]
             values = np.empty((len(terms), len(y)))
             basis.evaluate(table, start, values)
-            rest = self.weight, self.offset, self.group, self.counts
-            yield RowBlock(values.T, y, *(None if array is None else array[rows] for array in rest))
+            rest = self.weight, self.offset, self.group
+            yield Block(values.T, y, *(None if array is None else array[rows] for array in rest))
 
     def take(self, rows: Any) -> "Part":
         """Return some of the rows, without codes."""
@@ -140,9 +129,8 @@ class Rows:
 
     def gram(self, terms: Sequence[Term], rules: ColumnRules) -> Floats:
         program = b"".join([term.program for term in terms])
-        return self.total(partial(Part.gram, program=program, size=len(terms), rules=rules.table))[
-            0
-        ]
+        sums = partial(Part.gram, program=program, size=len(terms), rules=rules.table)
+        return self.total(sums)[0]
 
     def binned(self, grid: KnotGrid) -> "Rows":
         return self.derive(partial(Part.binned, grid=grid, workers=self._within_part(1)))
@@ -205,6 +193,6 @@ class SplineDesign:
     terms: Sequence[Term]
     rules: ColumnRules
 
-    def total(self, function: Callable[[Any], tuple]) -> tuple:
+    def total(self, function: Callable[[Block], tuple]) -> tuple:
         terms, rules = self.terms, self.rules
         return self.rows.total(lambda part: add_up(map(function, part.blocks(terms, rules))))

@@ -29,9 +29,9 @@ class Factored(NamedTuple):
     factor: Floats
     projections: Floats  # (terms, outputs)
 
-    def solve(self, size: int | None = None) -> Floats:
-        """Return the least-squares coefficients of the first terms."""
-        return dtrtrs(self.factor[:size, :size], self.projections[:size], lower=1, trans=1)[0]
+    def solve(self) -> Floats:
+        """Return the least-squares coefficients."""
+        return dtrtrs(self.factor, self.projections, lower=1, trans=1)[0]
 
     def first(self, size: int) -> "Factored":
         return Factored(self.terms[:size], self.factor[:size, :size], self.projections[:size])
@@ -128,11 +128,12 @@ class Working:
         sums = partial(_expanded_sums, equation, centre, scale)
         weight, squares, residual, size = rows.total(sums)
         deviance = float(fit.deviance @ scale**2)
-        variance: float | None = float(noise.mean() * self.importance.sum())
+        nominal = float(noise.mean() * self.importance.sum())
+        variance: float | None = nominal
         if classes:
             variance = len(scale) - 1.0
         elif family.robust:  # the scores' own spread, where the tails are not quite the family's
-            variance = max(float(noise.mean() * self.importance.sum()), residual / self.count)
+            variance = max(nominal, residual / self.count)
             if family.name == "student_t":  # its scale shrinks with each term that fits noise
                 variance *= self.count / max(self.count - _TERM_DOF * len(terms), self.count / 4)
         elif family.has_dispersion and not family.shapes:
@@ -145,7 +146,7 @@ class Working:
         if variance is not None:
             variance *= effect
         elif effect > PLAIN_EFFECT:
-            variance = effect * float(noise.mean() * self.importance.sum())
+            variance = effect * nominal
         return replace(
             self,
             family=family,
