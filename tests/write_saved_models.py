@@ -1,16 +1,20 @@
 """Write one saved file for each kind of model, with its predictions, to tests/saved/vVERSION.
 
-Run this once for each version of the file format. test_storage.py opens the files of all versions,
-so never write over those of a version that has been released.
+Files that exist are left alone. test_storage.py opens those of all versions, so never delete or
+edit the files of a version that has been released.
 """
 
+import datetime as dt
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import mars
+from mars.stats.families import Gaussian, StudentT
 from mars.storage import VERSION
+from mars.terms import Hinge, Term
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -38,11 +42,43 @@ def _counts(X, signal):
     return mars.MARSRegressor(max_terms=15, family="poisson").fit(X, counts, offset=offset)
 
 
+def _family(X, signal, family):
+    rng, mean = np.random.default_rng(2), np.exp(signal / 2)
+    y = {
+        "gamma": rng.gamma(5, mean / 5),
+        "exponential": rng.exponential(mean),
+        "inverse_gaussian": rng.wald(mean, 40),
+        "tweedie": rng.gamma(2 * rng.poisson(mean / 2), 1),
+        "negative_binomial": rng.negative_binomial(4, 4 / (4 + 3 * mean)),
+        "laplace": signal,
+    }[family]
+    return mars.MARSRegressor(max_terms=9, family=family).fit(X, y)
+
+
 def fitted(kind):
     """Return a model of this kind and its table."""
     numbers, mixed, smooth, signal = training_data()
     X = mixed if kind.startswith("mars") else numbers
+    short = partial(mars.MARSRegressor, max_terms=9)
+    wave, cycle = signal + 3 * np.sin(2 * numbers["z"]), {"z": np.pi}
+    if kind.removeprefix("mars_") in FAMILIES:
+        return _family(X, signal, kind.removeprefix("mars_")), X
     fits = {
+        "mars_quantile": lambda: short(quantile=0.8).fit(X, signal),
+        "mars_cyclic": lambda: short(cyclic_features=cycle).fit(X, wave),
+        "mars_cyclic_smooth": lambda: short(cyclic_features=cycle, smooth=True).fit(X, wave),
+        "mars_bags": lambda: short(n_bags=3).fit(X, signal),
+        "mars_monotone": lambda: short(monotonic_cst={"z": 1, "day": 1}).fit(X, signal),
+        "mars_options": lambda: short(
+            family=[Gaussian(), StudentT(df=5)],
+            forced_terms=["z", Term((Hinge(0, 2.0, 1),))],
+            knots={"day": [dt.datetime(2023, 10, 28)]},
+            extrapolation={"x": "clamp", "z": "linear"},
+            pruning="cv",
+        ).fit(X, signal),
+        "mars_noise_groups": lambda: short().fit(
+            X, signal * (1 + smooth), noise_groups=np.where(smooth > 1, "rough", "fine")
+        ),
         "mars": lambda: mars.MARSRegressor(max_terms=15).fit(X, signal),
         "mars_responses": lambda: mars.MARSRegressor(max_terms=15).fit(
             X, np.column_stack([signal, smooth])
@@ -66,7 +102,11 @@ def fitted(kind):
     return fits[kind](), X
 
 
+FAMILIES = ("gamma", "exponential", "inverse_gaussian", "tweedie", "negative_binomial", "laplace")
 KINDS = [
+    *(f"mars_{family}" for family in FAMILIES),
+    *("mars_quantile", "mars_cyclic", "mars_cyclic_smooth", "mars_bags", "mars_monotone"),
+    *("mars_options", "mars_noise_groups"),
     *("mars", "mars_responses", "mars_smooth", "mars_poisson", "mars_binary", "mars_multiclass"),
     *("formula", "symbolic", "gmdh"),
 ]
@@ -88,10 +128,39 @@ def predictions(estimator):
     return {name: getattr(estimator, name)(NEW_ROWS, **offset).tolist() for name in methods}
 
 
+def description(estimator):
+    """Return, as lists of numbers or as text, what else an opened model must still tell."""
+    found = {"summary": estimator.summary()}
+    for name in dir(estimator):
+        value = getattr(estimator, name, None) if name[0] != "_" and name[-1] == "_" else None
+        if isinstance(value, dict):
+            found |= {f"{name}[{key}]": item for key, item in value.items()}
+        elif isinstance(value, int | float | str | np.ndarray):
+            found[name] = value
+    if hasattr(estimator, "front_"):
+        found["front"] = [member.predict(NEW_ROWS) for member in estimator.front_]
+        found["population"] = len(getattr(estimator, "population_", ()))
+    if hasattr(estimator, "with_size"):
+        found["outside"] = estimator.is_outside(NEW_ROWS, by_feature=True)
+        found["quantiles"] = estimator.column_summary_.quantiles[:, ::20]
+        found["gcv_without"] = estimator.anova()["gcv_without"]
+        found["n_subsets"] = estimator.importances()["n_subsets"]
+        for name in ("forward", "backward"):
+            path = getattr(estimator, f"{name}_path_")
+            found[name] = [path.rss, path.gcv, path.complexity]
+            if not estimator.is_shaped_:
+                largest = predictions(estimator.with_size(len(path.terms), name))
+                found[f"largest {name}"] = largest["predict_interval"]
+    return {name: np.asarray(value).tolist() for name, value in found.items()}
+
+
 if __name__ == "__main__":
     folder = SAVED / f"v{VERSION}"
     folder.mkdir(parents=True, exist_ok=True)
     for kind in KINDS:
-        estimator, _ = fitted(kind)
-        estimator.save(folder / f"{kind}.json")
-        (folder / f"{kind}.expected").write_text(json.dumps(predictions(estimator)) + "\n")
+        file = folder / f"{kind}.json"
+        if not file.exists():
+            fitted(kind)[0].save(file)
+        for suffix, report in (".expected", predictions), (".described", description):
+            if not file.with_suffix(suffix).exists():
+                file.with_suffix(suffix).write_text(json.dumps(report(mars.load(file))) + "\n")
