@@ -29,8 +29,9 @@ endforeach
 # A checkout that has been run holds caches, which do not belong in a wheel.
 unwanted = ['__pycache__', 'kernel']
 foreach package : [
-  'comparison', 'distributed', 'estimators', 'explain', 'export', 'expressions', 'gmdh', 'plot',
-  'splines', 'stats', 'symbolic', 'tables',
+  'comparison', 'distributed', 'estimators', 'estimators/parameters', 'explain', 'export',
+  'expressions', 'gmdh', 'plot', 'splines', 'splines/estimation', 'splines/knots',
+  'splines/monotone', 'splines/pruning', 'splines/search', 'stats', 'storage', 'symbolic', 'tables',
 ]
   unwanted += package / '__pycache__'
 endforeach

@@ -16,7 +16,7 @@ import numpy as np
 from distributed import Client, LocalCluster, wait
 
 from mars import MARSRegressor
-from mars.distributed.cluster import ClusterPieces
+from mars.distributed import cluster as shards
 
 
 def response(X):
@@ -112,16 +112,16 @@ def client_peak(model, X, y):
 
 def reply_sizes(model, X, y):
     """Return the bytes of one worker's reply in each round trip of a fit."""
-    collect, sizes = ClusterPieces.collect, []
+    collect, sizes = shards.OnCluster.collect, []
 
-    def measured(pieces, job):
-        replies = collect(pieces, job)
+    def measured(rows, job):
+        replies = collect(rows, job)
         sizes.append(len(pickle.dumps(replies[0])))
         return replies
 
-    ClusterPieces.collect = measured
+    shards.OnCluster.collect = measured
     model.fit(X, y)
-    ClusterPieces.collect = collect
+    shards.OnCluster.collect = collect
     return np.array(sizes)
 
 

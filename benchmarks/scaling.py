@@ -12,12 +12,13 @@ from scipy.special import expit
 from sklearn.linear_model import LinearRegression
 
 from mars import MARSRegressor
-from mars.splines.rows import LocalRows, Part
+from mars.partitioned import Partitioned
+from mars.rows import Rows
+from mars.splines.knots.binning import scan
 from mars.splines.selection import prepare
 from mars.splines.settings import Settings
 from mars.tables import learn_schema
 from mars.terms import Linear, Term
-from mars.threads import Workers
 
 from .workloads import SHAPES, draw
 
@@ -80,9 +81,9 @@ def hot_loop():
         return min(timeit.repeat(function, number=number, repeat=30)) / number * 1e9
 
     X, y, _ = draw(10_000, 40)
-    rows, grid = prepare(LocalRows(Part(X, y[:, None]), Workers()), learn_schema(X)[0], Settings())
+    rows, _ = prepare(Partitioned([Rows(X, y[:, None])]).split(), learn_schema(X)[0], Settings())
     lines = [Term((Linear(j % 8),)).program for j in range(32)]
-    few, many = (best(lambda k=k: rows.scan(grid, lines[0], lines[:k], False), 1) for k in (8, 32))
+    few, many = (best(lambda k=k: scan(rows, lines[0], lines[:k], False), 1) for k in (8, 32))
     cells = np.zeros(4104)
     cells = cells[-cells.ctypes.data % 64 // 8 :]
     short, long = (best(lambda a=cells[:n]: np.add(a, a, a), 2000) for n in (512, 4096))

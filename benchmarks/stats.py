@@ -4,9 +4,12 @@ import numpy as np
 from scipy import stats
 
 from mars import jensen_shannon
+from mars.partitioned import Partitioned
+from mars.rows import Rows
 from mars.stats.bayes import fit_bayesian
+from mars.stats.design import Design
 from mars.stats.families import FAMILIES
-from mars.stats.glm import DenseDesign, fit_linear
+from mars.stats.glm import fit_linear
 
 
 class LinearFits:
@@ -22,7 +25,10 @@ class LinearFits:
         y = rng.gamma(3, np.exp(basis @ rng.normal(0, 0.3, 15)) / 3)
         counts = rng.poisson(y)
         y = {"binomial": counts > 0, "poisson": counts, "tweedie": y * counts}.get(family, y)
-        self.design, self.family = DenseDesign(basis, y), FAMILIES[family]()
+        self.design, self.family = (
+            Design(Partitioned([Rows(basis, y.reshape(len(y), -1) * 1.0)])),
+            FAMILIES[family](),
+        )
 
     def time_fit_linear(self, *_):
         fit_linear(self.design, self.family)

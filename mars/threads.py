@@ -73,6 +73,9 @@ class Workers:
             self._pool = None
 
 
+INLINE = Workers()
+
+
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")

@@ -11,8 +11,8 @@ from scipy.special import expit
 import mars
 from mars import MARSClassifier, MARSRegressor
 from mars.spline_equation import ColumnRules, evaluate_terms
-from mars.splines import cone
-from mars.splines.active_set import ActiveSet
+from mars.splines.monotone import cone
+from mars.splines.monotone.active_set import ActiveSet
 from mars.terms import SmoothHinge, SmoothTent, Tent, Term
 
 DIRECTIONS = {"a": 1, "b": -1, "size": 1, "flag": 1}

@@ -19,11 +19,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mars import MARSClassifier, MARSRegressor
 from mars.distributed import cluster
-from mars.distributed.pieces import Pieces
-from mars.distributed.quantiles import summarise_pieces
-from mars.distributed.rows import PartitionedRows
-from mars.splines.rows import Part
-from mars.splines.summary import summarise
+from mars.partitioned import Partitioned
+from mars.rows import Rows
+from mars.splines.knots import binning
+from mars.splines.knots.quantiles import summarise_parts
+from mars.splines.knots.summary import summarise
 from mars.tables import learn_schema
 from mars.threads import Workers
 
@@ -92,14 +92,14 @@ def jobs_must_travel(monkeypatch):
     """Without a cluster too, a job is pickled, and must not take the rows along."""
 
     def sent(method):
-        return lambda pieces, job: method(pieces, cloudpickle.loads(cloudpickle.dumps(job)))
+        return lambda rows, job: method(rows, cloudpickle.loads(cloudpickle.dumps(job)))
 
     for name in "collect", "transform":
-        monkeypatch.setattr(Pieces, name, sent(getattr(Pieces, name)))
-    monkeypatch.setattr(Pieces, "__reduce__", lambda _: pytest.fail("a job holds the rows"))
+        monkeypatch.setattr(Partitioned, name, sent(getattr(Partitioned, name)))
+    monkeypatch.setattr(Partitioned, "__reduce__", lambda _: pytest.fail("a job holds the rows"))
 
 
-class Places(Pieces):
+class Places(Partitioned):
     """Several places in this process."""
 
     def __init__(self, held):
@@ -135,10 +135,10 @@ def test_the_summary_is_exactly_the_one_in_memory(rows, size, frequencies):
     rng = np.random.default_rng(rows)
     schema, matrix = learn_schema(awkward_columns(rng, rows), categorical_features=[2])
     counts = None if frequencies is None else rng.choice(frequencies, rows).astype(float)
-    whole, periods = Part(matrix, np.zeros((rows, 1)), counts, counts), {9: 24.0}
+    whole, periods = Rows(matrix, np.zeros((rows, 1)), counts, counts), {9: 24.0}
     places = Places([[whole.take(k)] for k in np.split(np.arange(rows), [1, rows * 2 // 3])])
-    found = summarise_pieces(places, schema, periods, size)
-    expected = summarise(matrix, counts, schema, periods, size, Workers())
+    found = summarise_parts(places, schema, periods, size)
+    expected = summarise(whole, schema, periods, size, Workers())
     for field in fields(expected):
         np.testing.assert_equal(getattr(found, field.name), getattr(expected, field.name))
 
@@ -304,8 +304,8 @@ def test_rows_of_one_shuffled_frame_stay_paired(client):
 def test_many_results_are_added_up_on_the_workers(client):
     worker = next(iter(client.nthreads()))
     shards = [cluster.make_shard(client, worker, lambda k=k: [k]) for k in range(40)]
-    pieces = cluster.ClusterPieces(client, shards)
-    assert pieces.reduce(lambda held, _: held[0], sum) == sum(range(40))
+    rows = cluster.OnCluster(client, shards, Workers())
+    assert rows.reduce(lambda held, _: held[0], sum) == sum(range(40))
 
 
 def generated(rows):
@@ -329,16 +329,17 @@ def test_the_clients_memory_does_not_grow_with_the_rows(client):
 
 def lose_a_worker_at_the_second_scan(client, monkeypatch):
     client.wait_for_workers(2, timeout=60)
-    scan, calls = PartitionedRows.scan, []
+    reduce, calls = cluster.OnCluster.reduce, []
 
-    def interrupted(rows, *arguments):
-        calls.append(1)
-        if len(calls) == 2:
-            ((holder, *_),) = client.who_has(rows.pieces.bases[:1]).values()
-            psutil.Process(client.run(os.getpid)[holder]).kill()
-        return scan(rows, *arguments)
+    def interrupted(rows, job, combine):
+        if job.func is binning._scan_parts:
+            calls.append(1)
+            if len(calls) == 2:
+                ((holder, *_),) = client.who_has(rows.bases[:1]).values()
+                psutil.Process(client.run(os.getpid)[holder]).kill()
+        return reduce(rows, job, combine)
 
-    monkeypatch.setattr(PartitionedRows, "scan", interrupted)
+    monkeypatch.setattr(cluster.OnCluster, "reduce", interrupted)
     return calls
 
 

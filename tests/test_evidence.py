@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from designs import dense_design
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -8,7 +9,7 @@ from mars.stats import families as f
 from mars.stats.bayes import fit_bayesian
 from mars.stats.design import weighted_gram
 from mars.stats.evidence import Expansion
-from mars.stats.glm import DenseDesign, fit_linear
+from mars.stats.glm import fit_linear
 from mars.stats.tweedie import tweedie
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -83,7 +84,7 @@ def test_evidence_matches_quadrature(family, dispersion, tolerance):
     rng = np.random.default_rng(0)
     basis, alpha = np.c_[np.ones(150), rng.uniform(-1, 1, 150)], np.array([0.5, 2.0])
     y = NOISES[family.name](rng, basis @ [1, 0.7]).astype(float)
-    fit = fit_linear(DenseDesign(basis, y), family, alpha * dispersion)
+    fit = fit_linear(dense_design(basis, y), family, alpha * dispersion)
     mode, family = fit.coefs[:, 0], fit.family
     height = family.log_likelihood(basis @ mode, y, None, dispersion)
     found = evidence.log_evidence(height, fit.gram[0] / dispersion, mode, alpha)
@@ -102,28 +103,28 @@ def test_evidence_matches_quadrature(family, dispersion, tolerance):
 def test_units_shift_every_evidence_alike(family, unit):
     basis, y = linear(200)
     y = y + 20
-    plain = fit_bayesian(DenseDesign(basis, y), family).log_evidence
+    plain = fit_bayesian(dense_design(basis, y), family).log_evidence
     moved = basis * [1, 1e6, 1e-6, 1, 1] + [0, 0, 0, 100, 0]
-    scaled = fit_bayesian(DenseDesign(moved, y * unit), family).log_evidence
+    scaled = fit_bayesian(dense_design(moved, y * unit), family).log_evidence
     assert scaled == pytest.approx(plain - 200 * np.log(unit), abs=0.02)
 
 
 def test_a_constant_has_the_same_evidence_under_every_link():
     y = np.random.default_rng(0).gamma(3, 100, 80)
-    design = DenseDesign(np.ones((80, 1)), y)
+    design = dense_design(np.ones((80, 1)), y)
     assert np.ptp([fit_bayesian(design, f.Gamma(k)).log_evidence for k in f.Gamma.links]) < 1e-8
 
 
 def test_two_classes_have_about_the_same_evidence_either_way():
     basis, y = linear(200)
     y = (y + np.random.default_rng(1).logistic(size=200) > 2.5).astype(float)
-    binary = fit_bayesian(DenseDesign(basis, y), f.Binomial())
-    both = fit_bayesian(DenseDesign(basis, np.c_[1 - y, y]), f.Multinomial())
+    binary = fit_bayesian(dense_design(basis, y), f.Binomial())
+    both = fit_bayesian(dense_design(basis, np.c_[1 - y, y]), f.Multinomial())
     assert both.log_evidence == pytest.approx(binary.log_evidence, abs=0.01)
 
 
 def test_a_large_alpha_marks_the_useless_parameter():
-    result = fit_bayesian(DenseDesign(*linear(300)), f.Gaussian(), "parameter")
+    result = fit_bayesian(dense_design(*linear(300)), f.Gaussian(), "parameter")
     assert result.alpha[4, 0] > 50 * result.alpha[:4].max()
 
 
@@ -132,7 +133,7 @@ def test_noise_groups_get_their_own_precision(family):
     rng = np.random.default_rng(0)
     basis, group = linear(600)[0], rng.integers(2, size=600)
     y = 100 + basis[:, 1] + rng.normal(size=600) * np.array([1, 5])[group]
-    design = DenseDesign(basis, y, group=group)
+    design = dense_design(basis, y, group=group)
     result = fit_bayesian(design, family, noise_groups=2)
     assert result.beta[0] / result.beta[1] == pytest.approx(25, rel=0.25)
     assert result.log_evidence > fit_bayesian(design, family).log_evidence + 100
@@ -144,7 +145,7 @@ def test_noise_groups_get_their_own_precision(family):
 def test_the_path_agrees_with_separate_fits():
     basis, y = linear(200)
     path = evidence.path_evidence(basis.T @ basis, basis.T @ y, y @ y, 200)
-    fits = [fit_bayesian(DenseDesign(basis[:, :k], y), f.Gaussian()) for k in range(1, 6)]
+    fits = [fit_bayesian(dense_design(basis[:, :k], y), f.Gaussian()) for k in range(1, 6)]
     np.testing.assert_allclose(path, [fit.log_evidence for fit in fits], atol=0.1)  # α on a grid
     assert path.argmax() == 3
 
@@ -154,7 +155,7 @@ def test_the_true_family_is_the_most_probable(name):
     rng = np.random.default_rng(0)
     x = rng.random(1000)
     y = NOISES[name](rng, 1 + x).astype(float)
-    design = DenseDesign(np.vander(x, 4, increasing=True), y)
+    design = dense_design(np.vander(x, 4, increasing=True), y)
     scores = {h.name: fit_bayesian(design, h).log_evidence for h in f.resolve("auto", y=y)}
     assert max(scores, key=scores.get) == name
 
@@ -167,6 +168,6 @@ def test_probabilities_skip_models_without_evidence():
 def test_a_spike_on_repeated_values_does_not_win():
     rng = np.random.default_rng(0)
     y = np.where(rng.random(500) < 0.75, -0.5, rng.normal(size=500))
-    design = DenseDesign(np.ones((500, 1)), np.rint(4 * y))
+    design = dense_design(np.ones((500, 1)), np.rint(4 * y))
     scores = [fit_bayesian(design, h).log_evidence for h in f.resolve("auto", y=np.rint(4 * y))]
     assert max(scores) < 0

@@ -13,7 +13,7 @@ from mars.estimators.explaining import ExplainsSplines
 from mars.explain import Report
 from mars.model import Model
 from mars.spline_equation import ColumnRules, SplineEquation
-from mars.splines.summary import summarise
+from mars.splines.knots.summary import summarise
 from mars.stats.families import Gamma, Gaussian, Multinomial, Poisson
 from mars.tables import learn_schema
 from mars.terms import Hinge, Linear, Missing, SmoothHinge, SmoothTent, Subset, Tent, Term

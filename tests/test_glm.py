@@ -2,13 +2,15 @@ import cloudpickle
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from designs import dense_design
 from scipy import optimize
 from sklearn.linear_model import QuantileRegressor
 
+from mars.partitioned import Partitioned
 from mars.stats import families as f
 from mars.stats.bayes import fit_bayesian
-from mars.stats.design import add_up, take
-from mars.stats.glm import Block, DenseDesign, fit_gram, fit_linear, log_likelihood
+from mars.stats.design import Design
+from mars.stats.glm import fit_gram, fit_linear, log_likelihood
 from mars.stats.tweedie import tweedie
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:The .* link function")
@@ -40,18 +42,21 @@ def problem(family, seed=0):
     return basis, y, rng.integers(1, 4, ROWS).astype(float), offset
 
 
-class Remote:
-    """Uneven blocks, one of them empty, reached only by pickled functions."""
-
-    def __init__(self, basis, y, *rest):
-        whole = Block(basis, y.reshape(len(y), -1), *rest)
-        self.blocks = [take(whole, slice(a, b)) for a, b in [(0, 7), (7, 7), (7, len(y))]]
+class Remote(Partitioned):
+    """Parts that are reached only by pickled functions."""
 
     def __reduce__(self):
         raise AssertionError("the rows must not travel")
 
-    def total(self, function):
-        return add_up(map(cloudpickle.loads(cloudpickle.dumps(function)), self.blocks))
+    def collect(self, job):
+        return super().collect(cloudpickle.loads(cloudpickle.dumps(job)))
+
+
+def remote_design(*arrays):
+    """Uneven blocks, one of them empty."""
+    (whole,) = dense_design(*arrays).rows.parts
+    parts = [whole.take(slice(a, b)) for a, b in [(0, 7), (7, 7), (7, None)]]
+    return Design(Remote(parts), lambda part: [part])
 
 
 @pytest.mark.parametrize(
@@ -73,7 +78,7 @@ class Remote:
 )
 def test_matches_statsmodels(family, reference):
     basis, y, weight, offset = problem(family)
-    fit = fit_linear(DenseDesign(basis, y, weight, offset), family)
+    fit = fit_linear(dense_design(basis, y, weight, offset), family)
     expected = sm.GLM(y, basis, reference, offset, freq_weights=weight).fit(
         start_params=[0.6, 0.8, -0.3, 0], tol=1e-13, tol_criterion="params"
     )
@@ -89,7 +94,7 @@ def test_binomial_trials_match_statsmodels():
     basis, _, weight, _ = problem(f.Binomial())
     trials = 4 * weight
     wins = np.random.default_rng(0).binomial(trials.astype(int), 0.2 + basis[:, 1] / 2)
-    design = DenseDesign(basis, wins / trials, trials)
+    design = dense_design(basis, wins / trials, trials)
     fit = fit_linear(design, f.Binomial())
     expected = sm.GLM(np.c_[wins, trials - wins], basis, theirs.Binomial()).fit(tol=1e-12)
     np.testing.assert_allclose(fit.coefs[:, 0], expected.params, atol=1e-8)
@@ -100,7 +105,7 @@ def test_binomial_trials_match_statsmodels():
 def test_multinomial_matches_statsmodels():
     basis, rng = problem(f.Gaussian())[0], np.random.default_rng(0)
     y = rng.multinomial(1, f.Multinomial().mean(basis @ rng.normal(size=(4, 3))))
-    fit = fit_linear(Remote(basis, y), f.Multinomial())
+    fit = fit_linear(remote_design(basis, y), f.Multinomial())
     expected = sm.MNLogit(y.argmax(axis=1), basis).fit(disp=0)
     np.testing.assert_allclose(fit.coefs[:, 1:] - fit.coefs[:, :1], expected.params, atol=1e-6)
     assert fit.deviance.sum() == pytest.approx(-2 * expected.llf)
@@ -111,11 +116,11 @@ def test_multinomial_matches_statsmodels():
 
 def test_theta_and_t_match_direct_maximisation():
     basis, y, _, _ = problem(f.NegativeBinomial())
-    fit = fit_linear(DenseDesign(basis, y), f.NegativeBinomial())
+    fit = fit_linear(dense_design(basis, y), f.NegativeBinomial())
     expected = sm.NegativeBinomial(y, basis).fit(method="newton", disp=0).params
     np.testing.assert_allclose([*fit.coefs[:, 0], 1 / fit.family.theta], expected, atol=1e-5)
     basis, y, _, _ = problem(f.StudentT())
-    design = DenseDesign(basis, y)
+    design = dense_design(basis, y)
     best = optimize.minimize(
         lambda p: -f.StudentT(None, *np.exp(p[4:])).log_likelihood(basis @ p[:4], y), np.zeros(6)
     )
@@ -129,7 +134,7 @@ def test_quantiles_match_linear_programming(level, kind):
     family = f.Quantile(quantile=level)
     basis, y, weight, _ = problem(family)
     y = {"plain": y, "outliers": y + 1e6 * (np.arange(ROWS) % 50 == 0), "tied": np.rint(y)}[kind]
-    fit = fit_linear(DenseDesign(basis, y, weight), family)
+    fit = fit_linear(dense_design(basis, y, weight), family)
     exact = QuantileRegressor(quantile=level, alpha=0).fit(basis[:, 1:], y, weight)
     assert fit.converged
     assert fit.deviance[0] - family.deviance(exact.predict(basis[:, 1:]), y, weight) < 1e-3
@@ -141,7 +146,7 @@ def test_the_median_of_nearly_exact_data_on_close_knots(seed):
     knots = np.r_[0, 0.39, 0.395, 0.403, 0.41, 0.412, 0.99, 0.995]
     basis, y = np.c_[np.ones(1000), np.maximum(x[:, None] - knots, 0)], np.maximum(x - 0.4, 0)
     exact = QuantileRegressor(alpha=0).fit(basis[:, 1:], y).predict(basis[:, 1:])
-    found = fit_linear(DenseDesign(basis, y), f.Laplace()).deviance[0]
+    found = fit_linear(dense_design(basis, y), f.Laplace()).deviance[0]
     assert found < 1.01 * np.abs(y - exact).sum() + 1e-9
 
 
@@ -152,8 +157,8 @@ ALL = [kind() for kind in f.FAMILIES.values()]
 def test_weights_repeat_rows_and_blocks_do_not_matter(family):
     basis, y, weight, offset = problem(family)
     rows = np.repeat(np.arange(ROWS), weight.astype(int))
-    dense = fit_bayesian(DenseDesign(basis[rows], y[rows], None, offset[rows]), family, tol=1e-10)
-    remote = fit_bayesian(Remote(basis, y, weight, offset), family, tol=1e-10)
+    dense = fit_bayesian(dense_design(basis[rows], y[rows], None, offset[rows]), family, tol=1e-10)
+    remote = fit_bayesian(remote_design(basis, y, weight, offset), family, tol=1e-10)
     np.testing.assert_allclose(remote.fit.coefs, dense.fit.coefs, atol=1e-6)
     assert remote.log_evidence == pytest.approx(dense.log_evidence, abs=1e-4)
 
@@ -163,9 +168,9 @@ def test_several_responses_are_fitted_apart(family):
     basis, y, weight, offset = problem(family)
     both = np.c_[y, 5 * y[::-1]]
     prior = np.array([[0, 1, 2, 3], [0, 5, 0, 1.0]]).T
-    fit = fit_linear(Remote(basis, both, weight, offset), family, prior)
+    fit = fit_linear(remote_design(basis, both, weight, offset), family, prior)
     for j in range(2):
-        alone = fit_linear(DenseDesign(basis, both[:, j], weight, offset), family, prior[:, j])
+        alone = fit_linear(dense_design(basis, both[:, j], weight, offset), family, prior[:, j])
         np.testing.assert_allclose(fit.coefs[:, [j]], alone.coefs, atol=1e-6)
         np.testing.assert_allclose(fit.covariance[[j]], alone.covariance, rtol=1e-4)
 
@@ -186,7 +191,7 @@ def test_separated_classes_get_finite_coefficients(classes, margin):
     labels = x.astype(int)
     basis = np.c_[np.ones(200), 1e4 * (x + margin * labels)]
     family, y = (f.Binomial(), labels) if classes == 2 else (f.Multinomial(), np.eye(3)[labels])
-    design = DenseDesign(basis, y)
+    design = dense_design(basis, y)
     for fit in fit_linear(design, family), fit_bayesian(design, family).fit:
         eta = basis @ fit.coefs
         assert fit.converged
@@ -198,7 +203,7 @@ def test_separated_classes_get_finite_coefficients(classes, margin):
 def test_scaled_and_redundant_columns_change_no_prediction(family):
     basis, y, _, _ = problem(family)
     awkward = np.c_[basis * [1, 1e12, 1e-12, 1], basis[:, 1] - basis[:, 3], np.zeros(ROWS)]
-    plain, fit = (fit_linear(DenseDesign(b, y), family) for b in (basis, awkward))
+    plain, fit = (fit_linear(dense_design(b, y), family) for b in (basis, awkward))
     np.testing.assert_allclose(awkward @ fit.coefs, basis @ plain.coefs, atol=1e-6)
     assert fit.residual_dof == pytest.approx(ROWS - 4)
 
@@ -206,7 +211,7 @@ def test_scaled_and_redundant_columns_change_no_prediction(family):
 def test_nearly_collinear_least_squares_keeps_its_digits():
     x = np.linspace(-9, -3, 80)
     y, basis = np.sin(x) + np.cos(40 * x) / 100, np.vander(x, 11, increasing=True)
-    fit = fit_linear(DenseDesign(basis, y), f.Gaussian())
+    fit = fit_linear(dense_design(basis, y), f.Gaussian())
     expected = np.polynomial.Chebyshev.fit(x, y, 10)(x)
     np.testing.assert_allclose(basis @ fit.coefs[:, 0], expected, atol=1e-6)
     assert fit.residual_dof == pytest.approx(69, abs=0.01)
@@ -215,7 +220,7 @@ def test_nearly_collinear_least_squares_keeps_its_digits():
 @pytest.mark.parametrize("family", [f.Poisson(), f.Gamma("inverse"), f.Binomial(), f.StudentT()])
 @pytest.mark.parametrize("wild", [-50, 30, 900])
 def test_a_wild_start_reaches_the_same_fit(family, wild):
-    design = DenseDesign(*problem(family))
+    design = dense_design(*problem(family))
     fit = fit_linear(design, family, start=np.full((4, 1), float(wild)))
     np.testing.assert_allclose(fit.coefs, fit_linear(design, family).coefs, atol=1e-4)
 
@@ -227,7 +232,7 @@ def test_a_constant_response_gives_finite_results(family, rows, value):
     basis, y = problem(family)[0][:rows], np.full(rows, value)
     if family.objection(f.Support.of(y)):
         y += 7.3
-    result = fit_bayesian(DenseDesign(basis, y), family)
+    result = fit_bayesian(dense_design(basis, y), family)
     np.testing.assert_allclose(family.mean(basis @ result.fit.coefs[:, 0]), y, atol=0.11)
     assert np.isfinite(result.log_evidence)
     assert np.isfinite(result.fit.covariance).all()

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 from mars import _core
+from mars.partitioned import Partitioned
+from mars.rows import Rows
 from mars.spline_equation import ColumnRules, SplineEquation, evaluate_terms
-from mars.splines.knots import build_grid
-from mars.splines.rows import LocalRows, Part
+from mars.splines.knots.binning import binned, scan
+from mars.splines.knots.placement import build_grid
+from mars.splines.knots.summary import summarise
 from mars.splines.settings import Settings
 from mars.stats.subsets import eliminate
 from mars.tables import learn_schema
@@ -39,8 +42,8 @@ def test_scan_sums_products_with_every_slot(rows, max_knots, partners):
     schema, X = learn_schema(table(rng, rows), categorical_features=[1])
     y, weight = rng.normal(size=(rows, 2)), rng.random(rows)
     settings = Settings(max_knots=max_knots, endspan=1)
-    source = LocalRows(Part(X, y, weight), Workers())
-    grid = build_grid(schema, source.summarise(schema, settings, 1024), settings)
+    source = Partitioned([Rows(X, y, weight)]).split()
+    grid = build_grid(schema, summarise(source.whole, schema, {}, 1024, Workers()), settings)
     term = Term((Hinge(0, -0.5, 1),))
     others = [Term((Hinge(5, t, -1), Linear(6, t))) for t in rng.normal(size=partners)]
     programs = [other.program for other in others]
@@ -50,10 +53,10 @@ def test_scan_sums_products_with_every_slot(rows, max_knots, partners):
     expected = (np.array([*rest, *y.T, own]) * own * weight) @ slots
     expected[-1] = (own**2 * weight) @ slots**2
     scale = np.abs(expected).max(axis=0) + 1e-9
-    binned = source.binned(grid)
-    full = binned.scan(grid, term.program, programs, full=True)
+    source = binned(source, grid)
+    full = scan(source, term.program, programs, full=True)
     np.testing.assert_allclose(full[: len(expected)] / scale, expected / scale, atol=1e-11)
-    short = binned.scan(grid, term.program, programs, full=False)
+    short = scan(source, term.program, programs, full=False)
     np.testing.assert_allclose(short / scale, expected[:partners] / scale, atol=1e-11)
 
 

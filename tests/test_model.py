@@ -3,11 +3,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from designs import dense_design
 from scipy import stats
 
 from mars.model import Model
 from mars.stats import families as f
-from mars.stats.glm import DenseDesign, fit_linear
+from mars.stats.glm import fit_linear
 from mars.stats.mixtures import Mixture
 from mars.stats.tweedie import tweedie
 
@@ -24,7 +25,7 @@ class Line:
 
 
 def fitted(family, X, y, weight=None, **fields):
-    fit = fit_linear(DenseDesign(sm.add_constant(X), y, weight), family)
+    fit = fit_linear(dense_design(sm.add_constant(X), y, weight), family)
     parts = fit.family, fit.dispersion, fit.covariance, fit.residual_dof
     return Model(None, Line(fit.coefs), *parts, **fields)
 

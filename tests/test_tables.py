@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
+from mars.reading import read_numbers
+from mars.rows import Rows
 from mars.tables import (
     Column,
     check_offset,
@@ -306,12 +308,16 @@ def test_labels_of_any_type():
 
 def test_weights_and_offsets():
     weights = np.array([0, 1, 3.0])
+
+    def read(weights, weight_type):
+        return read_numbers(Rows(np.ones((3, 1)), np.ones(3), weights), weight_type)[0].weight
+
     for scale in (1, 2.0**-1000, 2.0**1022):
-        assert_array_equal(check_weights(weights * scale, 3, "relative"), [0, 0.5, 1.5])
-    assert_array_equal(check_weights(weights, 3, "frequency"), [0, 1, 3])
+        assert_array_equal(read(weights * scale, "relative"), [0, 0.5, 1.5])
+    assert_array_equal(read(weights, "frequency"), [0, 1, 3])
     for bad, message in [([1, -1], "negative"), ([0, 0], "zero"), ([1, NAN], "NaN"), ([1], "rows")]:
         with pytest.raises(ValueError, match=message):
-            check_weights(bad, 2, "relative")
+            check_weights(bad, 2)
     with pytest.raises(ValueError, match="weight_type"):
-        check_weights(None, 2, "other")
+        read(None, "other")
     assert_array_equal(check_offset(2, 3), [2, 2, 2])

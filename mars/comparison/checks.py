@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mars.arrays import Floats
 from mars.comparison.members import Member
-from mars.comparison.rows import Rows
+from mars.rows import Rows
 from mars.tables.table import listed
 
 
@@ -95,7 +95,7 @@ def check_response(name: Any, member: Member, rows: Rows, held_out: Floats | Non
                 f"Model {name!r} was fitted to a different response: no class is in y."
             )
         return
-    prediction = member.predict(rows.X, rows.offset)
+    prediction = member.predict(rows.matrix, rows.offset)
     if prediction.shape != rows.y.shape:
         raise ValueError(f"Model {name!r} was fitted to several responses, but y is one.")
     constant = np.abs(rows.y - np.median(rows.y))
@@ -104,7 +104,9 @@ def check_response(name: Any, member: Member, rows: Rows, held_out: Floats | Non
     error, rival = np.abs(rows.y - prediction)[known], rival[known]
     if (error > rival).sum() < len(error) / 2 + 1.5 * np.sqrt(len(error)) + 1:
         return
-    expected = np.nanmedian(member.distribution(rows.X, rows.offset).std()) if member.model else 0.0
+    expected = (
+        np.nanmedian(member.distribution(rows.matrix, rows.offset).std()) if member.model else 0.0
+    )
     expected = expected if expected < 10 * rows.y.std() else 0.0
     typical, allowed = np.median(error), max(np.median(rival), 0.7 * expected, 1e-6 * rows.y.std())
     useless = held_out is not None and typical > np.median(constant)

@@ -16,11 +16,14 @@ from mars.comparison import checks, scoring
 from mars.comparison.average import AveragedModel
 from mars.comparison.members import Member
 from mars.comparison.result import Comparison, check_criteria
-from mars.comparison.rows import Rows
+from mars.comparison.rows import checked_rows, fit_clone, take
 from mars.comparison.scoring import Fold
+from mars.partitioned import Partitioned
+from mars.reading import with_unit_weights
+from mars.rows import Rows
 from mars.stats.criteria import Criteria, criteria_of_predictions, deal
 from mars.stats.evidence import probabilities
-from mars.tables import check_weights, encode_labels
+from mars.tables import encode_labels
 
 Split = tuple[Ints | None, Ints]  # rows to fit to, or None for the model as it is; rows to score
 
@@ -83,7 +86,7 @@ def compare(
     if not isinstance(tolerance, Real) or not float(tolerance) >= 0:
         raise ValueError(f"tolerance must be a number, 0 or more; got {tolerance!r}.")
     labels = is_classifier(next(iter(estimators.values())))
-    rows = Rows.checked(X, y, sample_weight, offset, labels)
+    rows = checked_rows(X, y, sample_weight, offset, labels)
     splits = _splits(cv, rows, groups, labels, random_state)
     entries = Parallel(n_jobs)(
         delayed(_named_errors)(name, _enter, name, estimator, rows, splits)
@@ -144,12 +147,12 @@ def _enter(
     fitted, prefit = checks.is_fitted(estimator), splits[0][0] is None
     if prefit and not fitted:
         raise ValueError(f"cv='prefit' needs fitted models, but {name!r} is not fitted.")
-    member = Member(deepcopy(estimator) if fitted else rows.fit(estimator))
+    member = Member(deepcopy(estimator) if fitted else fit_clone(estimator, rows))
     if fitted:
         checks.check_response(name, member, rows, None)
     folds = [
         scoring.predict_fold(
-            member if train is None else Member(rows.take(train).fit(estimator)), rows, test
+            member if train is None else Member(fit_clone(estimator, rows, train)), rows, test
         )
         for train, test in splits
     ]
@@ -162,7 +165,9 @@ def _enter(
     unknown = Criteria(np.nan, np.nan, np.nan)
     if prefit or member.model is None:
         return member, folds, None, unknown
-    on_rows = member if not fitted or _has_seen(member, rows) else Member(rows.fit(estimator))
+    on_rows = (
+        member if not fitted or _has_seen(member, rows) else Member(fit_clone(estimator, rows))
+    )
     external = _external(on_rows, rows) if member.model.family.name == "gaussian" else unknown
     return member, folds, on_rows, external
 
@@ -179,22 +184,24 @@ def _has_seen(member: Member, rows: Rows) -> bool:
     """Whether a regressor's training error is its error on these rows."""
     if is_classifier(member.estimator):
         return False
-    squares = (rows.y - member.predict(rows.X, rows.offset)) ** 2
+    squares = (rows.y - member.predict(rows.matrix, rows.offset)) ** 2
     weight = _own_weights(member, rows)
     rss = squares.sum() if weight is None else weight @ squares
     return bool(np.isclose(rss, member.estimator.rss_, rtol=1e-7, atol=1e-20 * rows.y @ rows.y))
 
 
 def _own_weights(member: Member, rows: Rows) -> Floats | None:
-    return check_weights(rows.weight, len(rows.y), member.estimator.weight_type)
+    if rows.weight is None or member.estimator.weight_type == "frequency":
+        return rows.weight
+    return with_unit_weights(Partitioned([rows])).parts[0].weight
 
 
 def _external(member: Member, rows: Rows) -> Criteria:
     """Return GMDH's criteria, on one split for all models."""
-    rows = rows if rows.weight is None else rows.take(np.flatnonzero(rows.weight))
+    rows = rows if rows.weight is None else take(rows, np.flatnonzero(rows.weight))
     in_a = deal(np.argsort(rows.y, kind="stable"))
-    halves = [Member(rows.take(np.flatnonzero(m)).fit(member.estimator)) for m in (in_a, ~in_a)]
-    from_a, from_b, from_all = (fit.predict(rows.X, rows.offset) for fit in (*halves, member))
+    halves = [Member(fit_clone(member.estimator, rows, np.flatnonzero(m))) for m in (in_a, ~in_a)]
+    from_a, from_b, from_all = (fit.predict(rows.matrix, rows.offset) for fit in (*halves, member))
     return criteria_of_predictions(rows.y, from_a, from_b, from_all, in_a, rows.weight)
 
 
@@ -205,7 +212,7 @@ def _log_evidence(member: Member, rows: Rows | None, resolution: float) -> float
         return value
     if model.family.resolution == resolution:
         return value
-    eta = np.ravel(model.linear_predictor(model.schema.encode(rows.X), rows.offset))
+    eta = np.ravel(model.linear_predictor(model.schema.encode(rows.matrix), rows.offset))
     weight = _own_weights(member, rows)
     wanted = replace(model.family, resolution=resolution).log_likelihood(eta, rows.y, weight)
     return value + float(wanted - model.family.log_likelihood(eta, rows.y, weight))

@@ -80,7 +80,7 @@ def distances(result: Any, ax: Any) -> Any:
 
 
 def disagreement(result: Any, feature: str | int, reference: Any, ax: Any) -> Any:
-    column, values = _feature(result.rows.X, feature)
+    column, values = _feature(result.rows.matrix, feature)
     weight = np.ones(len(values)) if result.rows.weight is None else result.rows.weight
     known = np.isfinite(values) & (weight > 0)
     values, weight = values[known], weight[known]

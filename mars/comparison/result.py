@@ -13,7 +13,8 @@ from mars.arrays import Floats, Ints
 from mars.comparison import display, plots
 from mars.comparison.average import AveragedModel
 from mars.comparison.posteriors import posterior_divergence
-from mars.comparison.rows import Rows
+from mars.comparison.rows import take
+from mars.rows import Rows
 from mars.stats.criteria import Criteria, pareto_front
 from mars.stats.divergence import pairwise
 from mars.tables.table import listed
@@ -146,10 +147,10 @@ class Comparison:
         members, count = [self._member(name) for name in names], len(self.rows.y)
         for start in range(0, count, _BLOCK_ROWS):
             index = np.arange(start, min(start + _BLOCK_ROWS, count))
-            block = self.rows.take(index)
+            block = take(self.rows, index)
             yield (
                 index,
-                pairwise([member.distribution(block.X, block.offset) for member in members]),
+                pairwise([member.distribution(block.matrix, block.offset) for member in members]),
             )
 
     def __repr__(self) -> str:

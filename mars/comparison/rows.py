@@ -1,54 +1,46 @@
 """The data of a comparison."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
-from mars.arrays import Floats, Ints
-from mars.tables import check_offset, check_target, check_weights, encode_labels
+from mars.arrays import Ints
+from mars.reading import check_companions
+from mars.rows import Rows
 from mars.tables.table import open_table
 
 
-class Rows(NamedTuple):
-    X: Any  # as the caller gave it
-    y: Floats  # numbers, or class labels
-    weight: Floats | None
-    offset: Floats | None
-    whole: bool = True
+def checked_rows(X: Any, y: Any, weight: Any, offset: Any, labels: bool) -> Rows:
+    """X stays as it was given, and so do the weights: each model has its own `weight_type`."""
+    given, count = Rows(X, y, weight, offset=offset), open_table(X).shape[0]
+    rows, classes, _ = check_companions(given, count, "labels" if labels else "several")
+    if not labels and rows.y.shape[1] > 1:
+        raise ValueError(f"compare takes one response, but y has {rows.y.shape[1]} columns.")
+    return rows._replace(y=classes[rows.y] if labels else rows.y[:, 0])
 
-    @classmethod
-    def checked(cls, X: Any, y: Any, weight: Any, offset: Any, labels: bool) -> "Rows":
-        count = open_table(X).shape[0]
-        if labels:
-            classes, codes = encode_labels(y, count)
-            y = classes[codes]
-        else:
-            y = check_target(y, count, multi_output=True)[0]
-            if y.shape[1] > 1:
-                raise ValueError(f"compare takes one response, but y has {y.shape[1]} columns.")
-            y = y[:, 0]
-        # Weights are passed on as they are: each model has its own `weight_type`.
-        return cls(X, y, check_weights(weight, count, "frequency"), check_offset(offset, count))
 
-    def take(self, index: Ints) -> "Rows":
-        if isinstance(self.X, Mapping):
-            X = {name: _safe_indexing(values, index) for name, values in self.X.items()}
-        else:
-            X = _safe_indexing(self.X, index)
-        weight, offset = (v if v is None else v[index] for v in (self.weight, self.offset))
-        return Rows(X, self.y[index], weight, offset, whole=False)
+def take(rows: Rows, index: Ints) -> Rows:
+    """Like `Rows.take`, for any table that a user may give."""
+    if isinstance(rows.matrix, Mapping):
+        X = {name: _safe_indexing(values, index) for name, values in rows.matrix.items()}
+    else:
+        X = _safe_indexing(rows.matrix, index)
+    return rows._replace(matrix=None).take(index)._replace(matrix=X)
 
-    def fit(self, estimator: Any) -> Any:
-        """Return a clone of the estimator, fitted to these rows."""
-        given = {"sample_weight": self.weight, "offset": self.offset}
-        options = {name: value for name, value in given.items() if value is not None}
-        for name in options:
-            if not has_fit_parameter(estimator, name):
-                raise ValueError(f"{type(estimator).__name__}.fit takes no {name}.")
-        fresh = clone(estimator)
-        if not self.whole and "split" in fresh.get_params(deep=False):
+
+def fit_clone(estimator: Any, rows: Rows, index: Ints | None = None) -> Any:
+    """Return a clone of the estimator, fitted to the rows or to some of them."""
+    fresh = clone(estimator)
+    if index is not None:
+        rows = take(rows, index)
+        if "split" in fresh.get_params(deep=False):
             fresh.set_params(split=None)  # GMDH's split numbers the rows of the whole table
-        return fresh.fit(self.X, self.y, **options)
+    given = {"sample_weight": rows.weight, "offset": rows.offset}
+    options = {name: value for name, value in given.items() if value is not None}
+    for name in options:
+        if not has_fit_parameter(estimator, name):
+            raise ValueError(f"{type(estimator).__name__}.fit takes no {name}.")
+    return fresh.fit(rows.matrix, rows.y, **options)

@@ -7,7 +7,8 @@ import numpy as np
 
 from mars.arrays import Floats, Ints
 from mars.comparison.members import Member
-from mars.comparison.rows import Rows
+from mars.comparison.rows import take
+from mars.rows import Rows
 from mars.stats.batches import is_discrete
 from mars.stats.distributions import Categorical
 from mars.stats.families import Binomial, Family, Support
@@ -26,15 +27,15 @@ class Fold(NamedTuple):
 
 
 def predict_fold(member: Member, rows: Rows, index: Ints) -> Fold:
-    test, distribution = rows.take(index), None
+    test, distribution = take(rows, index), None
     if member.model or hasattr(member.estimator, "predict_proba"):
         trials = None
         if has_trials(member.family, rows):
             if test.weight is None:
                 raise ValueError("Proportions need their numbers of trials, as sample_weight.")
             trials = np.maximum(test.weight, 1)
-        distribution = member.distribution(test.X, test.offset, trials)
-    return Fold(index, member.predict(test.X, test.offset), distribution, member.family)
+        distribution = member.distribution(test.matrix, test.offset, trials)
+    return Fold(index, member.predict(test.matrix, test.offset), distribution, member.family)
 
 
 def has_trials(family: Family | None, rows: Rows) -> bool:

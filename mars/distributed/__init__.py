@@ -1,4 +1,4 @@
-"""Fits and predictions on Dask collections. Only `partitions`, `cluster`, `lazy` import Dask."""
+"""Fits and predictions on Dask collections. Dask is imported only if the data are its."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Pieces on the workers of a Dask cluster: one shard, and so one task a step, for each worker."""
+"""Parts on the workers of a Dask cluster: one shard, and so one task a step, for each worker."""
 
 from asyncio import get_running_loop
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ import cloudpickle
 import numpy as np
 from distributed import Client, Future, KilledWorker, Worker, get_worker
 
-from mars.distributed.pieces import Job, Pieces
+from mars.partitioned import Job, Partitioned, split_parts
 from mars.threads import Workers, one_blas_thread
 
 _FAN_IN = 16  # the most results that one process adds up
@@ -31,18 +31,19 @@ class Shard:
         return self.own_bytes
 
 
-class ClusterPieces(Pieces):
+class OnCluster(Partitioned):
     """Every shard is the result of a task, so Dask can rebuild those of a lost worker."""
 
     def __init__(
-        self, client: Client, shards: list[Future], bases: list[Future] | None = None
+        self, client: Client, shards: list[Future], workers: Workers, bases: Any = None
     ) -> None:
+        super().__init__(None, workers)
         self.client, self.shards, self.places = client, shards, len(shards)
         # The shards that own the rows. Tasks depend on them, and so are run where the rows are.
         self.bases = bases
 
-    def transform(self, job: Job) -> "ClusterPieces":
-        return ClusterPieces(self.client, self._submit(_transform, job), self.bases)
+    def transform(self, job: Job) -> "OnCluster":
+        return OnCluster(self.client, self._submit(_transform, job), self.workers, self.bases)
 
     def collect(self, job: Job) -> list[Any]:
         """Ask the workers directly, which takes a third of the time that scheduling tasks does.
@@ -69,15 +70,16 @@ class ClusterPieces(Pieces):
             results = self.client.map(combine, groups, pure=False)
         return combine(fetch(self.client, results))
 
-    def settled(self) -> "ClusterPieces":
-        """Drop empty shards, and make sure that a rebuilt shard holds the same rows."""
-        marks = self.collect(lambda held, _: _fingerprint(held) if held else None)
+    def split(self) -> "OnCluster":
+        """Also drop empty shards, and make sure that a rebuilt shard holds the same rows."""
+        split = self.transform(split_parts)
+        marks = split.collect(lambda held, _: _fingerprint(held) if held else None)
         bases = [
             self.client.submit(_unchanged, shard, mark, pure=False)
-            for shard, mark in zip(self.shards, marks, strict=True)
+            for shard, mark in zip(split.shards, marks, strict=True)
             if mark is not None
         ]
-        return ClusterPieces(self.client, bases, bases)
+        return OnCluster(self.client, bases, self.workers, bases)
 
     def _submit(
         self, task: Callable[..., Any], job: Job, places: Sequence[int] | None = None

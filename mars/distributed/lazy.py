@@ -11,7 +11,7 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
 from mars.distributed import is_dask
-from mars.distributed.partitions import Layout, assembly
+from mars.distributed.layout import Layout, assembly
 
 
 def map_rows(
@@ -44,7 +44,7 @@ def map_rows(
     return da.Array(graph, name, chunks, meta=empty)
 
 
-def computed(*columns: Any) -> tuple[Any, ...]:
+def compute_together(*columns: Any) -> tuple[Any, ...]:
     """Bring columns into memory, all in one run, so that their rows stay paired."""
     return dask.compute(*map(_as_graph, columns), traverse=False, optimize_graph=False)
 

@@ -1,7 +1,6 @@
 """Multivariate adaptive regression splines for class labels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -10,22 +9,20 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from mars.arrays import Floats, Ints
-from mars.distributed.pieces import Pieces
-from mars.estimators.spline_data import (
-    Given,
-    Piece,
-    computed,
-    merge_labels,
-    places_among,
-    with_unit_weights,
-)
-from mars.estimators.spline_docs import documented
+from mars.estimators.parameters.docs import documented
 from mars.estimators.splines import SplineEstimator
 from mars.model import Model
-from mars.splines.rows import Rows
+from mars.partitioned import Partitioned
+from mars.reading import (
+    Description,
+    computed,
+    read_rows,
+    refuse_many_classes,
+    with_unit_weights,
+)
+from mars.rows import Rows
 from mars.stats.families import Binomial, Family, Multinomial
-
-_MOST_CLASSES = 100
+from mars.threads import Workers
 
 
 @documented
@@ -57,7 +54,7 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
     (150, 3)
     """
 
-    _labelled = True
+    classes_: Any
 
     def __init__(
         self,
@@ -139,28 +136,25 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
         groups : array of shape (rows,), optional
             For the splitter in `cv`.
         """
-        return self._fit(Given(X, y, sample_weight, offset), groups)
+        return self._fit(Rows(X, y, sample_weight, offset=offset), groups)
 
-    def _read_response(self, pieces: Pieces, given: Given) -> tuple[Pieces, Any]:
-        if given.sample_weight is not None and self.weight_type == "relative":
-            pieces = with_unit_weights(pieces)
-        tallies = pieces.gather(_tally)
-        classes = merge_labels([own for own, _ in tallies])
-        totals = np.zeros(len(classes))
-        for own, weights in tallies:
-            totals[places_among(classes, own)] += weights
+    def _read(
+        self, given: Rows, workers: Workers, options: dict[str, Any]
+    ) -> tuple[Partitioned, Description]:
+        rows, about = read_rows(given, self.weight_type, "labels", workers, **options)
+        classes: Any = about.classes
+        (totals,) = rows.total(lambda part: (np.bincount(part.y, part.weight, len(classes)),))
         present = np.flatnonzero(totals)
         _check_class_count(len(present), given.offset)
         factors = None if self.class_weight is None else self._class_factors(classes, totals)
-        pieces = pieces.derive(partial(_indicated, classes, present, factors))
-        return pieces if factors is None else with_unit_weights(pieces), classes[present]
+        rows = rows.map(partial(_indicated, present, factors))
+        about = about._replace(classes=classes[present])
+        return rows if factors is None else with_unit_weights(rows), about
 
-    def _hypotheses(self, rows: Rows, learned: Any) -> tuple[Sequence[Family], Floats | None]:
-        return [Binomial() if len(learned) == 2 else Multinomial()], None
-
-    def _described(self, model: Model, learned: Any) -> Model:
-        self.classes_ = learned
-        return replace(model, classes=tuple(learned.tolist()))
+    def _hypotheses(
+        self, rows: Partitioned, about: Description
+    ) -> tuple[Sequence[Family], Floats | None]:
+        return [Binomial() if len(about.classes) == 2 else Multinomial()], None  # type: ignore[arg-type]
 
     def _class_factors(self, classes: np.ndarray, totals: Floats) -> Floats:
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
@@ -205,36 +199,21 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
         return [f"softmax score of {subject}{label}" for label in self.classes_]
 
 
-def _tally(piece: Piece) -> tuple[Any, Floats]:
-    """Return a piece's labels, and the weight of each."""
-    totals = np.bincount(piece.part.y, piece.part.weight)
-    _refuse_many_classes(int(np.count_nonzero(totals)))  # before they travel
-    return piece.classes, totals
-
-
-def _indicated(classes: np.ndarray, present: Ints, factors: Floats | None, piece: Piece) -> Piece:
-    """Turn a piece's codes into a column for each class, or one for two classes."""
-    codes, weight = places_among(classes, piece.classes)[piece.part.y], piece.part.weight
+def _indicated(present: Ints, factors: Floats | None, part: Rows) -> Rows:
+    """Turn the codes into a column for each class, or one for two classes."""
+    weight = part.weight
     if factors is not None:
-        weight = factors[codes] * (1 if weight is None else weight)
-    indicators = codes[:, None] == (present[1:] if len(present) == 2 else present)
-    return piece.edited(y=indicators.astype(float), weight=weight)
+        weight = factors[part.y] * (1 if weight is None else weight)
+    indicators = part.y[:, None] == (present[1:] if len(present) == 2 else present)
+    return part._replace(y=indicators.astype(float), weight=weight)
 
 
 def _check_class_count(classes: int, offset: Any) -> None:
     if classes < 2:
         raise ValueError("y holds only one class, but a classifier needs at least two.")
-    _refuse_many_classes(classes)
+    refuse_many_classes(classes)
     if classes > 2 and offset is not None:
         raise ValueError("An offset needs two classes: added to each of more, it would cancel.")
-
-
-def _refuse_many_classes(classes: int) -> None:
-    if classes > _MOST_CLASSES:
-        raise ValueError(
-            f"y holds {classes} classes or more, and the limit is {_MOST_CLASSES}. Merge the rare "
-            "ones, or use MARSRegressor if y is a number."
-        )
 
 
 def _likeliest_class(model: Model, matrix: Floats, offset: Any, classes: np.ndarray) -> np.ndarray:

@@ -20,9 +20,10 @@ from mars.explain.segments import segments
 from mars.explain.sums import used_columns
 from mars.plot import effects, errors
 from mars.plot.axes import response_of
+from mars.rows import Rows
 from mars.spline_equation import SplineEquation
+from mars.splines.knots.summary import ColumnSummary
 from mars.splines.paths import TermPath
-from mars.splines.summary import ColumnSummary
 from mars.tables import check_offset
 
 Feature = str | int
@@ -260,7 +261,7 @@ class ExplainsSplines(EquationEstimator):
                 curves[stage, "cross-validated"] = path.cv_error
             if held_out:
                 equation = self._equation()
-                curves[stage, "held out"] = held_out_errors(path, equation, model.family, *held_out)
+                curves[stage, "held out"] = held_out_errors(path, equation, model.family, held_out)
         label = "mean squared error" if model.family.name == "gaussian" else "mean deviance"
         return errors.paths(curves, self._chosen_size(), label, ax)
 
@@ -305,15 +306,15 @@ class ExplainsSplines(EquationEstimator):
         place = names.index(output) if output in names else output_index(self.model_, output)
         return effects.Output(place, self._output_names()[place])
 
-    def _held_out(self, X: Any, y: Any, offset: Any) -> tuple[Floats, Floats, Floats | None]:
+    def _held_out(self, X: Any, y: Any, offset: Any) -> Rows:
         if X is None:
             raise ValueError("y was given without X.")
         matrix = self._encode(X)
         offset = check_offset(offset, len(matrix))
         self.model_.linear_predictor(matrix, offset)  # refuses the lack of an offset
-        return matrix, response_of(self.model_, y, len(matrix)), offset
+        return Rows(matrix, response_of(self.model_, y, len(matrix)), offset=offset)
 
-    def _rows(self, X: Any, y: Any, offset: Any, output: int) -> effects.Rows | None:
+    def _rows(self, X: Any, y: Any, offset: Any, output: int) -> Rows | None:
         if y is None:
-            return None if X is None else effects.Rows(self._encode(X), None, None)
-        return effects.Rows.of(self.model_, *self._held_out(X, y, offset), output)
+            return None if X is None else Rows(self._encode(X), None)
+        return effects.working_residuals(self.model_, self._held_out(X, y, offset), output)

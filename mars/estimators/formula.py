@@ -22,17 +22,14 @@ from mars.expressions.node import Node, walk
 from mars.expressions.parser import parse
 from mars.expressions.program import compile_tree
 from mars.model import Model
+from mars.reading import read_numbers
+from mars.rows import Rows
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family, resolve
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate
-from mars.symbolic.sample import Sample
 from mars.symbolic.starts import approach, explore
 from mars.tables import (
     Schema,
-    check_offset,
-    check_target,
-    check_weights,
-    learn_schema,
     response_names,
 )
 from mars.threads import one_blas_thread
@@ -83,18 +80,17 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
 
     def _read(
         self, X: Any, y: Any, sample_weight: Any, offset: Any
-    ) -> tuple["Frame", Sample, tuple[Family, ...]]:
-        schema, matrix = learn_schema(X, allow_missing=False, allow_categories=False)
-        sample = Sample.of(
-            matrix,
-            check_target(y, len(matrix))[0][:, 0],
-            check_weights(sample_weight, len(matrix), self.weight_type),
-            check_offset(offset, len(matrix)),
+    ) -> tuple["Frame", Rows, tuple[Family, ...]]:
+        read, about = read_numbers(Rows(X, y, sample_weight, offset=offset), self.weight_type)
+        sample = Rows(
+            np.asarray(read.matrix, float),
+            read.y,
+            np.ones(len(read.y)) if read.weight is None else read.weight,
+            offset=np.zeros(len(read.y)) if offset is None else read.offset,
         )
-        if (size := np.abs(sample.y).max()) and not 1e-100 < size < 1e100:
-            raise ValueError(
-                f"y reaches {size:g}, but must be between 1e-100 and 1e100: rescale it."
-            )
+        if not sample.weight.all():  # a formula need not hold there
+            sample = sample.take(sample.weight.nonzero()[0])
+        schema = about.schema
         families = resolve(self.family, self.link, sample.y)
         if self.link is None:
             families = tuple(self._on_mean_scale(family, offset is not None) for family in families)
@@ -296,7 +292,7 @@ class FormulaRegressor(FormulaEstimator):
             f"got {prior!r}."
         )
 
-    def _start(self, tree: Node, names: tuple[str, ...], sample: Sample, family: Family) -> Floats:
+    def _start(self, tree: Node, names: tuple[str, ...], sample: Rows, family: Family) -> Floats:
         """Return the least-squares fit on the family's link scale."""
         if self.start is None:
             start = explore(tree, len(names), sample, family, generator(self.random_state))

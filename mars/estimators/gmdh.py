@@ -27,8 +27,10 @@ from mars.gmdh.search import (
     search_stepwise,
 )
 from mars.gmdh.selection import criterion_weights
+from mars.reading import read_numbers
+from mars.rows import Rows
 from mars.stats.criteria import Criteria
-from mars.tables import Schema, check_target, check_weights, learn_schema, response_names
+from mars.tables import Schema, response_names
 from mars.threads import one_blas_thread
 
 _SEARCHES = ("auto", "combinatorial", "stepwise", "multilayer")
@@ -130,9 +132,8 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
         """
         self._check_parameters()
         alpha = criterion_weights(self.criterion)
-        schema, matrix = learn_schema(X, allow_missing=False, allow_categories=False)
-        target = check_target(y, len(matrix))[0][:, 0]
-        weights = check_weights(sample_weight, len(matrix), self.weight_type)
+        rows, about = read_numbers(Rows(X, y, sample_weight), self.weight_type)
+        schema, (matrix, target, weights) = about.schema, rows[:3]
         with one_blas_thread():
             matrix, sample = split_sample(matrix, target, weights, self.weight_type, self.split)
             if self.terms is None:

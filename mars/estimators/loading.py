@@ -24,7 +24,7 @@ CLASSES = {
     "ColumnRules": "mars.spline_equation.ColumnRules",
     "Spread": "mars.spline_equation.Spread",
     "TermPath": "mars.splines.paths.TermPath",
-    "ColumnSummary": "mars.splines.summary.ColumnSummary",
+    "ColumnSummary": "mars.splines.knots.summary.ColumnSummary",
     "Term": "mars.terms.Term",
     "Linear": "mars.terms.Linear",
     "Hinge": "mars.terms.Hinge",

@@ -1,7 +1,6 @@
 """Multivariate adaptive regression splines for a numeric response."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any, Self
 
@@ -10,13 +9,18 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from mars.arrays import Floats
-from mars.distributed.pieces import Pieces
-from mars.estimators.spline_data import Given, computed, with_unit_weights
-from mars.estimators.spline_docs import documented
+from mars.estimators.parameters.docs import documented
 from mars.estimators.splines import SplineEstimator
-from mars.model import Model
-from mars.splines.rows import Rows
+from mars.partitioned import Partitioned
+from mars.reading import (
+    Description,
+    computed,
+    read_rows,
+    refuse_extreme_response,
+)
+from mars.rows import Rows
 from mars.stats.families import Family, Support, resolve
+from mars.threads import Workers
 
 _LARGEST_Y = 1e50
 
@@ -152,28 +156,21 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
         noise_groups : array of shape (rows,), optional
             Labels of subsamples that each have their own noise level.
         """
-        return self._fit(Given(X, y, sample_weight, offset, noise_groups), groups)
+        return self._fit(Rows(X, y, sample_weight, offset=offset, group=noise_groups), groups)
 
-    def _read_response(self, pieces: Pieces, given: Given) -> tuple[Pieces, Any]:
-        are_trials = getattr(self.family, "name", self.family) == "binomial"
-        if given.sample_weight is not None and self.weight_type == "relative" and not are_trials:
-            pieces = with_unit_weights(pieces)
-        return pieces, pieces.gather(lambda piece: (piece.flat, piece.part.y.shape[1]))[0]
+    def _read(
+        self, given: Rows, workers: Workers, options: dict[str, Any]
+    ) -> tuple[Partitioned, Description]:
+        trials = getattr(self.family, "name", self.family) == "binomial"
+        return read_rows(given, self.weight_type, "several", workers, trials, **options)
 
-    def _hypotheses(self, rows: Rows, learned: Any) -> tuple[Sequence[Family], Floats | None]:
-        support = reduce(Support.merge, rows.gather(lambda part: Support.of(part.y)))
-        size = max(support.high, -support.low)
-        if size and not 1 / _LARGEST_Y < size < _LARGEST_Y:
-            raise ValueError(
-                f"The largest size in y is {size:g}, but it must lie between {1 / _LARGEST_Y:g} "
-                f"and {_LARGEST_Y:g}: rescale y."
-            )
-        _, outputs = learned
-        return resolve(self.family, self.link, support, self.quantile), self._importance(outputs)
-
-    def _described(self, model: Model, learned: Any) -> Model:
-        flat, _ = learned
-        return model if flat else replace(model, flat=False)
+    def _hypotheses(
+        self, rows: Partitioned, about: Description
+    ) -> tuple[Sequence[Family], Floats | None]:
+        refuse_extreme_response(rows, _LARGEST_Y)
+        supports, widths = zip(*rows.gather(lambda p: (Support.of(p.y), p.y.shape[1])), strict=True)
+        families = resolve(self.family, self.link, reduce(Support.merge, supports), self.quantile)
+        return families, self._importance(widths[0])
 
     def _importance(self, outputs: int) -> Floats | None:
         if self.response_weights is None:

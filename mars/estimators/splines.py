@@ -12,18 +12,18 @@ from sklearn.model_selection import check_cv
 
 from mars.arrays import Floats
 from mars.distributed import is_dask
-from mars.distributed.pieces import Pieces
-from mars.estimators.spline_data import Given, join_pieces, read_pieces
-from mars.estimators.spline_options import read_settings
+from mars.estimators.parameters.options import read_settings
 from mars.estimators.spline_prediction import PredictsSplines
+from mars.explain.text import equation_lines, legend_lines, term_names
 from mars.model import Model
+from mars.partitioned import Partitioned
+from mars.reading import Description, without_weightless
+from mars.rows import Rows
 from mars.splines.fit import SplineFit, fit_splines
 from mars.splines.labels import without_needless_labels
-from mars.splines.rows import Part, Rows
 from mars.splines.settings import Settings
-from mars.splines.text import equation_lines, legend_lines, term_names
 from mars.stats.families import Family
-from mars.tables import Schema, response_names
+from mars.tables import Schema
 from mars.threads import Workers, one_blas_thread, thread_count
 
 
@@ -34,54 +34,55 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
     cv: Any
     pruning: str
     weight_type: str
-    _labelled = False  # y holds labels, not numbers
 
-    def _fit(self, given: Given, groups: Any) -> Self:
-        partitioned, by_cv = is_dask(given.X), str(self.pruning) == "cv"
-        if partitioned and by_cv:
+    def _fit(self, given: Rows, groups: Any) -> Self:
+        by_cv = str(self.pruning) == "cv"
+        if by_cv and is_dask(given.matrix):
             raise ValueError(
                 "pruning='cv' picks rows by their position, which needs X in memory. On Dask "
                 "data, use pruning='gcv' or 'evidence'."
             )
         with one_blas_thread(), Workers(thread_count(self.n_jobs)) as workers:
-            pieces = read_pieces(
-                given, workers, self.categorical_features, self.weight_type, self._labelled
-            )
-            pieces, learned = self._read_response(pieces, given)
-            folds = self._folds(pieces.held[0].part, groups) if by_cv else ()
-            rows, schema, noise_labels = join_pieces(pieces, workers, partitioned)
-            del pieces  # so that their memory is freed, where the rows are a copy
-            families, importance = self._hypotheses(rows, learned)
+            # Sorting each column meets any infinity, so the table is not scanned for them here.
+            options = {"categorical_features": self.categorical_features, "check_finite": False}
+            rows, about = self._read(given, workers, options)
+            folds = self._folds(rows.parts[0], groups, about) if by_cv else ()
+            rows, about = without_weightless(rows, about)
+            rows, schema = rows.split(), about.schema
+            families, importance = self._hypotheses(rows, about)
             settings = read_settings(
                 self,
                 schema,
                 folds=folds,
-                noise_groups=1 if noise_labels is None else len(noise_labels),
+                noise_groups=1 if about.noise_groups is None else len(about.noise_groups),
                 response_weights=importance,
             )
             found = fit_splines(rows, schema, families, settings)
         self.strict_features_ = _strict_columns(settings, schema)
         if not schema.all_numbers:
             found = without_needless_labels(found, self.strict_features_)
-        self.noise_groups_, self.response_names_ = noise_labels, response_names(given.y)
-        model = self._described(replace(found.model, has_offset=given.offset is not None), learned)
+        self.noise_groups_, self.response_names_ = about.noise_groups, about.response_names
+        classes = None if about.classes is None else tuple(about.classes.tolist())
+        if classes:
+            self.classes_ = about.classes
+        model = replace(found.model, has_offset=about.has_offset, flat=about.flat, classes=classes)
         self._keep(found, model, settings)
         return self
 
-    def _read_response(self, pieces: Pieces, given: Given) -> tuple[Pieces, Any]:
-        """Give the pieces their final y and weights, and return what was learned of y."""
+    def _read(
+        self, given: Rows, workers: Workers, options: dict[str, Any]
+    ) -> tuple[Partitioned, Description]:
+        """Return the rows with their final y and weights. `options` go to `read_rows`."""
         raise NotImplementedError
 
-    def _hypotheses(self, rows: Rows, learned: Any) -> tuple[Sequence[Family], Floats | None]:
+    def _hypotheses(
+        self, rows: Partitioned, about: Description
+    ) -> tuple[Sequence[Family], Floats | None]:
         """Return the families to try, and the importance of each output."""
         raise NotImplementedError
 
-    def _described(self, model: Model, learned: Any) -> Model:
-        """Add what was learned of y to the model."""
-        raise NotImplementedError
-
-    def _folds(self, part: Part, groups: Any) -> tuple[Any, ...]:
-        classify = self._labelled
+    def _folds(self, part: Rows, groups: Any, about: Description) -> tuple[Any, ...]:
+        classify = about.classes is not None
         y = part.y[:, 0] if part.y.shape[1] == 1 or not classify else part.y.argmax(axis=1)
         folds = tuple(check_cv(self.cv, y, classifier=classify).split(part.matrix, y, groups))
         if part.weight is None or part.weight.all():

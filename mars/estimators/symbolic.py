@@ -17,6 +17,7 @@ from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import Node
 from mars.expressions.parser import parse
 from mars.expressions.printer import to_text
+from mars.rows import Rows
 from mars.stats.criteria import Criteria, pareto_front
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family
@@ -26,7 +27,6 @@ from mars.symbolic.front import CRITERIA, criteria_of, distinct
 from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar
 from mars.symbolic.hypothesis import Finalist
 from mars.symbolic.joint import JointSearch
-from mars.symbolic.sample import Sample
 from mars.symbolic.simplify import simplify
 from mars.symbolic.starts import explore
 from mars.symbolic.trees import to_form, to_tree
@@ -233,7 +233,7 @@ class SymbolicRegressor(FormulaEstimator):
             except KeyboardInterrupt:
                 warnings.warn("Interrupted: keeping the best formulas so far.", stacklevel=3)
 
-    def _choose(self, finalists: list[Finalist], sample: Sample, frame: Frame) -> None:
+    def _choose(self, finalists: list[Finalist], sample: Rows, frame: Frame) -> None:
         finalists.sort(key=lambda finalist: -finalist.log_posterior)
         external = bool(set(self.criteria) & set(Criteria._fields))
         scores = [criteria_of(finalist, sample, external) for finalist in finalists]

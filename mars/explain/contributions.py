@@ -9,9 +9,9 @@ from mars.explain.decomposition import Decomposition
 from mars.explain.labels import by_output, group_name
 from mars.explain.report import Report
 from mars.explain.sums import addends_of, evaluate_into, groups_of, is_bounded, sum_of
+from mars.explain.text import term_names
 from mars.model import Model
 from mars.spline_equation import SplineEquation
-from mars.splines.text import term_names
 from mars.tables import Schema
 
 

@@ -8,9 +8,9 @@ from mars.arrays import Floats
 from mars.explain.labels import output_labels
 from mars.explain.report import html_table, html_text
 from mars.explain.sums import groups_of
+from mars.explain.text import legend_lines, term_names
 from mars.model import Model
 from mars.spline_equation import SplineEquation
-from mars.splines.text import legend_lines, term_names
 
 _MOST_TERMS = 40
 _MOST_FEATURES = 15

@@ -7,7 +7,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.spline_equation import ColumnRules, evaluate_terms
-from mars.splines.summary import ColumnSummary, even_ranks
+from mars.splines.knots.summary import ColumnSummary, even_ranks
 from mars.terms import Factor, Hinge, Piecewise, Term
 
 # Four points integrate the product of two cubics exactly.

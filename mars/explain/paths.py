@@ -6,6 +6,7 @@ from scipy.linalg import qr
 from mars.arrays import Floats
 from mars.explain.marginals import BLOCK_ROWS
 from mars.explain.sums import columns_of
+from mars.rows import Rows
 from mars.spline_equation import SplineEquation, evaluate_terms
 from mars.splines.complexity import gcv
 from mars.splines.paths import TermPath
@@ -32,20 +33,18 @@ def gcv_without(path: TermPath, size: int, columns: tuple[int, ...], rows: float
     design, y = path.factor[:size, :size][~gone].T, path.projections[:size]
     lost = qr(design)[0][:, design.shape[1] :].T @ y
     rss = path.rss[size - 1] + (lost**2).sum(axis=0) @ path.shares
-    spent = np.diff(path.complexity[:size], prepend=0)[~gone].sum()
-    return float(gcv(np.array([rss]), np.array([spent]), rows)[0])
+    edf = np.diff(path.complexity[:size], prepend=0)[~gone].sum()
+    return float(gcv(np.array([rss]), np.array([edf]), rows)[0])
 
 
 def held_out_errors(
     path: TermPath,
     equation: SplineEquation,
     family: Family,
-    matrix: Floats,
-    y: Floats,
-    offset: Floats | None,
+    held_out: Rows,
 ) -> Floats:
     """Return the mean deviance of a row at each size, under the equation's rules and bounds."""
-    count = len(path.terms)
+    count, matrix, y, offset = len(path.terms), held_out.matrix, held_out.y, held_out.offset
     coefs = np.zeros((count, y.shape[1], count))
     for size in range(1, count + 1):
         coefs[size - 1, :, :size] = path.coefs(size).T

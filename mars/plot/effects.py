@@ -11,6 +11,7 @@ from mars.explain.marginals import as_matrix
 from mars.extras import require
 from mars.model import Model, check_level
 from mars.plot.axes import bins_of, label_axis, new_axes, plain, scatter, some_rows
+from mars.rows import Rows
 from mars.spline_equation import evaluate_terms
 
 _CURVE_POINTS = 200
@@ -31,22 +32,13 @@ class Output(NamedTuple):
         return plain(self.name, _LONGEST_NAME)
 
 
-class Rows(NamedTuple):
-    """Data to draw beside an effect. With no response, they make a rug."""
-
-    matrix: Floats
-    residual: Floats | None  # working residuals, on the link scale
-    weight: Floats | None  # working weights
-
-    @classmethod
-    def of(
-        cls, model: Model, matrix: Floats, y: Floats, offset: Floats | None, output: int
-    ) -> "Rows":
-        eta = model.linear_predictor(matrix, offset).reshape(y.shape)
-        if model.family.link.name == "identity":
-            return cls(matrix, (y - eta)[:, output], None)
-        local = model.family.expected(eta, y)
-        return cls(matrix, local.residual[:, output], local.weight[:, output])
+def working_residuals(model: Model, rows: Rows, output: int) -> Rows:
+    """Return one output's residuals on the link scale as y, and their working weights."""
+    eta = model.linear_predictor(rows.matrix, rows.offset).reshape(rows.y.shape)
+    if model.family.link.name == "identity":
+        return Rows(rows.matrix, (rows.y - eta)[:, output])
+    local = model.family.expected(eta, rows.y)
+    return Rows(rows.matrix, local.residual[:, output], local.weight[:, output])
 
 
 def effects(
@@ -191,12 +183,12 @@ def _draw_rows(
         return
     x, jitter = x[known], 0.25 * (codes is not None)
     jittered = x + np.random.default_rng(0).uniform(-jitter, jitter, len(x))
-    if rows.residual is None:
+    if rows.y is None:
         style = {"color": "0.3", "alpha": 0.3, "transform": ax.get_xaxis_transform()}
         ax.plot(jittered, np.full(len(x), 0.015), "|", **style)
         return
     fitted = parts.averaged([j]).evaluate(as_matrix(values[known], rules))[:, output]
-    partial = fitted + rows.residual[picks][known]
+    partial = fitted + rows.y[picks][known]
     if rows.weight is None:
         scatter(ax, jittered, partial)
         return

@@ -6,7 +6,7 @@ from math import inf, lgamma, log
 import numpy as np
 
 from mars.arrays import Floats
-from mars.splines.grid import KnotGrid
+from mars.splines.knots.grid import KnotGrid
 from mars.splines.settings import Settings
 from mars.terms import Hinge, Subset, Tent, Term
 
@@ -113,14 +113,14 @@ class Complexity:
         return kind, self._weight * max(subsets, 0)
 
 
-def gcv(loss: Floats, spent: Floats, rows: float) -> Floats:
+def gcv(loss: Floats, edf: Floats, rows: float) -> Floats:
     """Return (loss / N) / (1 - C / N)², which is infinite from C = N on."""
-    left = rows - spent
+    left = rows - edf
     return np.where(left > 0, loss / np.maximum(left * left, 1e-100) * rows, inf)
 
 
-def criterion(loss: Floats, spent: Floats, rows: float, variance: float | None) -> Floats:
+def criterion(loss: Floats, edf: Floats, rows: float, variance: float | None) -> Floats:
     """Return what pruning minimises: GCV, or its counterpart for a known noise variance."""
     if variance is None:
-        return gcv(loss, spent, rows)
-    return np.where(spent < rows, loss + 2 * variance * spent, inf) / rows
+        return gcv(loss, edf, rows)
+    return np.where(edf < rows, loss + 2 * variance * edf, inf) / rows

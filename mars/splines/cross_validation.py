@@ -5,30 +5,31 @@ from functools import partial
 
 import numpy as np
 
-from mars.arrays import Floats
-from mars.splines.bounds import bounded_rules
-from mars.splines.rows import Rows, SplineDesign
+from mars.arrays import Floats, Ints
+from mars.partitioned import Partitioned
+from mars.rows import Rows
+from mars.splines.design import spline_design
+from mars.splines.estimation.bounds import bounded_rules
 from mars.splines.selection import Selection, prepare, select_terms, trace_paths
 from mars.splines.settings import Settings
-from mars.stats.design import Block, predictor
+from mars.stats.design import predictor
 from mars.stats.families import Family
-from mars.stats.likelihood import row_count
 from mars.tables import Schema
 
 
 def choose_size_by_cv(
-    rows: Rows, schema: Schema, selection: Selection, settings: Settings
+    rows: Partitioned, schema: Schema, selection: Selection, settings: Settings
 ) -> tuple[Selection, Floats]:
     """Return the selection at its best size, and each size's mean held-out deviance."""
     family, shares = selection.working.family, selection.working.scale**2
-    sizes, forced = len(selection.backward.spent), selection.forward.forced
-    losses, count = np.zeros(sizes), 0.0
+    sizes, forced = len(selection.backward.edf), selection.forward.forced
+    losses, count, quiet = np.zeros(sizes), 0.0, replace(settings, verbose=False)
     for training, held_out in settings.folds:
-        binned, grid = prepare(rows.take(training), schema, settings)
-        _, path = trace_paths(select_terms(binned, grid, family, replace(settings, verbose=False)))
+        training, grid = prepare(_taken(rows, training), schema, settings)
+        _, path = trace_paths(select_terms(training, grid, family, quiet))
         coefs = [path.coefs(size) for size in range(1, min(len(path.terms), sizes) + 1)]
         rules = bounded_rules(schema, grid, settings.extrapolation)
-        design = SplineDesign(rows.take(held_out), path.terms[: len(coefs)], rules)
+        design = spline_design(_taken(rows, held_out), path.terms[: len(coefs)], rules)
         fold, weight = design.total(partial(_deviances, family, coefs))
         losses += (fold @ shares)[np.minimum(np.arange(sizes), len(fold) - 1)]
         count += weight
@@ -37,9 +38,13 @@ def choose_size_by_cv(
     return selection._replace(size=forced + int(allowed.argmin())), errors
 
 
-def _deviances(family: Family, models: list[Floats], block: Block) -> tuple:
+def _taken(rows: Partitioned, index: Ints) -> Partitioned:
+    return Partitioned([rows.whole.take(index)], rows.workers).split()  # type: ignore[union-attr]
+
+
+def _deviances(family: Family, models: list[Floats], block: Rows) -> tuple:
     found = []
     for coefs in models:
-        eta = predictor(block._replace(basis=block.basis[:, : len(coefs)]), coefs)
+        eta = predictor(block._replace(matrix=block.matrix[:, : len(coefs)]), coefs)
         found.append(family.deviance(eta, block.y, block.weight))
-    return np.array(found), row_count(block.y, block.weight)
+    return np.array(found), block.total_weight

@@ -1,7 +1,7 @@
 """A whole spline fit: terms, coefficients, bounds and noise, under the most probable family."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,48 +9,31 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.model import Model
+from mars.partitioned import Partitioned
+from mars.rows import Rows
 from mars.spline_equation import Spread
-from mars.splines.bagging import effect_stability, fit_bags
-from mars.splines.bounds import clear_of_pole, with_bounds
 from mars.splines.complexity import gcv
 from mars.splines.cross_validation import choose_size_by_cv
-from mars.splines.extension import held_monotone
-from mars.splines.grid import KnotGrid
-from mars.splines.monotone import link_directions
-from mars.splines.paths import TermPath
-from mars.splines.rows import Part, Rows
+from mars.splines.estimation.bagging import effect_stability, fit_bags
+from mars.splines.estimation.bounds import clear_of_pole, with_bounds
+from mars.splines.estimation.constrained import fit_shaped
+from mars.splines.estimation.spread import deviance_under, fit_spread, measure_residuals
+from mars.splines.knots.grid import KnotGrid
+from mars.splines.knots.summary import ColumnSummary
+from mars.splines.monotone.extrapolation import held_monotone
+from mars.splines.monotone.face import link_directions
+from mars.splines.result import SplineFit
 from mars.splines.selection import Selection, prepare, select_terms, trace_paths
 from mars.splines.settings import Settings
-from mars.splines.shaping import fit_shaped
-from mars.splines.spread import deviance_under, fit_spread, measure_residuals
-from mars.splines.summary import ColumnSummary
 from mars.splines.working import unbounded
 from mars.stats.bayes import BayesianFit, with_noise_groups
 from mars.stats.evidence import column_variances, probabilities
 from mars.stats.families import Family
-from mars.stats.linalg import Factor
+from mars.stats.linalg import Cholesky
 from mars.tables import Schema
 from mars.terms import CONSTANT, Linear, Term
 
 _QUANTILES_KEPT = 101
-
-
-@dataclass(frozen=True, eq=False)
-class SplineFit:
-    model: Model
-    forward_path: TermPath
-    backward_path: TermPath
-    stop_reason: str
-    loss: float  # the RSS or deviance
-    null_loss: float  # that of the best constant
-    gcv: float
-    rows: float  # N of GCV
-    log_evidence: float
-    alpha: Floats
-    beta: Floats
-    family_probabilities: dict[str, float]
-    summary: ColumnSummary
-    stability: Floats | None
 
 
 class _Hypothesis(NamedTuple):
@@ -62,8 +45,8 @@ class _Hypothesis(NamedTuple):
     @property
     def complexity(self) -> float:
         """C of GCV. Shape constraints may have changed the number of terms since pruning."""
-        spent = self.selection.backward.spent[min(self.selection.size, len(self.terms)) - 1]
-        return float(max(spent, len(self.terms)))
+        edf = self.selection.backward.edf[min(self.selection.size, len(self.terms)) - 1]
+        return float(max(edf, len(self.terms)))
 
     @property
     def score(self) -> float:
@@ -79,7 +62,7 @@ class _Estimate(NamedTuple):
 
 
 def fit_splines(
-    rows: Rows, schema: Schema, families: Sequence[Family], settings: Settings
+    rows: Partitioned, schema: Schema, families: Sequence[Family], settings: Settings
 ) -> SplineFit:
     for family in families:
         link_directions(family, settings.constraints.monotone)  # refuses what has no direction
@@ -116,7 +99,7 @@ def _losses(best: _Hypothesis, estimate: _Estimate, null: float) -> tuple[float,
     selection, fit = best.selection, best.posterior.fit
     start, shares = selection.start, selection.working.scale**2
     if fit.family.free_shapes and start.fitted:  # the deviance depends on them, and they have moved
-        null = float(start.deviance([CONSTANT], start.fitted.coefs, fit.family) @ shares)
+        null = float(start.deviance_of([CONSTANT], start.fitted.coefs, fit.family) @ shares)
     loss = float(estimate.deviance @ shares)
     if len(estimate.terms) == 1 and not fit.family.least_squares:
         null = loss  # two fits of a constant differ only in where they stopped
@@ -130,25 +113,30 @@ def _labels(families: Sequence[Family]) -> list[str]:
 
 
 def _fit_family(
-    rows: Rows, schema: Schema, grid: KnotGrid, family: Family, settings: Settings
+    rows: Partitioned, schema: Schema, grid: KnotGrid, family: Family, settings: Settings
 ) -> _Hypothesis:
     found = _fit_terms(rows, rows, schema, grid, family, settings)
     if settings.noise_groups > 1:
         # Search again, now that the noisier groups are known to count for less.
         precision = found.posterior.beta.mean(axis=1)
-        (total,) = rows.total(lambda part: (_reweighted(precision, part).weight.sum(),))  # type: ignore[union-attr]
-        weighted = rows.derive(partial(_reweighted, precision * found.posterior.fit.count / total))
+        (total,) = rows.total(lambda part: (_reweighted(precision, part).weight.sum(),))
+        weighted = rows.map(partial(_reweighted, precision * found.posterior.fit.count / total))
         found = _fit_terms(weighted, rows, schema, grid, family, settings)
     return found
 
 
-def _reweighted(factors: Floats, part: Part) -> Part:
+def _reweighted(factors: Floats, part: Rows) -> Rows:
     weight = factors[part.group]
     return part._replace(weight=weight if part.weight is None else weight * part.weight)
 
 
 def _fit_terms(
-    searched: Rows, rows: Rows, schema: Schema, grid: KnotGrid, family: Family, settings: Settings
+    searched: Partitioned,
+    rows: Partitioned,
+    schema: Schema,
+    grid: KnotGrid,
+    family: Family,
+    settings: Settings,
 ) -> _Hypothesis:
     selection, cv_error = select_terms(searched, grid, family, settings), None
     if settings.pruning == "cv":
@@ -160,7 +148,7 @@ def _fit_terms(
 
 
 def _bagged(
-    rows: Rows, schema: Schema, grid: KnotGrid, whole: _Hypothesis, settings: Settings
+    rows: Partitioned, schema: Schema, grid: KnotGrid, whole: _Hypothesis, settings: Settings
 ) -> tuple[_Estimate, Floats]:
     working = whole.selection.working
     bagged = fit_bags(rows, schema, grid, whole.selection, settings)
@@ -169,15 +157,15 @@ def _bagged(
     # The bags' terms overlap, so a ridge sets the scale, and the single fit the total doubt.
     ridge = 1e-3 * gram[0, 0] * column_variances(gram)
     ridge[0] = 0
-    inverse = Factor(gram + np.diag(ridge)).inverse()
+    inverse = Cholesky(gram + np.diag(ridge)).inverse()
     inverse *= len(whole.terms) / (inverse * gram).sum()
-    deviance = working.deviance(bagged.terms, coefs, family)
+    deviance = working.deviance_of(bagged.terms, coefs, family)
     estimate = _Estimate(bagged.terms, coefs, np.array([inverse] * len(deviance)), deviance)
     return estimate, effect_stability(bagged, gram, len(grid.rules.fill))
 
 
 def _describe(
-    rows: Rows,
+    rows: Partitioned,
     schema: Schema,
     grid: KnotGrid,
     best: _Hypothesis,
@@ -195,12 +183,12 @@ def _describe(
     if spread:
         deviance = deviance_under(residuals, spread, family)
     # The search for the terms spent degrees of freedom too, and left that much more in doubt.
-    spent = min(best.complexity, max(len(best.terms), fit.count / 2))
-    dof = max(fit.count - spent, 1.0)
+    edf = min(best.complexity, max(len(best.terms), fit.count / 2))
+    dof = max(fit.count - edf, 1.0)
     dispersion = family.dispersion(deviance, dof)
     if best.cv_error is not None and family.has_dispersion:
         dispersion = dispersion * _held_out_excess(best, estimate, dof)
-    doubt = family.score_variance(dispersion) * spent / len(best.terms)
+    doubt = family.score_variance(dispersion) * edf / len(best.terms)
     equation = with_bounds(equation, fitted, schema, grid, settings)
     equation = clear_of_pole(equation, fitted, family.link)
     directions = link_directions(family, settings.constraints.monotone)

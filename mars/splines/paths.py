@@ -102,7 +102,7 @@ def anchor(working: Working, basis: Factored) -> Anchor:
 def make_path(
     anchors: Sequence[Anchor],
     working: Working,
-    spent: Floats,
+    edf: Floats,
     null: float,
     allowance: Floats | float = 0.0,
 ) -> TermPath:
@@ -118,8 +118,8 @@ def make_path(
     return TermPath(
         whole.terms,
         rss,
-        gcv(rss + allowance, spent, rows),
-        spent,
+        gcv(rss + allowance, edf, rows),
+        edf,
         whole.factor,
         whole.projections,
         working.scale**2,

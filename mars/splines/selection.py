@@ -2,17 +2,19 @@
 
 from typing import NamedTuple
 
+from mars.partitioned import Partitioned
 from mars.splines.complexity import Complexity
-from mars.splines.forward import Forward, forward_pass
-from mars.splines.grid import KnotGrid
-from mars.splines.knots import build_grid, summary_size
-from mars.splines.outliers import capped_rows
+from mars.splines.knots.binning import binned
+from mars.splines.knots.grid import KnotGrid
+from mars.splines.knots.placement import build_grid, summary_size
+from mars.splines.knots.quantiles import summarise_parts
+from mars.splines.knots.summary import refuse_extreme_columns, summarise
 from mars.splines.paths import Anchor, TermPath, anchor, make_path
-from mars.splines.pruning import Backward, prune
-from mars.splines.rows import Rows
+from mars.splines.pruning.backward import Backward, prune
+from mars.splines.pruning.outliers import capped_rows
+from mars.splines.pruning.shortening import shorten
+from mars.splines.search.forward import Forward, forward_pass
 from mars.splines.settings import Settings
-from mars.splines.summary import refuse_extreme_columns
-from mars.splines.tidying import tidy
 from mars.splines.working import Factored, Working, start_working
 from mars.stats.families import Family, Multinomial
 from mars.tables import Schema
@@ -37,15 +39,21 @@ class Selection(NamedTuple):
         return found if whole and set(map(id, kept.terms)) == set(map(id, found.terms)) else kept
 
 
-def prepare(rows: Rows, schema: Schema, settings: Settings) -> tuple[Rows, KnotGrid]:
+def prepare(rows: Partitioned, schema: Schema, settings: Settings) -> tuple[Partitioned, KnotGrid]:
     """Choose the candidate knots, and bin the rows between them."""
-    summary = rows.summarise(schema, settings, summary_size(settings, schema))
+    options = schema, settings.constraints.periods, summary_size(settings, schema)
+    if rows.whole is None:
+        summary = summarise_parts(rows, *options)
+    else:
+        summary = summarise(rows.whole, *options, rows.workers)
     refuse_extreme_columns(summary, schema, settings.max_degree)
     grid = build_grid(schema, summary, settings)
-    return rows.binned(grid) if len(grid.variables) else rows, grid
+    return binned(rows, grid) if len(grid.variables) else rows, grid
 
 
-def select_terms(rows: Rows, grid: KnotGrid, family: Family, settings: Settings) -> Selection:
+def select_terms(
+    rows: Partitioned, grid: KnotGrid, family: Family, settings: Settings
+) -> Selection:
     """Run the search on rows that are binned on the grid."""
     start = start_working(rows, grid.rules, family, settings.response_weights)
     classes = len(start.scale) if isinstance(family, Multinomial) else 2
@@ -58,12 +66,12 @@ def select_terms(rows: Rows, grid: KnotGrid, family: Family, settings: Settings)
         working = start_working(capped, grid.rules, family, settings.response_weights)
         found = _both_passes(working, grid, settings, complexity)
     forward = found.forward
-    backward, size = tidy(found.backward, found.size, forward.forced, grid, settings, complexity)
+    backward, size = shorten(found.backward, found.size, forward.forced, grid, settings, complexity)
     if found.start is not start:
         # Keep the terms and their order, and take the least squares from the rows' own weights.
         kept = set(backward.basis.terms[:size])
         grown, shrunk = start.factorise(forward.basis.terms), start.factorise(backward.basis.terms)
-        forward = forward._replace(working=start, basis=grown, spent=complexity.along(grown.terms))
+        forward = forward._replace(working=start, basis=grown, edf=complexity.along(grown.terms))
         allowance = backward.allowance[: len(shrunk.terms)]
         backward = Backward(start, shrunk, complexity.along(shrunk.terms), allowance)
         size = sum(term in kept for term in shrunk.terms)
@@ -88,8 +96,8 @@ def trace_paths(selection: Selection) -> tuple[TermPath, TermPath]:
     grown = [*forward.anchors, anchor(forward.working, forward.basis)]
     shrunk = [*smaller, anchor(working, backward.basis)]
     return (
-        make_path(grown, working, forward.spent, null),
-        make_path(shrunk, working, backward.spent, null, backward.allowance),
+        make_path(grown, working, forward.edf, null),
+        make_path(shrunk, working, backward.edf, null, backward.allowance),
     )
 
 

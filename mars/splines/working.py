@@ -9,11 +9,14 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
 from mars.arrays import Floats
+from mars.partitioned import Partitioned
+from mars.rows import Rows
 from mars.spline_equation import ColumnRules, SplineEquation
-from mars.splines.rows import Part, Rows, SplineDesign, per_copy
+from mars.splines.design import gram_matrix, spline_design
+from mars.stats.design import Design
 from mars.stats.families import Family, Multinomial
 from mars.stats.glm import LinearFit, fit_linear
-from mars.stats.likelihood import row_count, row_sum
+from mars.stats.likelihood import row_sum
 from mars.terms import CONSTANT, Term
 
 IN_SPAN = 1e-12  # a column whose square falls by this factor on projection lies in the basis
@@ -41,12 +44,12 @@ class Factored(NamedTuple):
 class Working:
     """The working rows hold z = (working response - centre) * scale, and the working weights."""
 
-    source: Rows
+    source: Partitioned
     rules: ColumnRules
     family: Family
     count: float  # the sum of the rows' own weights
     importance: Floats  # of each output
-    rows: Rows
+    rows: Partitioned
     centre: Floats
     scale: Floats
     weight: float  # the sum of the working weights
@@ -54,14 +57,14 @@ class Working:
     empty_loss: float  # the approximate deviance of z = 0; less what terms explain, it is theirs
     variance: float | None = None  # of a useless term's gain, unless the loss must estimate it
     fitted: SplineEquation | None = None  # what the likelihood was expanded about
-    unexplained: float = 0.0  # and its deviance
+    deviance: float = 0.0  # and its deviance
     binary: bool = False  # the responses are zeros and ones, which cannot show overdispersion
     uneven_weights: bool = False  # rows have weights that are neither frequencies nor trials
 
     @property
     def separated(self) -> bool:
         """Whether classes are fitted so well that the working weights are mere rounding."""
-        return (self.binary or isinstance(self.family, Multinomial)) and self.unexplained < 1
+        return (self.binary or isinstance(self.family, Multinomial)) and self.deviance < 1
 
     def loss(self, basis: Factored) -> float:
         return self.empty_loss - float(np.vdot(basis.projections, basis.projections))
@@ -76,12 +79,12 @@ class Working:
         coefs[0] += self.centre
         return coefs
 
-    def design(self, terms: Sequence[Term]) -> SplineDesign:
-        return SplineDesign(self.source, terms, self.rules)
+    def design(self, terms: Sequence[Term]) -> Design:
+        return spline_design(self.source, terms, self.rules)
 
     def sums(self, terms: Sequence[Term]) -> tuple[Floats, Floats]:
         """Return BᵀWB and BᵀWz."""
-        products, size = self.rows.gram(terms, self.rules), len(terms)
+        products, size = gram_matrix(self.rows, terms, self.rules), len(terms)
         return products[:size, :size], products[:size, size:]
 
     def factorise(self, terms: Sequence[Term]) -> Factored:
@@ -89,7 +92,7 @@ class Working:
             return Factored((CONSTANT,), np.sqrt([[self.weight]]), np.zeros((1, len(self.scale))))
         return factorise(terms, *self.sums(terms))
 
-    def deviance(self, terms: Sequence[Term], coefs: Floats, family: Family) -> Floats:
+    def deviance_of(self, terms: Sequence[Term], coefs: Floats, family: Family) -> Floats:
         """Return each output's deviance on the source rows."""
         equation = unbounded(terms, coefs, self.rules)
         return self.source.total(partial(_deviance, equation, family))[0]
@@ -97,7 +100,7 @@ class Working:
     def deviance_like(self, other: "Working") -> float:
         """Return this fit's deviance under the other's shapes and scale, for comparison."""
         if self.fitted is None or (not self.family.free_shapes and len(self.scale) == 1):
-            return self.unexplained
+            return self.deviance
         return float(
             self.source.total(partial(_deviance, self.fitted, other.family))[0] @ other.scale**2
         )
@@ -111,7 +114,7 @@ class Working:
         """Refit on a basis that begins with the fitted terms, and never end up worse."""
         start = self.coefs(basis)
         found = self.refit(basis.terms, start, slack)
-        if self.fitted is None or found.deviance_like(self) <= self.unexplained + slack:
+        if self.fitted is None or found.deviance_like(self) <= self.deviance + slack:
             return found
         known = dict(zip((CONSTANT, *self.fitted.terms), self.fitted.coefs, strict=True))
         start = np.array([known.get(term, 0 * start[0]) for term in basis.terms])
@@ -124,7 +127,7 @@ class Working:
         equation = unbounded(terms, fit.coefs, self.rules)
         # The first fit is the constant. Squares about it keep their digits under any offset in y.
         centre = fit.coefs[0] if self.fitted is None else self.centre
-        rows = self.source.derive(partial(_expanded, equation, family, centre, scale))
+        rows = self.source.map(partial(_expanded, equation, family, centre, scale))
         sums = partial(_expanded_sums, equation, centre, scale)
         weight, squares, residual, size = rows.total(sums)
         deviance = float(fit.deviance @ scale**2)
@@ -158,7 +161,7 @@ class Working:
             empty_loss=deviance + squares.sum() - residual,
             variance=variance,
             fitted=equation,
-            unexplained=deviance,
+            deviance=deviance,
         )
 
 
@@ -169,10 +172,10 @@ def unbounded(terms: Sequence[Term], coefs: Floats, rules: ColumnRules) -> Splin
 
 
 def start_working(
-    rows: Rows, rules: ColumnRules, family: Family, importance: Floats | None = None
+    rows: Partitioned, rules: ColumnRules, family: Family, importance: Floats | None = None
 ) -> Working:
     """Return the problem at the best constant."""
-    count, total = rows.total(lambda p: (row_count(p.y, p.weight), row_sum(_target(p), p.weight)))
+    count, total = rows.total(lambda p: (p.total_weight, row_sum(_target(p), p.weight)))
     centre = total / count
     importance = np.ones(len(centre)) if importance is None else importance
     scale = np.ones(len(centre))
@@ -183,7 +186,7 @@ def start_working(
             blank = replace(blank, binary=not fractions)
         blank = replace(blank, uneven_weights=any(rows.gather(_has_uneven_weights)))
         return blank.refit([CONSTANT], None, slack=1e-3)
-    centred = rows.derive(lambda p: p._replace(y=np.subtract(_target(p), centre, order="C")))
+    centred = rows.map(lambda p: p._replace(y=np.subtract(_target(p), centre, order="C")))
     (squares,) = centred.total(lambda p: (row_sum(p.y * p.y, p.weight),))
     # Rounding the mean leaves a constant response with a trace of variance.
     varies = squares > count * (1e-14 * centre) ** 2
@@ -193,7 +196,7 @@ def start_working(
         scale = np.sqrt(
             np.maximum(importance, 1e-30) * typical / np.where(varies, squares, typical)
         )
-        centred = centred.derive(lambda p: p._replace(y=p.y * scale))
+        centred = centred.map(lambda p: p._replace(y=p.y * scale))
     squares = squares * scale**2 * varies
     loss = float(squares.sum())
     return Working(
@@ -214,11 +217,11 @@ def factorise(terms: Sequence[Term], gram: Floats, moments: Floats) -> Factored:
         terms, gram, moments = [terms[m] for m in kept], gram[np.ix_(kept, kept)], moments[kept]
 
 
-def _target(part: Part) -> Floats:
+def _target(part: Rows) -> Floats:
     return part.y if part.offset is None else part.y - part.offset[:, None]
 
 
-def _newton_step(family: Family, eta: Floats, part: Part) -> tuple[Floats, Floats]:
+def _newton_step(family: Family, eta: Floats, part: Rows) -> tuple[Floats, Floats]:
     """Return each row's working weight and working residuals."""
     weight, score, _ = family.expected(part.with_offset(eta), part.y, part.weight)
     if family.discrete or (family.name, family.link.name) == ("tweedie", "log"):
@@ -229,46 +232,46 @@ def _newton_step(family: Family, eta: Floats, part: Part) -> tuple[Floats, Float
 
 
 def _expanded(
-    equation: SplineEquation, family: Family, centre: Floats, scale: Floats, part: Part
-) -> Part:
+    equation: SplineEquation, family: Family, centre: Floats, scale: Floats, part: Rows
+) -> Rows:
     eta = equation.evaluate(part.matrix)
     weight, step = _newton_step(family, eta, part)
     z = np.multiply(eta - centre + step, scale, order="C")
     return part._replace(y=z, weight=weight, offset=None)
 
 
-def _expanded_sums(equation: SplineEquation, centre: Floats, scale: Floats, part: Part) -> tuple:
+def _expanded_sums(equation: SplineEquation, centre: Floats, scale: Floats, part: Rows) -> tuple:
     residual = part.y - (equation.evaluate(part.matrix) - centre) * scale
     return (
-        row_count(part.y, part.weight),
+        part.total_weight,
         row_sum(part.y * part.y, part.weight),
         float(row_sum(residual * residual, part.weight).sum()),
-        row_count(part.y, part.counts),
+        part.total_count,
     )
 
 
-def _has_uneven_weights(part: Part) -> bool:
+def _has_uneven_weights(part: Rows) -> bool:
     """Frequencies and binomial trials stand for so many rows, each of weight 1."""
-    return part.weight is not None and bool((per_copy(part.weight, part) % 1).any())
+    return part.weight is not None and bool((part.per_observation(part.weight) % 1).any())
 
 
-def _design_effect(rows: Rows, equation: SplineEquation, family: Family) -> float:
+def _design_effect(rows: Partitioned, equation: SplineEquation, family: Family) -> float:
     """Return the factor by which the weights raise what a useless term gains.
 
     It is 1 where they are precisions, since heavy rows then have small residuals. A class label
     is no surer for having more weight, so there it is the mean square of the weights.
     """
 
-    def sums(part: Part) -> tuple:
+    def sums(part: Rows) -> tuple:
         information, step = _newton_step(family, equation.evaluate(part.matrix), part)
         squares = information * np.vecdot(step, step)
         weight: Any = part.weight
-        totals = weight.sum(), row_count(part.y, part.counts)
-        return squares @ per_copy(weight, part), squares.sum(), *totals
+        totals = weight.sum(), part.total_count
+        return squares @ part.per_observation(weight), squares.sum(), *totals
 
     weighted, plain, weight, copies = rows.total(sums)
     return max(weighted / plain * copies / weight, 1.0) if plain > 0 else 1.0
 
 
-def _deviance(equation: SplineEquation, family: Family, part: Part) -> tuple:
+def _deviance(equation: SplineEquation, family: Family, part: Rows) -> tuple:
     return (family.deviance(part.with_offset(equation.evaluate(part.matrix)), part.y, part.weight),)

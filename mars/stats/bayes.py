@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Floats
+from mars.rows import Rows
 from mars.stats import evidence
-from mars.stats.design import Block, Design, MappedDesign, edited, one_output, predictor, take
+from mars.stats.design import Design, predictor
 from mars.stats.evidence import Expansion, Posterior
 from mars.stats.families import Family, Multinomial, Quantile
 from mars.stats.glm import LinearFit, fit_linear, log_likelihood, stack_outputs
@@ -69,7 +70,7 @@ def fit_bayesian(
     fit = partial(_fit_jointly, alpha=alpha, noise_groups=noise_groups, tol=tol, caution=caution)
     if outputs == 1 or isinstance(family, Multinomial):
         return fit(design, start)
-    results = [fit(one_output(design, index), start.output(index)) for index in range(outputs)]
+    results = [fit(design.output(index), start.output(index)) for index in range(outputs)]
     return BayesianFit(
         stack_outputs([result.fit for result in results]),
         np.hstack([result.alpha for result in results]),
@@ -135,24 +136,24 @@ def _refit(
 ) -> LinearFit:
     precision = np.average(found.beta, weights=[part.rows for part in parts])
     if len(parts) > 1:
-        design = MappedDesign(design, partial(_reweighted, found.beta / precision))
+        design = design.map(partial(_reweighted, found.beta / precision))
     prior = found.alpha.reshape(-1, len(fit.coefs)).T / precision
     return fit_linear(design, fit.family, prior, fit.coefs, tol)
 
 
-def _reweighted(factors: Floats, block: Block) -> Block:
+def _reweighted(factors: Floats, block: Rows) -> Rows:
     weight = factors[block.group]
-    return edited(block, weight=weight if block.weight is None else weight * block.weight)
+    return block._replace(weight=weight if block.weight is None else weight * block.weight)
 
 
-def _rows_of(block: Block, group: int) -> Block:
-    return take(edited(block), np.flatnonzero(np.asarray(block.group) == group))
+def _rows_of(block: Rows, group: int) -> Rows:
+    return block.take(np.flatnonzero(block.group == group))
 
 
 def _by_group(design: Design, fit: LinearFit, count: int) -> list[Expansion]:
     family, coefs = fit.family, fit.coefs[:, 0]
 
-    def sums(block: Block) -> tuple:
+    def sums(block: Rows) -> tuple:
         found = [output_sums(family, coefs, True, _rows_of(block, g)) for g in range(count)]
         return tuple(np.array(field) for field in zip(*found, strict=True))
 

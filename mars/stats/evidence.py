@@ -18,7 +18,7 @@ import numpy as np
 from mars.arrays import Floats, Ints
 from mars.stats.families import Family, Quantile
 from mars.stats.likelihood import LEAST_DISPERSION
-from mars.stats.linalg import Factor, whiten_in_order
+from mars.stats.linalg import Cholesky, whiten_in_order
 
 _STRONGEST = 1e8  # the largest prior precision, as a multiple of what the data give
 _ALPHA_RANGE = 10.0  # e-folds over which an α is plausible beforehand
@@ -55,16 +55,21 @@ def log_evidence(
     `hessian` is that of minus the log-likelihood. Parameters with an `alpha` of zero get the prior
     that is worth one of the `rows`.
     """
-    return _laplace(log_likelihood, hessian, Factor(hessian + np.diag(alpha)), coefs, alpha, rows)
+    return _laplace(log_likelihood, hessian, Cholesky(hessian + np.diag(alpha)), coefs, alpha, rows)
 
 
 def _laplace(
-    log_likelihood: float, hessian: Floats, both: Factor, coefs: Floats, alpha: Floats, rows: float
+    log_likelihood: float,
+    hessian: Floats,
+    both: Cholesky,
+    coefs: Floats,
+    alpha: Floats,
+    rows: float,
 ) -> float:
     vague = alpha == 0
     log_prior = np.log(alpha[~vague]).sum() - alpha @ coefs**2
     if vague.any():
-        known = Factor(hessian[vague][:, vague])
+        known = Cholesky(hessian[vague][:, vague])
         log_prior += known.log_determinant - known.rank * np.log(max(rows, 1.0))
     return float(log_likelihood + (log_prior - both.log_determinant) / 2)
 
@@ -151,7 +156,7 @@ def maximise(
     for iteration in range(200):
         alpha = strength @ members * variances
         hessian = (beta @ grams.reshape(len(parts), -1)).reshape(grams.shape[1:])
-        factor = Factor(hessian + np.diag(alpha))
+        factor = Cholesky(hessian + np.diag(alpha))
         covariance, step = factor.inverse(), factor.solve(beta @ gradients - alpha * coefs)
         mode, gamma = coefs + step, np.maximum(1 - alpha * covariance.diagonal(), 0)
         after = np.array([part.deviance_after(step) for part in parts])

@@ -13,30 +13,12 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Floats
-from mars.stats.design import (
-    Block,
-    DenseDesign,
-    Design,
-    MappedDesign,
-    edited,
-    one_output,
-    predictor,
-    weighted_gram,
-)
+from mars.rows import Rows
+from mars.stats.design import Design, predictor, weighted_gram
 from mars.stats.families import Family, Gaussian, Multinomial, Quantile
-from mars.stats.likelihood import row_count, row_sum
-from mars.stats.linalg import Factor
+from mars.stats.likelihood import row_sum
+from mars.stats.linalg import Cholesky
 from mars.stats.solvers import Solution, constant_start, minimise_pinball, newton, sums_at
-
-__all__ = [
-    "Block",
-    "DenseDesign",
-    "Design",
-    "LinearFit",
-    "fit_gram",
-    "fit_linear",
-    "log_likelihood",
-]
 
 _ROUNDING = np.finfo(float).eps
 _SEPARATION_SD = 10.0  # of a coefficient on a standardised column: next to no shrinkage
@@ -138,7 +120,7 @@ def _fit_from(
         return _fit_classes(design, family, prior, start, tol, max_iter)
     fits = [
         _fit_output(
-            design if outputs == 1 else one_output(design, index),
+            design if outputs == 1 else design.output(index),
             family.output(index),
             None if prior is None else prior[:, index],
             start[:, index],
@@ -159,10 +141,10 @@ def fit_gram(
     """
     outputs = moments.shape[1]
     if prior is None or prior.ndim == 1:
-        factor = Factor(gram if prior is None else gram + np.diag(prior))
+        factor = Cholesky(gram if prior is None else gram + np.diag(prior))
         coefs, inverse = factor.solve(moments), factor.inverse()[None].repeat(outputs, axis=0)
     else:
-        inverse = np.array([Factor(gram + np.diag(ridge)).inverse() for ridge in prior.T])
+        inverse = np.array([Cholesky(gram + np.diag(ridge)).inverse() for ridge in prior.T])
         coefs = np.einsum("oij,jo->io", inverse, moments)
     gradient = moments - gram @ coefs
     deviance = np.maximum(squares - (coefs * (moments + gradient)).sum(axis=0), _ROUNDING * squares)
@@ -199,18 +181,18 @@ def stack_outputs(fits: list[LinearFit]) -> LinearFit:
     )
 
 
-def _residual_sums(coefs: Floats | None, block: Block) -> tuple:
+def _residual_sums(coefs: Floats | None, block: Rows) -> tuple:
     if coefs is not None:
         residual = block.y - predictor(block, coefs)
     else:
         residual = block.y if block.offset is None else block.y - block.offset.reshape(-1, 1)
     score = residual if block.weight is None else residual * block.weight[:, None]
-    return block.basis.T @ score, np.einsum("ij,ij->j", score, residual)
+    return block.matrix.T @ score, np.einsum("ij,ij->j", score, residual)
 
 
-def _normal_equations(block: Block) -> tuple:
-    gram = weighted_gram(block.basis, block.weight)
-    return gram, *_residual_sums(None, block), row_count(block.y, block.weight)
+def _normal_equations(block: Rows) -> tuple:
+    gram = weighted_gram(block.matrix, block.weight)
+    return gram, *_residual_sums(None, block), block.total_weight
 
 
 def _fit_least_squares(design: Design, family: Family, prior: Floats | None) -> LinearFit:
@@ -235,13 +217,13 @@ def _fit_least_squares(design: Design, family: Family, prior: Floats | None) -> 
 
 def _fit_orthogonalised(design: Design, family: Family, gram: Floats) -> LinearFit:
     """Fit a basis whose Gram matrix has lost its digits, in nearly orthogonal coordinates."""
-    factor = Factor(gram)
+    factor = Cholesky(gram)
     sizes, axes = np.linalg.eigh(factor.unit)
     change = factor.scale[:, None] * axes / np.sqrt(np.maximum(sizes, 1e-14))
-    second = design.total(lambda b: (weighted_gram(b.basis @ change, b.weight),))[0]
+    second = design.total(lambda b: (weighted_gram(b.matrix @ change, b.weight),))[0]
     sizes, axes = np.linalg.eigh(second)
     root = change @ axes[:, sizes > 1e-10] / np.sqrt(sizes[sizes > 1e-10])
-    turned = MappedDesign(design, lambda block: edited(block, basis=block.basis @ root))
+    turned = design.map(lambda block: block._replace(matrix=block.matrix @ root))
     fit = _fit_least_squares(turned, family, np.zeros(root.shape[1]))
     return replace(
         fit,
@@ -270,7 +252,7 @@ def _fit_output(
         np.array([sums.deviance]),
         sums.gram[None],
         sums.gradient[:, None],
-        Factor(sums.gram + solution.penalty).inverse()[None],
+        Cholesky(sums.gram + solution.penalty).inverse()[None],
         sums.rows,
         solution.converged,
     )
@@ -288,9 +270,9 @@ def _finite_solution(
         return solution
     sums, squares, count = design.total(
         lambda b: (
-            row_sum(b.basis, b.weight),
-            row_sum(b.basis**2, b.weight),
-            row_count(b.y, b.weight),
+            row_sum(b.matrix, b.weight),
+            row_sum(b.matrix**2, b.weight),
+            b.total_weight,
         )
     )
     ridge = np.maximum(squares / count - (sums / count) ** 2, 0) / _SEPARATION_SD**2
@@ -306,7 +288,7 @@ def _fit_classes(
     solution = _finite_solution(design, family, prior, start, tol, max_iter)
     sums, own = solution.sums, np.arange(classes)
     gram = sums.gram.reshape(classes, size, classes, size)
-    inverse = Factor(sums.gram + solution.penalty).inverse().reshape(gram.shape)
+    inverse = Cholesky(sums.gram + solution.penalty).inverse().reshape(gram.shape)
     for axis in 0, 2:
         inverse -= inverse.mean(axis=axis, keepdims=True)
     return LinearFit(

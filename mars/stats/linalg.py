@@ -8,7 +8,7 @@ from mars.arrays import Floats
 _SMALLEST_SIZE = 1e-14  # an eigenvalue of the equilibrated matrix, below which all is rounding
 
 
-class Factor:
+class Cholesky:
     """A positive semi-definite matrix, factored. Its null space is left out of every result."""
 
     def __init__(self, matrix: Floats) -> None:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats
-from mars.stats.design import Block, Design, predictor, weighted_gram
+from mars.rows import Rows
+from mars.stats.design import Design, predictor, weighted_gram
 from mars.stats.families import Family, Multinomial, Quantile
-from mars.stats.likelihood import RowTotal, row_count, row_sum
-from mars.stats.linalg import Factor
+from mars.stats.likelihood import RowTotal, row_sum
+from mars.stats.linalg import Cholesky
 
 _SHAPE_ROUNDS = 30
 _LEAST_CAUTION = 1e-3
@@ -46,11 +47,11 @@ def constant_start(design: Design, family: Family) -> Floats:
     """Return coefficients (k, outputs) near those of the best constant."""
     logarithmic = family.link.name == "log"
 
-    def sums(block: Block) -> tuple:
+    def sums(block: Rows) -> tuple:
         offset = np.zeros(len(block.y)) if block.offset is None else block.offset.ravel()
         shift = row_sum(np.exp(np.minimum(offset, 600)) if logarithmic else offset, block.weight)
         totals = row_sum(block.y, block.weight), row_sum(np.abs(block.y), block.weight)
-        return np.zeros(block.basis.shape[1]), *totals, shift, row_count(block.y, block.weight)
+        return np.zeros(block.matrix.shape[1]), *totals, shift, block.total_weight
 
     zeros, total, size, shift, count = design.total(sums)
     mean = total / count
@@ -63,17 +64,17 @@ def constant_start(design: Design, family: Family) -> Floats:
     return coefs
 
 
-def output_sums(family: Family, coefs: Floats, expected: bool, block: Block) -> tuple:
+def output_sums(family: Family, coefs: Floats, expected: bool, block: Rows) -> tuple:
     approximate = family.expected if expected else family.quadratic
     weight, score, deviance = approximate(predictor(block, coefs), block.y[:, 0], block.weight)
-    count = row_count(block.y, block.weight)
+    count = block.total_weight
     if not deviance < np.inf:
         return 0.0, 0.0, np.inf, count
-    return weighted_gram(block.basis, weight), score @ block.basis, deviance, count
+    return weighted_gram(block.matrix, weight), score @ block.matrix, deviance, count
 
 
-def _class_sums(family: Family, coefs: Floats, block: Block) -> tuple:
-    basis, (rows, size), classes = block.basis, block.basis.shape, block.y.shape[1]
+def _class_sums(family: Family, coefs: Floats, block: Rows) -> tuple:
+    basis, (rows, size), classes = block.matrix, block.matrix.shape, block.y.shape[1]
     mean = family.mean(predictor(block, coefs.reshape(classes, size).T))
     weight = np.ones(rows) if block.weight is None else block.weight
     gram = np.zeros((classes, size, classes, size))
@@ -137,7 +138,7 @@ def newton(
     logarithmic = family.link.name == "log"
     for _ in range(max_iter):
         gradient = sums.gradient - ridge * coefs
-        step = Factor(sums.gram + penalty).solve(gradient)
+        step = Cholesky(sums.gram + penalty).solve(gradient)
         gain, noise = float(step @ gradient), _noise(family, sums)
         # Under the log link, eta's rounding error is at least that of 1.
         exact = gain <= 1e-29 * (coefs**2 @ sums.gram.diagonal() + logarithmic * sums.gram[0, 0])
@@ -207,7 +208,7 @@ def minimise_pinball(
         *parts, roots = design.total(partial(_rounded_sums, family, coefs, width, caution))
         sums = Sums(*parts)
         typical = (roots / sums.rows) ** 8
-        step = Factor(sums.gram + penalty).solve(sums.gradient - ridge * coefs)
+        step = Cholesky(sums.gram + penalty).solve(sums.gradient - ridge * coefs)
         trials = coefs[:, None] + step[:, None] * _STEP_LENGTHS
         losses = design.total(partial(_rounded_losses, family, trials, width))[0]
         losses = np.nan_to_num(losses + ridge @ trials**2, nan=np.inf)
@@ -224,7 +225,7 @@ def minimise_pinball(
 
 
 def _rounded_sums(
-    family: Quantile, coefs: Floats, width: float, caution: float, block: Block
+    family: Quantile, coefs: Floats, width: float, caution: float, block: Rows
 ) -> tuple:
     mean = family.mean(predictor(block, coefs))
     residual = block.y[:, 0] - mean
@@ -238,11 +239,11 @@ def _rounded_sums(
     if block.weight is not None:
         weight, score = weight * block.weight, score * block.weight
     roots = row_sum(np.sqrt(np.sqrt(np.sqrt(np.abs(residual)))), block.weight)
-    count = row_count(block.y, block.weight)
-    return weighted_gram(block.basis, weight), score @ block.basis, 0.0, count, roots
+    count = block.total_weight
+    return weighted_gram(block.matrix, weight), score @ block.matrix, 0.0, count, roots
 
 
-def _rounded_losses(family: Quantile, trials: Floats, width: float, block: Block) -> tuple:
+def _rounded_losses(family: Quantile, trials: Floats, width: float, block: Rows) -> tuple:
     with np.errstate(all="ignore"):
         residual = block.y - family.mean(predictor(block, trials))
         loss = np.sqrt(residual * residual + width * width) + (2 * family.quantile - 1) * residual

@@ -8,9 +8,10 @@ from scipy.linalg.lapack import dgeqrf
 from mars._evaluate import Program
 from mars.arrays import Bools, Floats
 from mars.expressions.program import linearise, values_of
+from mars.rows import Rows
 from mars.stats import evidence
 from mars.stats.families import Family
-from mars.symbolic.sample import Sample
+from mars.symbolic.sample import working_problem
 
 _BLOCK_ROWS = 4096
 _NULL = 1e-13  # a smaller singular value of the equilibrated Jacobian is rounding
@@ -49,7 +50,7 @@ class _Evidence(NamedTuple):
 def estimate(
     program: Program,
     start: Floats,
-    sample: Sample,
+    sample: Rows,
     family: Family,
     alpha: Any = None,
     tolerance: float = 0.0,
@@ -75,7 +76,7 @@ def estimate(
 class _Fitter:
     """Levenberg–Marquardt on the deviance. QR keeps the digits that normal equations lose."""
 
-    def __init__(self, program: Program, sample: Sample, family: Family) -> None:
+    def __init__(self, program: Program, sample: Rows, family: Family) -> None:
         self.program, self.sample, self.family = program, sample, family
         self.ridge = np.zeros(program.n_params)
         self.converged = False
@@ -104,7 +105,7 @@ class _Fitter:
             if not (self.family.link.positive and np.isfinite(point.eta).all()):
                 break
             if not attempt:
-                target, roots = sample.working(self.family)
+                target, roots = working_problem(sample, self.family)
             low = point.eta <= _JUST_POSITIVE
             target = np.where(low, np.maximum(target, 0.01 * np.abs(target).mean()), target)
             roots = np.where(low, 4 * roots, roots)

@@ -6,17 +6,17 @@ import numpy as np
 
 from mars.expressions.program import compile_tree, values_of
 from mars.model import Model
+from mars.rows import Rows
 from mars.stats.criteria import Criteria, criteria_of_predictions, split_rows
 from mars.stats.divergence import jensen_shannon
 from mars.symbolic.fitting import UndefinedError, estimate
 from mars.symbolic.hypothesis import Finalist
-from mars.symbolic.sample import Sample
 
 CRITERIA = ("size", "n_params", "posterior", "evidence", "rss", *Criteria._fields)
 _DISTANCE_ROWS = 48
 
 
-def criteria_of(finalist: Finalist, sample: Sample, external: bool) -> dict[str, float]:
+def criteria_of(finalist: Finalist, sample: Rows, external: bool) -> dict[str, float]:
     """Return scores of which the lower is the better. The `external` ones take two more fits."""
     found = finalist.estimate
     scores = {
@@ -29,7 +29,7 @@ def criteria_of(finalist: Finalist, sample: Sample, external: bool) -> dict[str,
     return scores | _external(finalist, sample)._asdict() if external else scores
 
 
-def _external(finalist: Finalist, sample: Sample) -> Criteria:
+def _external(finalist: Finalist, sample: Rows) -> Criteria:
     family, params = finalist.estimate.family, finalist.estimate.params
     program = compile_tree(finalist.tree, len(params))
     in_a = split_rows(None, sample.matrix, sample.y)
@@ -45,7 +45,7 @@ def _external(finalist: Finalist, sample: Sample) -> Criteria:
     return criteria_of_predictions(sample.y, from_a, from_b, from_all, in_a, sample.weight)
 
 
-def distinct(models: Sequence[Model], sample: Sample, min_distance: float) -> list[int]:
+def distinct(models: Sequence[Model], sample: Rows, min_distance: float) -> list[int]:
     """Keep each model unless it predicts nearly the same distributions as an earlier kept one."""
     rows = sample.take(np.linspace(0, len(sample.y) - 1, _DISTANCE_ROWS).astype(int))
     laws = [model.distribution(rows.matrix, rows.offset) for model in models]

@@ -9,11 +9,12 @@ import numpy as np
 from mars.arrays import Floats
 from mars.expressions.node import Node, walk
 from mars.expressions.program import compile_tree, linearise, values_of
+from mars.rows import Rows
 from mars.stats.families import Family
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate
 from mars.symbolic.grammar import Grammar
 from mars.symbolic.pool import Candidate
-from mars.symbolic.sample import Sample
+from mars.symbolic.sample import working_problem
 from mars.symbolic.search import Search
 from mars.symbolic.starts import approach
 from mars.symbolic.trees import to_tree
@@ -43,7 +44,7 @@ class Finalist(NamedTuple):
         params = self.estimate.params
         return values_of(compile_tree(self.tree, len(params)), matrix, params)
 
-    def noise_inflation(self, sample: Sample, share: float) -> float:
+    def noise_inflation(self, sample: Rows, share: float) -> float:
         """Return how much noisier the rows that set the parameters are than the family allows.
 
         This is Takeuchi's trace per parameter. `sample` is a `share` of the rows that were fitted.
@@ -56,7 +57,7 @@ class Finalist(NamedTuple):
         free = np.maximum(1 - doubt * weight * np.minimum(sample.weight, 1), 1e-3)
         return float(sample.weight @ (doubt * score**2 / free) / (noise * share * max(size, 1)))
 
-    def dependence(self, sample: Sample) -> float:
+    def dependence(self, sample: Rows) -> float:
         """Return how many rows tell as much as one, if neighbours along a column err together.
 
         This is the variance of sums over runs of rows, against that for independent errors.
@@ -94,13 +95,13 @@ class Hypothesis:
         members = self.search.pool.members() if self.search else []
         return sorted(members, key=lambda candidate: candidate.score)[:count]
 
-    def working(self, rows: Sample) -> tuple[Floats, Floats]:
+    def working(self, rows: Rows) -> tuple[Floats, Floats]:
         """Return the least-squares problem that mimics the likelihood near the best model."""
         if self.best is None:
-            return rows.working(self.family)
-        return rows.working(self.best.estimate.family, self.best.output(rows.matrix))
+            return working_problem(rows, self.family)
+        return working_problem(rows, self.best.estimate.family, self.best.output(rows.matrix))
 
-    def judge(self, candidate: Candidate, rows: Sample) -> None:
+    def judge(self, candidate: Candidate, rows: Rows) -> None:
         shape, started = candidate.fit.measure.shape, time.perf_counter()
         if shape not in self.judged:
             self.judged[shape] = self.fit(candidate, rows, 1e-2)
@@ -109,7 +110,7 @@ class Hypothesis:
             finalists = filter(None, self.judged.values())
             self.best = max(finalists, key=lambda finalist: finalist.log_posterior, default=None)
 
-    def fit(self, candidate: Candidate, sample: Sample, tolerance: float) -> Finalist | None:
+    def fit(self, candidate: Candidate, sample: Rows, tolerance: float) -> Finalist | None:
         tree, values = to_tree(candidate.fit.form, self.grammar)
         program, start = compile_tree(tree, len(values)), np.array(values)
         try:

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from mars.rows import Rows
 from mars.stats.families import Family
 from mars.symbolic.coding import Coder
 from mars.symbolic.form import Form
@@ -23,11 +24,10 @@ from mars.symbolic.problem import (
     Budget,
     OutOfBudgetError,
     Problem,
-    Rows,
     Setting,
+    Whitened,
     probe_points,
 )
-from mars.symbolic.sample import Sample
 from mars.symbolic.search import CONSTANT, Search
 from mars.threads import Workers
 
@@ -45,7 +45,7 @@ class JointSearch:
     def __init__(
         self,
         grammar: Grammar,
-        sample: Sample,
+        sample: Rows,
         families: Sequence[Family],
         workers: Workers,
         rng: np.random.Generator,
@@ -155,7 +155,7 @@ class JointSearch:
 
     def _renew(self, hypothesis: Hypothesis, forms: Sequence[Form]) -> Search:
         """Weight the rows afresh, and refit the pool."""
-        rows = Rows(self.setting.coder.widen(self.rows.matrix), *hypothesis.working(self.rows))
+        rows = Whitened(self.setting.coder.widen(self.rows.matrix), *hypothesis.working(self.rows))
         search = Search(Problem(self.setting, rows, self.rows.total_weight), self.rng)
         search.inherit(forms, hypothesis.search)
         if search.pool.leaders:

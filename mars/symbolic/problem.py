@@ -56,13 +56,13 @@ class Setting(NamedTuple):
     workers: Workers
 
 
-class Rows(NamedTuple):
+class Whitened(NamedTuple):
     matrix: Floats  # as `Coder.widen` returns it
     y: Floats
     roots: Floats  # of the weights
 
-    def head(self, count: int) -> "Rows":
-        return Rows(np.asfortranarray(self.matrix[:count]), self.y[:count], self.roots[:count])
+    def head(self, count: int) -> "Whitened":
+        return Whitened(np.asfortranarray(self.matrix[:count]), self.y[:count], self.roots[:count])
 
 
 class Fit(NamedTuple):
@@ -95,7 +95,7 @@ _Prepared = tuple[Form, Measure, Program, Floats]
 class Problem:
     """Rows in random order, so that the first few are a fair sample of them all."""
 
-    def __init__(self, setting: Setting, rows: Rows, n_observations: float) -> None:
+    def __init__(self, setting: Setting, rows: Whitened, n_observations: float) -> None:
         self.coder, self.probes, self.budget, self.workers = setting
         self.rows = rows
         self.grammar: Grammar = self.coder.grammar

@@ -10,21 +10,22 @@ from mars._evaluate import Program
 from mars.arrays import Floats, Ints
 from mars.expressions.node import Node, walk
 from mars.expressions.program import compile_tree, postfix, values_of
+from mars.rows import Rows
 from mars.stats.families import Family
-from mars.symbolic.sample import Sample
+from mars.symbolic.sample import working_problem
 
 _ROWS = 384
 _APPROACH_ROWS = 5000
 _GLANCES = 12  # points tried, with the linear parameters solved, for each local fit
 
 
-def approach(tree: Node, start: Floats, sample: Sample, family: Family) -> Floats:
+def approach(tree: Node, start: Floats, sample: Rows, family: Family) -> Floats:
     """Return the least-squares fit that a start leads to.
 
     Solving the linear parameters exactly gets much further from a poor start, but ignores their
     given values, and so may swap the roles of like terms. Plain steps go first, and win a tie.
     """
-    problem = (sample.matrix, *sample.working(family))
+    problem = (sample.matrix, *working_problem(sample, family))
     stride = len(sample.y) // _APPROACH_ROWS + 1
     matrix, y, roots = (np.asfortranarray(array[::stride]) for array in problem)
     small = matrix, y, roots
@@ -40,11 +41,11 @@ def approach(tree: Node, start: Floats, sample: Sample, family: Family) -> Float
 
 
 def explore(
-    tree: Node, n_params: int, sample: Sample, family: Family, rng: np.random.Generator
+    tree: Node, n_params: int, sample: Rows, family: Family, rng: np.random.Generator
 ) -> Floats:
     """Return the best of many local fits, from fresh starts and from changes to the best yet."""
     program, small = compile_tree(tree, n_params), sample.shuffled(_ROWS, rng)
-    problem = (np.asfortranarray(small.matrix), *small.working(family))
+    problem = (np.asfortranarray(small.matrix), *working_problem(small, family))
     curved = np.flatnonzero(~np.array(program.linear, bool))
     best = np.ones(program.n_params)
     least = program.fit(*problem, best, 100, 1e-6)

@@ -56,22 +56,15 @@ def response_names(y: Any) -> tuple[str, ...] | None:
     return names if all(isinstance(name, str) and name for name in names) else None
 
 
-def check_weights(sample_weight: Any, n_rows: int, weight_type: str = "relative") -> Floats | None:
-    """Return None or float64 weights. Relative ones get mean 1 over the positive ones."""
-    if weight_type not in ("relative", "frequency"):
-        raise ValueError(f"weight_type must be 'relative' or 'frequency', not {weight_type!r}.")
+def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
+    """Return None, or one float64 a row: none negative, and not all zero."""
     if sample_weight is None:
         return None
     weights = _per_row(sample_weight, n_rows, "sample_weight")
     if weights.min() < 0:
         raise ValueError(f"sample_weight must not be negative, but it holds {weights.min():g}.")
-    largest = weights.max()
-    if largest == 0:
+    if not weights.any():
         raise ValueError("sample_weight is zero for every row: at least one must be positive.")
-    if weight_type == "frequency":
-        return weights
-    weights = weights / largest  # first, so that the sum cannot overflow
-    weights *= np.count_nonzero(weights) / weights.sum()
     return weights
 
 

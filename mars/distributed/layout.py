@@ -1,0 +1,135 @@
+"""Cutting a Dask table, and what comes beside it, into partitions with the same rows."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from dask.base import get_scheduler
+
+from mars.distributed import is_dask
+from mars.partitioned import Partitioned
+from mars.tables.table import as_array
+from mars.threads import Workers
+
+
+class Cut(NamedTuple):
+    """Rows that lie in consecutive blocks: each block's number, and its share of them."""
+
+    spans: list[tuple[int, slice]]
+
+    def take(self, blocks: Any) -> np.ndarray:
+        found = [as_array(blocks[number], "a partition")[rows] for number, rows in self.spans]
+        return found[0] if len(found) == 1 else np.concatenate(found)
+
+
+class Layout:
+    """The blocks of rows of a table X, then those of its Dask companions, in one list."""
+
+    def __init__(self, X: Any, companions: dict[str, Any]) -> None:
+        if getattr(X, "ndim", None) != 2:
+            raise ValueError(
+                "X must be a Dask array with 2 dimensions or a Dask DataFrame; got a "
+                f"{type(X).__name__} with {getattr(X, 'ndim', 'no')}."
+            )
+        self.companions = companions
+        self.blocks: list[Any] = []
+        self.known_lengths: list[float] = []  # NaN where Dask does not know
+        self.numbers: dict[str, range] = {}
+        for name, data in {"X": X, **companions}.items():
+            if is_dask(data):
+                self._add(name, data)
+
+    def _add(self, name: str, data: Any) -> None:
+        if not getattr(data, "ndim", 0):
+            raise TypeError(f"{name} must be a Dask array or frame with rows: compute it first.")
+        # Optimised apart, X and y of one frame would each get a shuffle, and an order, of its own.
+        if hasattr(data, "numblocks"):
+            if max(data.numblocks[1:], default=1) > 1:
+                data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
+            blocks, lengths = list(data.to_delayed(optimize_graph=False).flat), data.chunks[0]
+        else:
+            blocks = data.to_delayed(optimize_graph=False)
+            lengths = [np.nan] * len(blocks)
+        self.numbers[name] = range(len(self.blocks), len(self.blocks) + len(blocks))
+        self.blocks += blocks
+        self.known_lengths += lengths
+
+    def cuts(self, lengths: Sequence[int]) -> dict[int, list[Any]]:
+        """For each block of X that has rows, return each companion's `Cut`, or its very values."""
+        edges = self._edges("X", lengths)
+        spans = {k: slice(*edges[k : k + 2]) for k in self.numbers["X"] if lengths[k]}
+        cutters = [self._cutter(name, lengths, edges[-1]) for name in self.companions]
+        return {k: [cut(rows) for cut in cutters] for k, rows in spans.items()}
+
+    def _edges(self, name: str, lengths: Sequence[int]) -> np.ndarray:
+        return np.cumsum([0, *(lengths[k] for k in self.numbers[name])])
+
+    def _cutter(self, name: str, lengths: Sequence[int], rows: int) -> Callable[[slice], Any]:
+        data = self.companions[name]
+        if name in self.numbers:
+            edges = self._edges(name, lengths)
+            count, cutter = edges[-1], partial(_cut, self.numbers[name].start, edges)
+        elif data is None or not (values := as_array(data, name)).ndim:
+            return lambda _: data
+        else:
+            count, cutter = len(values), values.__getitem__  # type: ignore[assignment]
+        if count != rows:
+            raise ValueError(
+                f"X and {name} have inconsistent numbers of samples: {rows} rows and {count}."
+            )
+        return cutter
+
+
+def _cut(first: int, edges: np.ndarray, rows: slice) -> Cut:
+    blocks = range(edges.searchsorted(rows.start, "right") - 1, edges.searchsorted(rows.stop))
+    return Cut(
+        [
+            (first + k, slice(max(rows.start - edges[k], 0), rows.stop - edges[k]))
+            for k in blocks
+            if edges[k] < edges[k + 1]
+        ]
+    )
+
+
+def assembly(cuts: dict[int, list[Any]]) -> tuple[Callable[..., list[tuple]], list[int]]:
+    """Return a function that makes (X, *companions) for each cut, and the blocks that it takes."""
+    spans = (span for each in cuts.values() for c in each if isinstance(c, Cut) for span in c.spans)
+    needed = sorted({*cuts, *(number for number, _ in spans)})
+    return partial(_assemble, cuts, needed), needed
+
+
+def _assemble(cuts: dict[int, list[Any]], needed: list[int], *values: Any) -> list[tuple]:
+    blocks = dict(zip(needed, values, strict=True))
+    return [
+        (blocks[k], *(cut.take(blocks) if isinstance(cut, Cut) else cut for cut in each))
+        for k, each in cuts.items()
+    ]
+
+
+def load_partitions(X: Any, companions: dict[str, Any], workers: Workers) -> Partitioned:
+    """Compute the partitions, as tuples (X, *companions). Empty ones are left out."""
+    layout, client = Layout(X, companions), getattr(get_scheduler(), "__self__", None)
+    if client is None:
+        blocks = dask.compute(*layout.blocks)
+        build, needed = assembly(_some(layout.cuts(list(map(len, blocks)))))
+        return Partitioned(build(*(blocks[k] for k in needed)), workers)
+
+    from mars.distributed.cluster import OnCluster, fetch, make_shard, share_out
+
+    blocks = client.compute(layout.blocks, optimize_graph=False)
+    lengths = fetch(client, client.map(len, blocks, pure=False))
+    cuts = list(_some(layout.cuts(lengths)).items())
+    shares = share_out(client, [blocks[k] for k, _ in cuts], [lengths[k] for k, _ in cuts])
+    shards = []
+    for worker, share in sorted(shares.items(), key=lambda item: item[1]):
+        build, needed = assembly(dict(cuts[k] for k in share))
+        shards.append(make_shard(client, worker, build, *(blocks[k] for k in needed)))
+    return OnCluster(client, shards, workers)
+
+
+def _some(cuts: dict[int, list[Any]]) -> dict[int, list[Any]]:
+    if not cuts:
+        raise ValueError("X is empty: it has 0 sample(s) while a minimum of 1 is required.")
+    return cuts

@@ -1,0 +1,1 @@
+"""The spline estimators' parameters: their text, and their checks."""

@@ -1,0 +1,126 @@
+"""Reads `forced_terms`, and checks them against the other constraints."""
+
+from typing import Any
+
+from mars.estimators.parameters.columns import (
+    column_index,
+    encode_values,
+    is_boolean,
+    is_collection,
+    require_order,
+)
+from mars.splines.estimation.smoothing import sharpened
+from mars.splines.knots.summary import wrapped
+from mars.splines.search.forced import LEAST
+from mars.splines.search.permissions import may_join
+from mars.splines.settings import Constraints
+from mars.tables import Column, Schema
+from mars.terms import Factor, Hinge, Linear, Missing, Subset, Tent, Term
+
+_NAME = "forced_terms"
+_WORDS = "above", "below", "peak", "in", "is"
+
+
+def read_forced(given: Any, schema: Schema, constraints: Constraints) -> tuple[Term, ...]:
+    if isinstance(given, str | Term) or _is_phrase(given):
+        given = [given]
+    if not is_collection(given):
+        raise ValueError(f"{_NAME} must be a list of terms; got {given!r}.")
+    terms: dict[frozenset[Factor], Term] = {}
+    for entry in given:
+        term = _term(entry, schema, constraints)
+        _check(term, schema, constraints)
+        if term.factors:  # the constant is always in
+            terms.setdefault(frozenset(term.factors), term)
+    return tuple(terms.values())
+
+
+def _is_phrase(entry: Any) -> bool:
+    is_triple = isinstance(entry, tuple | list) and len(entry) == 3
+    return is_triple and isinstance(entry[1], str) and entry[1] in _WORDS
+
+
+def _term(entry: Any, schema: Schema, constraints: Constraints) -> Term:
+    if isinstance(entry, Term):
+        return Term(tuple(map(sharpened, entry.factors)))
+    is_product = isinstance(entry, tuple | list) and not _is_phrase(entry)
+    try:
+        return Term(
+            tuple(_factor(x, schema, constraints) for x in (entry if is_product else [entry]))
+        )
+    except ValueError as error:
+        if is_product and len(entry) == 3:  # more likely a phrase with a wrong word
+            words = ", ".join(map(repr, _WORDS))
+            raise ValueError(
+                f"{error} In (column, word, value), the word is one of {words}."
+            ) from None
+        raise
+
+
+def _factor(entry: Any, schema: Schema, constraints: Constraints) -> Factor:
+    key, word, value = entry if _is_phrase(entry) else (entry, "line", None)
+    j = column_index(key, schema, _NAME)
+    column = schema.columns[j]
+    if word == "line" and is_boolean(column):
+        word, value = "is", True
+    if word == "is" and value is None:
+        return _subset(j, column, [len(column.levels) + 1]) if _unordered(column) else Missing(j)
+    if word in ("in", "is"):
+        if not _unordered(column):
+            raise ValueError(
+                f"{_NAME} has {entry!r}, but column {column.name!r} is not an unordered category. "
+                "Use 'above' or 'below'."
+            )
+        return _subset(j, column, encode_values(value, column, _NAME).tolist())
+    require_order(column, f"{entry!r} in {_NAME}")
+    if word == "line":
+        return Linear(j, LEAST if column.kind == "datetime" else 0.0)
+    if is_collection(value):
+        raise ValueError(f"{_NAME} has {entry!r}, but a term takes one knot.")
+    knot = encode_values(value, column, _NAME)
+    if word != "peak":
+        return Hinge(j, float(knot[0]), 1 if word == "above" else -1)
+    period = constraints.periods.get(j, 0.0)
+    return Tent(j, float(wrapped(knot, period)[0]) if period else 0.0, period)
+
+
+def _unordered(column: Column) -> bool:
+    return column.kind == "category"
+
+
+def _subset(j: int, column: Column, codes: list[Any]) -> Subset:
+    return Subset(j, tuple(float(code in codes) for code in range(len(column.levels) + 2)))
+
+
+def _check(term: Term, schema: Schema, constraints: Constraints) -> None:
+    names = [schema.names[column_index(j, schema, f"A term in {_NAME}")] for j in term.columns]
+    if len(set(names)) < len(names):
+        raise ValueError(f"A term in {_NAME} may use a column only once; got {names}.")
+    if not may_join(constraints, term.columns):
+        raise ValueError(
+            f"{_NAME} has a product of {names}, which interaction_cst or forbidden_interactions "
+            "rules out."
+        )
+    for factor, name in zip(term.factors, names, strict=True):
+        if fault := _fault(factor, schema.columns[factor.column], constraints):
+            raise ValueError(f"{_NAME} has a term that does not suit column {name!r}: {fault}.")
+
+
+def _fault(factor: Factor, column: Column, constraints: Constraints) -> str | None:
+    period = constraints.periods.get(factor.column)
+    if isinstance(factor, Subset) != _unordered(column):
+        return "an unordered category takes subsets of levels, and no other column does"
+    match factor:
+        case Subset() if len(factor.values) != len(column.levels) + 2:
+            return "it was made for other levels"
+        case Subset() if 1 not in factor.values:
+            return "it has no levels"
+        case Tent() if factor.period != period:
+            return "a peak needs the column in cyclic_features, with the same period"
+        case Tent() if not 0 < factor.knot < factor.period:
+            return "a peak cannot lie at the very start of the period"
+        case Linear() | Hinge() if period:
+            return "it is in cyclic_features, so it takes only (column, 'peak', value)"
+        case Hinge() if factor.column in constraints.linear:
+            return "it is in linear_features, so it takes no hinge"
+    return None

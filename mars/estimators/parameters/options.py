@@ -1,0 +1,86 @@
+"""Turns the spline estimators' parameters into `Settings`, refusing what makes no sense."""
+
+from collections.abc import Mapping
+from math import inf, isfinite
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from mars.estimators.parameters.constraints import column_index, read_constraints
+from mars.splines.estimation.bounds import MARGINS
+from mars.splines.settings import Settings
+from mars.tables import Schema
+
+
+def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
+    """`from_fit` holds the settings that depend on the arguments of `fit`."""
+    classic = _choice(estimator, "search", "penalized", "classic") == "classic"
+    prior = _choice(estimator, "prior", "auto", "shared", "degree", "parameter", None)
+    max_knots = inf if estimator.max_knots is None else _count(estimator, "max_knots", "auto")
+    n_bags = _count(estimator, "n_bags") or 1
+    _count(estimator, "verbose", least=0)
+    return Settings(
+        max_degree=_count(estimator, "max_degree") or 1,
+        max_terms=_count(estimator, "max_terms", "auto"),
+        max_final_terms=_count(estimator, "max_final_terms", None),
+        classic=classic,
+        penalty=_amount(estimator, "penalty", "auto"),
+        new_variable_penalty=_amount(estimator, "new_variable_penalty") or 0.0,
+        max_knots=max_knots,
+        minspan=_count(estimator, "minspan", "auto"),
+        endspan=_count(estimator, "endspan", "auto"),
+        pruning=_choice(estimator, "pruning", "gcv", "evidence", "cv", "none"),
+        prior=None if classic and prior == "auto" else prior,
+        extrapolation=_extrapolation(estimator.extrapolation, schema),
+        smooth=_choice(estimator, "smooth", False, True),
+        n_bags=n_bags,
+        seed=int(check_random_state(estimator.random_state).randint(2**31)) if n_bags > 1 else 0,
+        verbose=bool(estimator.verbose),
+        constraints=read_constraints(estimator, schema),
+        **from_fit,
+    )
+
+
+def _refusal(name: str, value: Any, wanted: str, others: tuple[Any, ...]) -> ValueError:
+    options = " or ".join(filter(None, [wanted, *map(repr, others)]))
+    return ValueError(f"{name} must be {options}; got {value!r}.")
+
+
+def _is_among(value: Any, options: tuple[Any, ...]) -> bool:
+    return (value is None or isinstance(value, str | bool | np.bool_)) and value in options
+
+
+def _choice(estimator: Any, name: str, *options: Any) -> Any:
+    if not _is_among(value := getattr(estimator, name), options):
+        raise _refusal(name, value, "", options)
+    return value
+
+
+def _count(estimator: Any, name: str, *others: Any, least: int = 1) -> int | None:
+    """Return a whole number, or None for one of the other values allowed."""
+    value = getattr(estimator, name)
+    if isinstance(value, int | Integral) and int(value) >= least and not (least and value is True):
+        return int(value)
+    if _is_among(value, others):
+        return None
+    raise _refusal(name, value, f"an integer of at least {least}", others)
+
+
+def _amount(estimator: Any, name: str, *others: Any) -> float | None:
+    if _is_among(value := getattr(estimator, name), others):
+        return None
+    if isinstance(value, float | Real) and isfinite(value) and float(value) >= 0:
+        return float(value)
+    raise _refusal(name, value, "a finite number of at least 0", others)
+
+
+def _extrapolation(value: Any, schema: Schema) -> tuple[str, ...] | str:
+    for mode in value.values() if isinstance(value, Mapping) else [value]:
+        if not _is_among(mode, tuple(MARGINS)):
+            raise _refusal("extrapolation", mode, "a dict of columns and modes", tuple(MARGINS))
+    if not isinstance(value, Mapping):
+        return value
+    modes = {column_index(key, schema, "extrapolation"): mode for key, mode in value.items()}
+    return tuple(modes.get(j, "bounded") for j in range(len(schema.columns)))

@@ -1,0 +1,1 @@
+"""Stage 4: coefficients, bounds and noise for the chosen terms, and the mean of bags."""

@@ -1,0 +1,71 @@
+"""Random subsets of rows, drawn by what the rows hold rather than by where they stand.
+
+So a bag is the same in any order of rows and columns, any units and any coding of levels.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.partitioned import Partitioned
+from mars.rows import Rows
+from mars.splines.knots.summary import ColumnSummary
+from mars.tables import Schema
+
+_SHARE = 0.8  # of the rows in a bag, without repeats, which GCV would count as evidence
+_FEW_ROWS = 1000  # below this, chance would make bags of very unequal size
+_STEPS = 1e6 * np.pi  # in the range of y; irrational, so that round values lie far from an edge
+
+
+def draw_bags(
+    rows: Partitioned, schema: Schema, summary: ColumnSummary, seed: int, count: int
+) -> Iterator[Partitioned]:
+    """Yield the rows, with no weight on those left out of a bag, so that the binning is shared."""
+    lows, highs = zip(*rows.gather(lambda p: (p.y.min(axis=0), p.y.max(axis=0))), strict=True)
+    low, high = np.min(lows, axis=0), np.max(highs, axis=0)
+    keyed = rows.map(partial(_keyed, schema, summary, low, np.where(high > low, high - low, 1)))
+    for salt in np.random.SeedSequence(seed).generate_state(count, np.uint64):
+        yield keyed.map(partial(_sampled, salt))
+
+
+def _keyed(schema: Schema, summary: ColumnSummary, low: Floats, span: Floats, part: Rows) -> Rows:
+    """Make each row a group of its own, named by a hash of its ranks and its response."""
+    keys = np.zeros(len(part.y), np.uint64)
+    for steps in np.rint((part.y - low) / span * _STEPS).T:
+        keys = _scrambled(keys + steps.astype(np.uint64))
+    for j, values in enumerate(part.matrix.T):
+        counts = summary.level_counts[j]
+        if counts is None or schema.columns[j].kind == "ordered":
+            marks = summary.quantiles[j].searchsorted(values)
+        else:  # a level is known by its count, since its code is arbitrary
+            marks = np.append(counts, 0)[np.fmin(values, len(counts)).astype(np.intp)]
+        keys += _scrambled(marks)
+    return part._replace(group=_scrambled(keys) + _repeats(keys))
+
+
+def _sampled(salt: np.uint64, part: Rows) -> Rows:
+    draws = _scrambled(part.group ^ salt) / 2.0**64  # type: ignore[operator]
+    kept = (draws <= (np.quantile(draws, _SHARE) if len(draws) < _FEW_ROWS else _SHARE)) * 1.0
+    weight, counts = (kept if each is None else each * kept for each in (part.weight, part.counts))
+    return part._replace(weight=weight, counts=counts, group=None)
+
+
+def _repeats(keys: Any) -> Any:
+    """Return how many other rows of the same key come first, so that equal rows are drawn apart."""
+    order = np.argsort(keys)
+    ordered, places = keys[order], np.arange(len(keys))
+    repeats = np.empty_like(keys)
+    repeats[order] = places - np.maximum.accumulate(places * (ordered != np.roll(ordered, 1)))
+    return repeats
+
+
+def _scrambled(values: Any) -> Any:
+    """Hash whole numbers to 64 bits."""
+    bits = values.astype(np.uint64) + np.uint64(1)
+    for _ in range(3):
+        bits *= np.uint64(0x9E3779B97F4A7C15)
+        bits ^= bits >> np.uint64(32)
+    return bits

@@ -1,0 +1,1 @@
+"""Stage 1: summarise the columns, place the candidate knots and bin the rows between them."""

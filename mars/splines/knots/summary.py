@@ -1,0 +1,139 @@
+"""Order statistics of each column: all that knots, bounds and fills know of the rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from math import ceil
+
+import numpy as np
+
+from mars.arrays import Floats, Ints
+from mars.rows import Rows
+from mars.tables import Schema, refuse_nonfinite
+from mars.threads import Workers
+
+_VALUES_SORTED_AT_ONCE = 1 << 19
+_VALUES_COPIED_AT_ONCE = 1 << 14
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnSummary:
+    """Rows count by their frequency weights, if they have any."""
+
+    rows: float
+    quantiles: Floats  # (columns, Q): observed values at evenly spaced ranks; 0 if there are none
+    missing: Floats  # (columns,): how many rows lack a value
+    level_counts: tuple[Floats | None, ...]  # for each column that has levels, the rows at each
+
+    @property
+    def low(self) -> Floats:
+        return self.quantiles[:, 0]
+
+    @property
+    def high(self) -> Floats:
+        return self.quantiles[:, -1]
+
+    @property
+    def median(self) -> Floats:
+        return self.quantiles[:, (self.quantiles.shape[1] - 1) // 2]
+
+    def thinned(self, size: int) -> "ColumnSummary":
+        """Return the summary with at most `size` quantiles."""
+        count = self.quantiles.shape[1]
+        quantiles = self.quantiles[:, even_ranks(count, min(size, count))]
+        return ColumnSummary(self.rows, quantiles, self.missing, self.level_counts)
+
+
+def even_ranks(rows: float, size: int) -> Ints:
+    """Return `size` ranks from 0 to rows - 1, evenly spaced."""
+    return np.arange(size) * (ceil(rows) - 1) // max(size - 1, 1)
+
+
+def summary_length(wanted: float, rows: int, total: float) -> tuple[int, bool]:
+    """Return how many quantiles to keep, and whether their ranks count the frequencies."""
+    size = int(min(wanted, max(rows, ceil(total))))
+    by_counts = size <= 4 * rows + 8192  # otherwise every value is wanted, and repeats add none
+    return size if by_counts else rows, by_counts
+
+
+def summarise(
+    whole: Rows, schema: Schema, periods: Mapping[int, float], size: float, workers: Workers
+) -> ColumnSummary:
+    """Sort each column, and keep up to `size` of its values."""
+    matrix, counts, total = whole.matrix, whole.counts, whole.total_count
+    rows, columns = matrix.shape
+    size, by_counts = summary_length(size, rows, total)
+    quantiles, missing = np.zeros((columns, size)), np.zeros(columns)
+    width = max(_VALUES_SORTED_AT_ONCE // rows, min(columns // (4 * workers.count), 8), 1)
+    if matrix.size > _VALUES_SORTED_AT_ONCE // 2:
+        width = min(width, -(-columns // (2 * workers.count)))
+    sort = partial(
+        _sort_columns, matrix, counts if by_counts else None, periods, quantiles, missing
+    )
+    workers.map(sort, [slice(first, first + width) for first in range(0, columns, width)])
+    levels = tuple(
+        count_levels(matrix[:, j], counts, len(column.levels)) if column.levels else None
+        for j, column in enumerate(schema.columns)
+    )
+    return ColumnSummary(total, quantiles, missing, levels)
+
+
+def refuse_extreme_columns(summary: ColumnSummary, schema: Schema, degree: int) -> None:
+    """Refuse infinities, and ranges whose products would leave the range of float64."""
+    ends = summary.quantiles[:, [0, -1]].T
+    refuse_nonfinite(ends, schema)
+    limit = 10.0 ** (90 // min(degree, len(schema.columns), 6))
+    spans = ends[1] / 2 - ends[0] / 2
+    for j in np.flatnonzero((spans > limit) | ((spans > 0) & (spans < 1 / limit))):
+        raise ValueError(
+            f"Column {schema.names[j]!r} runs from {ends[0, j]:g} to {ends[1, j]:g}. At "
+            f"max_degree={degree}, a range must lie between {1 / limit:g} and {limit:g}: "
+            "rescale it."
+        )
+
+
+def count_levels(codes: Floats, counts: Floats | None, levels: int) -> Floats:
+    seen = np.fmin(codes, levels).astype(np.intp)  # NaN joins the unseen levels
+    return np.bincount(seen, counts, levels + 1)[:levels].astype(float)
+
+
+def wrapped(values: Floats, period: float) -> Floats:
+    """Reduce modulo the period, as the kernel does."""
+    return values - period * np.floor(values / period)
+
+
+def _sort_columns(
+    matrix: Floats,
+    counts: Floats | None,
+    periods: Mapping[int, float],
+    quantiles: Floats,
+    missing: Floats,
+    span: slice,
+) -> None:
+    source = matrix[:, span].T
+    block, step = np.empty(source.shape), max(_VALUES_COPIED_AT_ONCE // len(source), 64)
+    for start in range(0, len(matrix), step):  # so that a row's line is read once, not per column
+        block[:, start : start + step] = source[:, start : start + step]
+    quantiles, missing, size = quantiles[span], missing[span], quantiles.shape[1]
+    for column, period in periods.items():
+        if span.start <= column < span.stop and not np.isinf(block[column - span.start]).any():
+            block[column - span.start] = wrapped(block[column - span.start], period)
+    if counts is None:
+        block.sort()
+        quantiles[:] = block if size == len(matrix) else block[:, even_ranks(len(matrix), size)]
+        for j in np.flatnonzero(np.isnan(block[:, -1])).tolist():
+            present = int(np.searchsorted(block[j], np.nan))
+            missing[j] = len(matrix) - present
+            quantiles[j] = block[j, even_ranks(present, size)] if present else 0
+        return
+    for j, values in enumerate(block):
+        order = np.argsort(values)
+        present = len(values) - int(np.isnan(values).sum())
+        missing[j] = counts[order[present:]].sum()
+        if present:
+            reached = np.cumsum(counts[order[:present]])
+            # Fractional frequencies may sum to fewer ranks than there are rows.
+            ranks = max(reached[-1], present)
+            places = np.searchsorted(reached * (ranks / reached[-1]), even_ranks(ranks, size) + 0.5)
+            places[0], places[-1] = 0, present - 1
+            quantiles[j] = values[order[np.minimum(places, present - 1)]]

@@ -1,0 +1,1 @@
+"""Monotone constraints: their inequalities, the fit under them and the terms that suit it."""

@@ -1,0 +1,245 @@
+"""The forward pass: which move to take next."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from mars.arrays import Floats
+from mars.splines.complexity import HINGE_PRODUCT, Complexity
+from mars.splines.knots.binning import binned
+from mars.splines.knots.grid import KnotGrid
+from mars.splines.knots.placement import denser
+from mars.splines.paths import Anchor, anchor
+from mars.splines.search.candidates import Choice, GrowingBasis
+from mars.splines.search.forced import forced_terms
+from mars.splines.search.hidden_pairs import add_hidden_parent
+from mars.splines.search.limits import search_limits
+from mars.splines.search.permissions import Permissions
+from mars.splines.search.stopping import Progress
+from mars.splines.settings import Settings
+from mars.splines.working import Factored, Working, start_working
+from mars.stats.families import Family, Laplace, Quantile
+from mars.terms import CONSTANT, Term
+
+_EXACT_FIT = 1e-14  # of the total sum of squares: the running differences have no digits below it
+_PAIRS_ONLY = np.array([[0.0, inf, 0.0, 1.0]] * 2)
+_SINGLES_ONLY = np.array([[0.0, 0.0, inf, 1.0]] * 2)
+_NO_PAIRS = np.array([0.0, 0.0, inf, 0.0])
+
+
+class Forward(NamedTuple):
+    working: Working
+    basis: Factored
+    forced: int  # the leading terms that pruning must keep, the constant among them
+    stop_reason: str
+    edf: Floats  # C of GCV at each size
+    anchors: tuple[Anchor, ...] = ()  # the earlier expansions of the likelihood
+
+
+def forward_pass(
+    working: Working,
+    grid: KnotGrid,
+    settings: Settings,
+    complexity: Complexity,
+    impatient: bool = False,
+) -> Forward:
+    """Grow a basis from the constant and the forced terms.
+
+    An `impatient` pass ends at the first move that is not worth its price.
+    """
+    terms = (CONSTANT, *forced_terms(settings.constraints.forced, grid))
+    if len(terms) > 1 and not working.family.least_squares:
+        working = working.refit(terms, None)
+    start = working.factorise(terms)
+    if not len(grid.variables):
+        return Forward(working, start, len(start.terms), "no column varies", np.ones(1))
+    search = _Search(working, grid, settings, complexity.fresh(), start, impatient)
+    if working.family.robust and not _is_median(working.family):
+        search.go_on_from(_median_pass(working, grid, settings, complexity))
+    reason = _run_with_progress(search) if settings.verbose else None
+    while reason is None:
+        reason = search.step()
+    basis, edf = search.basis.factored, np.array(search.edf)
+    return Forward(search.working, basis, search.forced, reason, edf, tuple(search.anchors))
+
+
+def _is_median(family: Family) -> bool:
+    return isinstance(family, Quantile) and family.quantile == 0.5
+
+
+def _median_pass(
+    working: Working, grid: KnotGrid, settings: Settings, complexity: Complexity
+) -> Forward:
+    """Find the clear terms under the Laplace likelihood.
+
+    Student's t takes a region that its first terms miss for outliers, and then cannot see it. An
+    outer quantile learns from so few rows at a time that it stops far short.
+    """
+    median = Laplace(link=working.family.link)
+    start = start_working(working.source, working.rules, median, working.importance)
+    return forward_pass(start, grid, replace(settings, verbose=False), complexity, impatient=True)
+
+
+def _run_with_progress(search: "_Search") -> str:
+    name = search.working.family.name
+    with tqdm(total=search.settings.max_terms, initial=1, desc=name, unit=" terms") as bar:
+        while (reason := search.step()) is None:
+            bar.set_postfix(loss=f"{search.basis.loss:.5g}", refresh=False)
+            bar.update(len(search.basis.terms) - bar.n)
+    return reason
+
+
+class _Search:
+    def __init__(
+        self,
+        working: Working,
+        grid: KnotGrid,
+        settings: Settings,
+        complexity: Complexity,
+        start: Factored,
+        impatient: bool,
+    ) -> None:
+        self.grid, self.settings, self.complexity = grid, settings, complexity
+        self.impatient, self.least_squares = impatient, working.family.least_squares
+        self.limits = search_limits(grid, settings, len(working.scale))
+        self.forced, self.edf = len(start.terms), [complexity.add(term) for term in start.terms]
+        self.progress = Progress()
+        self.anchors = [] if self.least_squares else [anchor(working, start)]
+        self.screened_at = 0
+        self.bends = defaultdict[int, int](int)  # the knots that each variable has earned alone
+        self._open_basis(working, start)
+
+    def _open_basis(self, working: Working, start: Factored) -> None:
+        permissions = Permissions(self.grid, self.settings)
+        self.working, self.floor = working, _EXACT_FIT * float(working.squares.sum())
+        self.basis = GrowingBasis(working, self.grid, permissions, start, self.limits)
+
+    def go_on_from(self, other: Forward) -> None:
+        """Take over the terms of another family's pass."""
+        terms, working = other.basis.terms, self.working
+        for stage in other.anchors:  # for the path, whose sizes must each lie near an expansion
+            if 1.4 * len(self.anchors[-1].terms) < len(stage.terms) < len(terms):
+                near = working.refit(stage.terms, stage.coefs, 0.01 * working.count)
+                self.anchors.append(anchor(near, near.factorise(stage.terms)))
+        if len(terms) > len(self.basis.terms):
+            self._restart(working.refit(terms, other.working.coefs(other.basis)), terms)
+
+    def step(self) -> str | None:
+        """Take one step, or return the reason not to."""
+        if len(self.basis.terms) >= self.limits.terms:
+            given = self.limits.terms == self.settings.max_terms
+            return "reached max_terms" if given else "reached the limit on the number of terms"
+        if not self.least_squares and self._is_stale():
+            self._expand_again()
+        if reason := self._reason_to_stop():
+            return reason
+        basis, count = self.basis, self.working.count
+        size, loss, edf = len(basis.terms), basis.loss, self.complexity.total
+        variance = self.working.variance or max(loss, self.floor) / max(count - edf, count / 4)
+        choice = basis.best(self._prices(size), variance, max(self.floor, 1e-12 * loss))
+        stalled = choice is None or choice.score < 0
+        if stalled and self.impatient:
+            return "the data support no more terms"
+        if stalled and self._add_hidden_parent(variance):
+            choice = None
+        elif choice:
+            basis.take(choice)
+        if len(basis.terms) == size:
+            return "no term lowers the error"
+        self.edf += map(self.complexity.add, basis.terms[size:])
+        after, total = max(basis.loss, self.floor), self.complexity.total
+        self.progress.record(self.working, loss - basis.loss, after, total - edf, total)
+        if choice and not stalled and not choice.parent and choice.slot:
+            self._count_bend(choice)
+        return None
+
+    def _reason_to_stop(self) -> str | None:
+        working, basis = self.working, self.basis
+        if (basis.loss if self.least_squares else working.deviance) <= self.floor:
+            return "the fit is exact"
+        if not self.least_squares and working.separated:
+            return "the classes are separated"
+        if self.settings.max_terms is not None:
+            return None
+        if basis.bytes_used > self.limits.memory:
+            return "reached the memory limit of max_terms='auto'"
+        if self.progress.is_exhausted(len(basis.terms)):
+            return "the data support no more terms"
+        if self.progress.has_levelled_off(working, basis, self.forced, self.complexity):
+            return "more terms gain too little after pruning"
+        return None
+
+    def _prices(self, size: int) -> Floats:
+        last = size + 1 == self.limits.terms
+        if self.settings.classic:
+            return _SINGLES_ONLY if last else _PAIRS_ONLY
+        return self.complexity.prices() + _NO_PAIRS if last else self.complexity.prices()
+
+    def _add_hidden_parent(self, variance: float) -> bool:
+        size = len(self.basis.terms)
+        if size < 2 * self.screened_at or size + 2 > self.limits.terms:
+            return False
+        if self.settings.classic or self.settings.max_degree == 1:
+            return False
+        worth = 2 * variance * (2 + self.complexity.charge(HINGE_PRODUCT, 0))
+        found = add_hidden_parent(self.basis, self.working, worth)
+        self.screened_at = 0 if found else size + 2
+        return found
+
+    def _count_bend(self, choice: Choice) -> None:
+        """Give more knots to a variable whose own bends make up much of the model."""
+        variable, grid, settings = choice.variable, self.grid, self.settings
+        self.bends[variable] += 1
+        enough = max(4, grid.sizes[variable] / 5, len(self.basis.terms) / 3)
+        if self.bends[variable] < enough or settings.max_knots is not None:
+            return
+        column, given = int(grid.variables[variable]), settings.constraints
+        if grid.pivots[variable] < 0 or column in given.knots or column in given.periods:
+            return
+        if len(self.basis.terms) < self.limits.terms and not settings.classic:
+            self.grid = denser(grid, variable, settings.minspan or 1)
+        if self.grid is not grid:
+            working, start = self.working, self.basis.factored
+            del self.basis  # its memory, before the next one's
+            source = working.source if self.least_squares else binned(working.source, self.grid)
+            rows = binned(working.rows, self.grid)
+            self._open_basis(replace(working, rows=rows, source=source), start)
+
+    def _is_stale(self) -> bool:
+        """Say whether eta has moved enough to change the weights or the score.
+
+        Expanding again costs as much as the search so far, so the basis must have grown too.
+        """
+        working, growth = self.working, len(self.basis.terms) / len(self.anchors[-1].terms)
+        gain = working.deviance - self.basis.loss
+        if growth == 1 or gain > 0.5 * working.deviance:
+            return growth > 1
+        if working.family.robust:  # the score turns within one noise width
+            moved = gain / (working.count * (working.variance or inf))
+            return moved > 0.2 or (moved > 0.02 and growth >= 1.2)
+        logarithmic = working.family.link.name in ("log", "logit")
+        moved = gain / (working.weight if logarithmic else max(working.deviance, 1e-300))
+        return moved > 0.05 and growth >= 1.6
+
+    def _expand_again(self) -> None:
+        old, terms = self.working, self.basis.terms
+        new = old.extend(self.basis.factored, slack=0.01 * old.count)
+        if old.family.robust and old.variance:
+            cost = self.edf[-1] - self.edf[len(self.anchors[-1].terms) - 1]
+            gain = old.deviance - new.deviance_like(old)
+            self.progress.record_delivery(gain > cost * old.variance)
+        self._restart(new, terms)
+
+    def _restart(self, new: Working, terms: Sequence[Term]) -> None:
+        del self.basis  # its memory, before the next one's
+        start = new.factorise(terms)
+        if len(start.terms) != len(self.edf):  # a term can live on rows whose weight has vanished
+            self.complexity = self.complexity.fresh()
+            self.edf = [self.complexity.add(term) for term in start.terms]
+        self.anchors.append(anchor(new, start))
+        self._open_basis(new, start)

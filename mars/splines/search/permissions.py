@@ -1,0 +1,121 @@
+"""Which candidates the search may take, as a price on each slot: 0, a surcharge or infinity."""
+
+from collections.abc import Iterable
+from math import inf
+
+import numpy as np
+
+from mars.arrays import Bools, Floats, Ints
+from mars.splines.knots.grid import KnotGrid
+from mars.splines.settings import Constraints, Settings
+from mars.terms import Factor, Hinge, Missing, Term
+
+Shape = frozenset[tuple[int, float | None]]  # a term's variables, with a knot for each hinge
+
+
+def _shape(factors: Iterable[Factor]) -> Shape:
+    return frozenset(
+        (
+            ~f.column if isinstance(f, Missing) else f.column,
+            f.knot if isinstance(f, Hinge) else None,
+        )
+        for f in factors
+    )
+
+
+def may_join(constraints: Constraints, columns: Iterable[int]) -> bool:
+    """Say whether these distinct columns may share a term."""
+    together, allowed = set(columns), constraints.allowed
+    if any(len(together & group) > 1 for group in constraints.forbidden):
+        return False
+    return allowed is None or len(together) < 2 or any(together <= group for group in allowed)
+
+
+class Permissions:
+    def __init__(self, grid: KnotGrid, settings: Settings) -> None:
+        self.grid, self.settings, self.constraints = grid, settings, settings.constraints
+        # These depend on the terms so far, so their prices are set again after every step.
+        self.changing = self.constraints.hierarchy or settings.new_variable_penalty > 0
+        # "Is missing" has no slope to run away with, so a product with it needs fewer rows.
+        self._line_spans = np.where(grid.variables < 0, *grid.endspans)
+        self._restricted = self.constraints.allowed is not None or bool(self.constraints.forbidden)
+
+    def may_pair(self, columns: Ints) -> Bools:
+        """Say, for each two of these columns, whether they may share a term."""
+        if not self._restricted:
+            return columns[:, None] != columns
+        return np.array([self._partners({column})[columns] for column in columns.tolist()])
+
+    def may_parent(self, term: Term) -> bool:
+        if term.degree >= self.settings.max_degree:
+            return False
+        return not (self._restricted and term.factors) or bool(
+            self._partners(set(term.columns)).any()
+        )
+
+    def _partners(self, own: set[int]) -> Bools:
+        """Say which columns may join these, which may share a term themselves."""
+        allowed = self.constraints.allowed
+        partners = np.full(len(self.grid.rules.fill), allowed is None)
+        for group in allowed or ():
+            if own <= group:
+                partners[list(group)] = True
+        for group in self.constraints.forbidden:
+            if own & group:
+                partners[list(group)] = False
+        partners[list(own)] = False
+        return partners
+
+    def fixed_prices(self, parent: Term, below: Floats, above: Floats) -> Floats:
+        """Rule out slots by span, given the parent's rows on each side, and by column."""
+        grid = self.grid
+        span = grid.endspans[parent.degree > 0]
+        allowed = np.minimum(below, above) >= span
+        lines = grid.starts[:-1]
+        allowed[lines] = above[lines] >= self._line_spans if parent.factors else True
+        if grid.level_slots is not None:
+            allowed |= grid.level_slots
+        for slots, _ in grid.cycles:  # a cycle has no ends
+            allowed[slots] = (below[slots] + above[slots]) >= 2 * span
+        for column in parent.columns:
+            allowed &= grid.slot_columns != column
+        if parent.factors and self._restricted:
+            allowed &= self._partners(set(parent.columns))[grid.slot_columns]
+        return np.where(allowed, 0.0, inf)
+
+    def changing_prices(self, parents: list[Term], terms: list[Term]) -> list[Floats]:
+        used = [column for term in terms for column in term.columns]
+        unused = ~np.isin(self.grid.slot_columns, used)
+        surcharge = 2 * self.settings.new_variable_penalty * unused
+        if not self.constraints.hierarchy:
+            return [surcharge] * len(parents)
+        shapes = {_shape(term.factors) for term in terms}
+        return [surcharge + self._hierarchy(parent, shapes) for parent in parents]
+
+    def _hierarchy(self, parent: Term, shapes: set[Shape]) -> Floats:
+        """Allow a term once all are in that straighten one of its hinges or drop one line."""
+        grid, own = self.grid, _shape(parent.factors)
+        simpler = [
+            own - {(column, knot)} | ({(column, None)} if knot is not None else set())
+            for column, knot in own
+        ]
+        prices = np.full(len(grid.knots), inf)
+        for v, variable in enumerate(grid.variables.tolist()):
+            slots, line = grid.slots(v), {(variable, None)}
+            if not all(shape | line in shapes for shape in simpler):
+                continue
+            if grid.pivots[v] < 0 or grid.rules.period[grid.columns[v]]:
+                prices[slots] = 0  # neither a category nor a cycle has a line to come first
+                continue
+            prices[slots.start] = 0
+            if own | line not in shapes:
+                continue
+            allowed = np.ones(grid.sizes[v] - 1, dtype=bool)
+            for shape in simpler:
+                extras = (other - shape for other in shapes if len(other) == len(shape) + 1)
+                knots = [
+                    k for (j, k), *rest in extras if not rest and j == variable and k is not None
+                ]
+                allowed &= np.isin(grid.knots[slots][1:], knots)
+            prices[slots][1:][allowed] = 0
+        return prices

@@ -1,0 +1,59 @@
+"""When max_terms="auto" has seen enough."""
+
+from math import inf, log
+
+from mars.splines.complexity import Complexity
+from mars.splines.pruning.backward import backward_pass
+from mars.splines.search.candidates import GrowingBasis
+from mars.splines.working import Working
+
+_PATIENCE = 4  # steps past the best model, and a quarter of its size: some terms pay only together
+_FIRST_CHECK = 48
+# What each term of a long model must take off the pruned criterion. A lone signal is all that
+# there is to describe; among several columns, detail this fine is mostly noise that runs in time,
+# so there the bar rises with each term.
+_LEAST_FALL_ALONE, _LEAST_FALL_PER_TERM = 0.002, 2.5e-5
+
+
+class Progress:
+    """Follows the criterion along the forward pass."""
+
+    def __init__(self) -> None:
+        self.idle_steps = 0  # since the criterion was at its best
+        self._shortfall = 0.0  # from that best, in noise variances
+        self._failures = 0  # expansions in a row that showed the new terms had not paid
+        self._checked = (_FIRST_CHECK * 2 // 3, inf)  # a size, and its best score after pruning
+
+    def record(self, working: Working, gain: float, loss: float, cost: float, edf: float) -> None:
+        """Take note of a step's gain and cost, and of the totals after it."""
+        rows = working.count
+        if edf >= rows:
+            merit = -inf
+        elif working.variance is None:
+            merit = rows * (log(1 + gain / loss) - 2 * log(1 + cost / (rows - edf)))
+        else:
+            merit = gain / working.variance - 2 * cost
+        self._shortfall -= merit
+        self.idle_steps += 1
+        if self._shortfall < 0:
+            self._shortfall, self.idle_steps = 0.0, 0
+
+    def record_delivery(self, paid: bool) -> None:
+        """The quadratic can promise gains that a loss with a corner never delivers."""
+        self._failures = 0 if paid else self._failures + 1
+
+    def is_exhausted(self, size: int) -> bool:
+        patience = _PATIENCE + (size - self.idle_steps) / 4
+        return self.idle_steps >= patience or self._failures > _PATIENCE
+
+    def has_levelled_off(
+        self, working: Working, basis: GrowingBasis, forced: int, complexity: Complexity
+    ) -> bool:
+        """Prune a long model now and then: uneven noise can feed the search without end."""
+        (before, best), size = self._checked, len(basis.terms)
+        if size < 1.5 * before:
+            return False
+        score = float(backward_pass(working, basis.factored, forced, complexity).scores().min())
+        self._checked = size, score
+        fall = _LEAST_FALL_ALONE if basis.grid.column_count == 1 else _LEAST_FALL_PER_TERM * size
+        return score > best * (1 - fall) ** (size - before)
