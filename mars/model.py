@@ -52,6 +52,11 @@ class Model:
     floors_mean: bool = True  # or else, with the identity link, the equation is the prediction
     choice_doubt: float = 0.0  # variance of eta from choosing the structure, over that of one row
 
+    def __post_init__(self) -> None:
+        # Exactly symmetric, so that the triangle which is saved gives the same intervals.
+        symmetric = np.add(self.covariance, self.covariance.swapaxes(1, 2), order="C") / 2
+        object.__setattr__(self, "covariance", symmetric)
+
     @property
     def mean_link(self) -> Link:
         """The link whose inverse gives the prediction."""

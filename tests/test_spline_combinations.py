@@ -138,7 +138,7 @@ def test_labels_of_unused_id_columns_are_not_kept(customers, tmp_path):
 
 
 def test_a_size_that_needs_forgotten_labels_is_refused(customers):
-    with pytest.raises(ValueError, match="labels of column 'account'"):
+    with pytest.raises(ValueError, match="need labels or knots"):
         customers[1].with_size(21, "forward")
 
 

@@ -1,12 +1,18 @@
+import base64
 import copy
 import datetime as dt
+import enum
 import json
 import os
+import pickle
+import pickletools
 import random
+import re
 from contextlib import suppress
+from dataclasses import dataclass, fields
 from decimal import Decimal
 from functools import cache
-from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,13 +21,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold
-from write_saved_models import KINDS, NEW_ROWS, SAVED, predictions
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from write_saved_models import KINDS, NEW_ROWS, SAVED, description, predictions
 from write_saved_models import fitted as fit_afresh
 
 import mars
-from mars import storage
 from mars.estimators.loading import CLASSES
-from mars.stats.families import FAMILIES
+from mars.stats.families import FAMILIES, Gamma
+from mars.storage import files, records
 
 fitted = cache(fit_afresh)
 
@@ -38,50 +46,261 @@ def saved_document(kind, path):
 
 def write_signed(document, path):
     """Write an altered document with a checksum that agrees, to reach the checks behind it."""
-    digest = storage.checksum({key: document[key] for key in ("estimator", "schemas")})
+    digest = files.checksum({"estimator": document["estimator"]})
     path.write_text(json.dumps(document | {"sha256": digest}))
 
 
+@pytest.fixture(params=["file", "pickle"])
+def stored(request, path):
+    """Return a function that gives a model's stored bytes, and the model that comes from them."""
+
+    def through_file(model):
+        model.save(path)
+        return path.read_bytes(), mars.load(str(path))
+
+    def through_pickle(model):
+        return (data := pickle.dumps(model)), pickle.loads(data)
+
+    return through_file if request.param == "file" else through_pickle
+
+
+def explanations(model, X):
+    offset = {"offset": 0} if model.model_.has_offset else {}
+    parts = model.contributions(X, **offset)
+    reports = [model.importances(), model.anova(), model.segments(), model.sobol_indices()]
+    reports += [parts] if isinstance(parts, mars.explain.Report) else parts.values()
+    return [values for report in reports for values in report.values()]
+
+
+def assert_same(found, expected, name="", rtol=1e-7):
+    """The last bits depend on the processor and on SciPy's version."""
+    if np.asarray(expected).dtype.kind == "f":
+        scale = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(initial=0)
+        assert_allclose(found, expected, rtol=rtol, atol=1e-11 * scale, err_msg=name)
+    else:
+        assert_array_equal(found, expected, err_msg=name)
+
+
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_loaded_model_is_the_same(kind, path):
-    original, _ = fitted(kind)
-    original.save(path)
-    text, loaded = path.read_text(), mars.load(str(path))
+def test_a_loaded_model_is_the_same(kind, stored, path):
+    original, X = fitted(kind)
+    _, loaded = stored(original)
     assert type(loaded) is type(original)
     assert repr(loaded) == repr(original)
     assert predictions(loaded) == predictions(original)
     assert loaded.summary() == original.summary()
     assert loaded.to_sql() == original.to_sql()
     assert all(hasattr(loaded, name) for name in vars(original))
-    loaded.save(path)
-    assert path.read_text() == text
+    if kind.startswith("mars"):
+        for pair in zip(explanations(loaded, X), explanations(original, X), strict=True):
+            assert_same(*pair, rtol=1e-9)
+    else:
+        fronts = (getattr(model, "front_", []) for model in (loaded, original))
+        for member, expected in zip(*fronts, strict=True):
+            assert (repr(member), predictions(member)) == (repr(expected), predictions(expected))
+    assert saved_text(loaded, path) == saved_text(original, path)
 
 
-@pytest.mark.parametrize("kind", ["symbolic", "gmdh"])
-def test_fronts_survive(kind, path):
-    original, _ = fitted(kind)
-    original.save(path)
-    assert list(map(predictions, mars.load(path).front_)) == list(map(predictions, original.front_))
+def saved_text(model, path):
+    model.save(path)
+    return path.read_text()
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_files_of_every_version_still_open(kind):
-    files = sorted(SAVED.glob(f"v*/{kind}.json"))
-    assert SAVED / f"v{storage.VERSION}" / f"{kind}.json" in files, "run write_saved_models.py"
-    for file in files:
-        found = predictions(mars.load(file))
-        for method, expected in json.loads(file.with_suffix(".expected").read_text()).items():
-            if isinstance(expected[0], str):
-                assert found[method] == expected
-            else:  # the last bits depend on the processor and on SciPy's version
-                assert_allclose(found[method], expected, rtol=1e-7)
+def test_files_of_every_version_open_whole(kind, path):
+    found = sorted(SAVED.glob(f"v*/{kind}.json"))
+    assert SAVED / f"v{files.VERSION}" / f"{kind}.json" in found, "run write_saved_models.py"
+    for file in found:
+        model = mars.load(file)
+        told = predictions(model) | description(model)
+        for suffix in ".expected", ".described":
+            for name, expected in json.loads(file.with_suffix(suffix).read_text()).items():
+                assert_same(told[name], expected, f"{name} of {file}")
+        model.save(path)
+        assert predictions(mars.load(path)) == predictions(model)
 
 
-def test_the_list_of_classes_is_sound():
-    for home in CLASSES.values():
-        module, _, name = home.rpartition(".")
-        assert getattr(import_module(module), name).__module__ == module
-    assert {cls.__name__ for cls in FAMILIES.values()} <= set(CLASSES)
+def test_an_old_file_keeps_parameters_that_hold_objects():
+    loaded, (fresh, _) = mars.load(SAVED / "v1/mars_options.json"), fitted("mars_options")
+    assert loaded.get_params() == fresh.get_params()
+
+
+def test_every_record_has_a_saved_example_and_is_documented():
+    saved = "".join(file.read_text() for file in SAVED.glob(f"v{files.VERSION}/*.json"))
+    manual = (Path(__file__).parents[1] / "docs/saving.md").read_text(encoding="utf-8")
+    for table in records.FAMILIES, records.FACTORS, records.FITS:
+        for kind, (cls, keys) in table.items():
+            assert f'"kind": "{kind}"' in saved
+            assert f"`{kind}`" in manual
+            written = {codec.attribute or key for key, codec in keys.items()}
+            assert {f.name for f in fields(cls)} - written <= {"link", "resolution", "estimated"}
+    assert set(FAMILIES) <= set(records.FAMILIES)
+    fits = [json.loads(f.read_text())["estimator"]["fit"] for f in SAVED.glob("v2/*.json")]
+    keys = set(re.findall(r'"(\w+)":', json.dumps(fits)))
+    assert {key for key in keys if f"`{key}`" not in manual} == set()
+
+
+def test_pickles_of_every_version_load_rightly_or_say_what_to_do():
+    for file in SAVED.glob("v*/*.pickle"):
+        if file.parent.name == "v1":
+            with pytest.raises(ValueError, match=r"from mars-splines 0\.1\.0.*save"):
+                pickle.loads(file.read_bytes())
+        else:
+            found = predictions(pickle.loads(file.read_bytes()))
+            for name, expected in json.loads(file.with_suffix(".expected").read_text()).items():
+                assert_same(found[name], expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_pickle_names_only_the_estimator(kind):
+    model = fitted(kind)[0]
+    words = {arg for _, arg, _ in pickletools.genops(pickle.dumps(model)) if isinstance(arg, str)}
+    homes = {word for word in words if word.startswith(("mars.", "numpy"))}
+    assert homes == {CLASSES[type(model).__name__]}
+
+
+def private_table(seed, rows=80):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "account": rng.integers(10**8, 10**9, rows),
+            "doctor": rng.choice([f"surname{k}" for k in range(12)], rows),
+            "born": pd.Timestamp("1950-01-01") + pd.to_timedelta(rng.integers(0, 9999, rows), "D"),
+            "x": rng.random(rows),
+        }
+    )
+    return X, 5 * abs(X["x"] - 0.4) + rng.normal(0, 0.05, rows)
+
+
+def numbers_in(data):
+    """Return every number of a file or a pickle, those in packed matrices too."""
+    if data.startswith(b"{"):
+        words = re.findall(r"[-\w.+/=]+", data.decode())
+    else:
+        words = [str(arg) for _, arg, _ in pickletools.genops(data)]
+    found = set()
+    for word in words:
+        with suppress(ValueError):
+            found.add(float(word))
+        with suppress(ValueError):
+            found.update(np.frombuffer(base64.b64decode(word)).tolist())
+    return found
+
+
+@pytest.mark.parametrize("options", [{}, {"n_bags": 3}, {"smooth": True}, {"search": "classic"}])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_training_values_are_stored_but_knots_bounds_and_the_fill(seed, options, stored):
+    X, y = private_table(seed)
+    model = mars.MARSRegressor(max_final_terms=3, **options).fit(X, y)
+    data, loaded = stored(model)
+    assert {j for term in model.terms_ for j in term.columns} == {3}
+    knots = {getattr(f, "knot", 0) for term in model.terms_ for f in term.factors}
+    allowed = knots | {X["x"].min(), X["x"].max(), X["x"].quantile(interpolation="lower")}
+    private = {*X["account"], *(X["born"] - pd.Timestamp(0)).dt.total_seconds(), *X["x"], *y}
+    assert knots - {0} <= numbers_in(data) & private <= allowed
+    assert b"surname" not in data
+    assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
+    assert_same(*(np.asarray(m.contributions(X)) for m in (loaded, model)), rtol=1e-9)
+    assert_same(*(m.anova()["std"] for m in (loaded, model)), rtol=1e-9)
+
+
+def test_an_unused_column_has_only_a_name_and_a_kind(path):
+    X, y = private_table(0)
+    X.loc[::7, "born"] = None
+    model = mars.MARSRegressor(max_final_terms=3).fit(X, y)
+    fit = json.loads(saved_text(model, path))["estimator"]["fit"]
+    assert fit["model"]["table"]["columns"][1] == {"name": "doctor", "kind": "category"}
+    assert fit["model"]["equation"]["inputs"][:3] == fit["training"]["columns"][:3] == [{}] * 3
+    new, loaded = X[:1].assign(account=1, doctor="other", x=7), mars.load(path)
+    assert model.is_outside(new, by_feature=True).tolist() == [[True, True, False, True]]
+    assert loaded.is_outside(new, by_feature=True).tolist() == [[False, False, False, True]]
+    with pytest.raises(ValueError, match="does not use column 'account'"):
+        loaded.segments("account")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_rounding_errors_of_an_exact_fit_bring_in_no_column(seed, stored):
+    X, _ = private_table(seed)
+    data, _ = stored(mars.MARSRegressor().fit(X, 5 * X["x"]))
+    assert b"surname" not in data and not numbers_in(data) & set(X["account"])
+
+
+def test_a_column_that_can_refuse_a_row_is_kept(stored):
+    X, y = private_table(0)
+    _, loaded = stored(mars.MARSRegressor(extrapolation={"doctor": "error"}).fit(X, y))
+    with pytest.raises(ValueError, match="'doctor', outside"):
+        loaded.predict(X.assign(doctor="other"))
+
+
+def test_the_size_of_a_file_follows_the_terms_that_predict(stored):
+    rng = np.random.default_rng(0)
+    X = rng.random((1000, 8))
+    y = abs(X[:, 0] - 0.5) + X[:, 1] + rng.normal(0, 0.1, 1000)
+    few, many = (mars.MARSRegressor(max_terms=k, max_final_terms=4).fit(X, y) for k in (9, 99))
+    assert len(stored(many)[0]) < len(stored(few)[0]) + 90 * 6 * 25  # three figures a size and pass
+
+
+def test_a_stored_model_keeps_its_smaller_sizes_and_a_copy_keeps_all(stored):
+    model = fitted("mars")[0]
+    loaded, larger = stored(model)[1], model.n_terms_ + 1
+    for size in range(1, larger):
+        assert_same(*(m.with_size(size).predict_interval(NEW_ROWS) for m in (loaded, model)))
+    assert_array_equal(loaded.forward_path_.gcv, model.forward_path_.gcv)
+    with pytest.raises(ValueError, match="Call with_size before saving"):
+        loaded.with_size(larger)
+    assert stored(model.with_size(larger))[1].n_terms_ == larger
+    for duplicate in copy.copy, copy.deepcopy:
+        assert duplicate(model).with_size(larger).n_terms_ == larger
+
+
+def test_a_search_goes_on_after_loading(stored):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 2, (100, 3))
+    model = mars.SymbolicRegressor(max_evaluations=300, random_state=0, warm_start=True)
+    loaded = stored(model.fit(X, X[:, 0] * X[:, 1]))[1]
+    assert loaded.population_ and not any(
+        "x2" in f.text(["", "", "x2"]) for f in loaded.population_
+    )
+    assert loaded.fit(X, X[:, 0] * X[:, 1]).n_evaluations_ > model.n_evaluations_
+
+
+def test_estimators_in_parameters_and_the_choice_of_output_are_saved(path):
+    first, numbers = fitted("formula")
+    y, given = first.predict(numbers), [first, mars.FormulaRegressor("a*x")]
+    mars.SymbolicRegressor(initial_models=given, max_evaluations=20).fit(numbers, y).save(path)
+    fitted_one, unfitted = mars.load(path).initial_models
+    assert predictions(fitted_one) == predictions(first) and unfitted.formula == "a*x"
+    mars.MARSRegressor().set_output(transform="pandas").fit(numbers, y).save(path)
+    assert isinstance(mars.load(path).transform(numbers), pd.DataFrame)
+
+
+class Answer(enum.Enum):
+    NO, YES = range(2)
+
+
+@dataclass(frozen=True)
+class OwnFamily(Gamma):
+    pass
+
+
+class OwnRegressor(mars.MARSRegressor):
+    def fit(self, X, y):
+        super().fit(X, y)
+        self.seen_, self.stop_reason_ = len(y), "mine"
+        return self
+
+
+def test_users_own_classes_pickle_but_do_not_save(path):
+    X = np.linspace(0, 1, 60)[:, None]
+    y, labels = 2 + np.sin(6 * X[:, 0]), [Answer(int(x > 0.5)) for x in X[:, 0]]
+    own = OwnRegressor().fit(X, y)
+    others = mars.MARSRegressor(family=OwnFamily()).fit(X, y), mars.MARSClassifier().fit(X, labels)
+    for model in own, *others:
+        assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+        with pytest.raises(TypeError, match=r"test_storage\.\w+ cannot be saved"):
+            model.save(path)
+    loaded = pickle.loads(pickle.dumps(make_pipeline(StandardScaler(), own)))[-1]
+    assert (type(loaded), loaded.seen_, loaded.stop_reason_) == (OwnRegressor, 60, "mine")
 
 
 def test_values_keep_their_types(path):
@@ -105,7 +324,6 @@ def test_values_keep_their_types(path):
     assert repr(loaded.plain_) == repr(estimator.plain_)
     for found, expected in zip(loaded.arrays_, estimator.arrays_, strict=True):
         assert_array_equal(found, expected, strict=True)
-        assert found.strides == expected.strides or not found.size
 
 
 def test_a_function_is_left_out_with_a_warning(path):
@@ -169,18 +387,21 @@ def test_foreign_and_newer_files(path):
         ("", "not a saved model"),
         ("[" * 100_000, "not a saved model"),
         ('{"a": 1}', "not a saved model"),
-        (json.dumps(document | {"version": storage.VERSION + 1}), "newer.*upgrade"),
+        (json.dumps(document | {"version": files.VERSION + 1}), "newer.*upgrade"),
         (json.dumps(document).replace('"x"', '"y"'), "checksum"),
     ]:
         path.write_text(text)
         with pytest.raises(ValueError, match=message):
             mars.load(path)
     shadowing = copy.deepcopy(document["estimator"])
-    shadowing["fitted"]["predict"] = 1
+    shadowing["attributes"]["predict"] = 1
+    later = copy.deepcopy(document["estimator"])
+    later["fit"]["model"]["family"]["kind"] = "from_the_future"
     for content, message in [
-        ({"@": "collections.OrderedDict"}, "unknown class"),
-        (shadowing, "'predict' is not a fitted attribute"),
-        (3, "no fitted estimator"),
+        (shadowing | {"class": "collections.OrderedDict"}, "unknown class"),
+        (later, "newer.*unknown kind 'from_the_future'"),
+        (shadowing, "'predict' is not an attribute"),
+        ({}, "no fitted estimator"),
     ]:
         write_signed(document | {"estimator": content}, path)
         with pytest.raises(ValueError, match=message):
@@ -214,9 +435,9 @@ def places(data):
 @pytest.mark.parametrize("kind", ["mars", "mars_multiclass", "formula", "gmdh"])
 def test_malformed_models_never_reach_past_the_kernels_checks(kind, path):
     document, rng = saved_document(kind, path), random.Random(1)
-    spots = [*places(document["estimator"]["fitted"]["model_"]), *places(document["schemas"])]
+    spots = list(places(document["estimator"]["fit"]["model"]))
     junk = [None, -1, 0, 7, 2**31, -(2**63), 10**30, 1e308, "", "pow", "int8", [], [[]], {}, True]
-    junk.append({"@": "float", "text": "nan"})
+    junk.append("nan")
     refused = 0
     for _ in range(250):
         (holder, key), (other, other_key) = rng.choices(spots, k=2)

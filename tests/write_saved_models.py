@@ -6,6 +6,7 @@ edit the files of a version that has been released.
 
 import datetime as dt
 import json
+import pickle
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import numpy as np
 
 import mars
 from mars.stats.families import Gaussian, StudentT
-from mars.storage import VERSION
+from mars.storage.files import VERSION
 from mars.terms import Hinge, Term
 
 SAVED = Path(__file__).parent / "saved"
@@ -164,3 +165,6 @@ if __name__ == "__main__":
         for suffix, report in (".expected", predictions), (".described", description):
             if not file.with_suffix(suffix).exists():
                 file.with_suffix(suffix).write_text(json.dumps(report(mars.load(file))) + "\n")
+    for kind in ("mars_options", "mars_multiclass", "symbolic", "gmdh"):
+        if not (file := folder / f"{kind}.pickle").exists():
+            file.write_bytes(pickle.dumps(mars.load(file.with_suffix(".json"))))

@@ -1,9 +1,10 @@
 """What all estimators share: prediction, export, saving and display, from the fitted `Model`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from html import escape
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from mars import export
 from mars.arrays import Floats
-from mars.estimators.loading import save
+from mars.estimators import loading
 from mars.model import Model
 from mars.tables import check_offset
 
@@ -31,8 +32,6 @@ class EquationEstimator(BaseEstimator):
     response_names_ : tuple of str or None
         The names of y, if it was a series or a frame.
     """
-
-    response_names_: tuple[str, ...] | None
 
     def summary(self) -> str:
         """Return the fitted equation and its figures as text."""
@@ -106,14 +105,14 @@ class EquationEstimator(BaseEstimator):
         str or list of str
             A list, with one entry each, for several responses or more than two classes.
         """
-        return export.to_sql(self._fitted_model(), dialect, output, offset, self._input_limits())
+        return export.to_sql(self._fitted().model, dialect, output, offset, self._input_limits())
 
     def to_python(self, *, output: str = "mean") -> str:
         """Write the source of a function `predict(X)` that needs only NumPy.
 
         It also takes `offset` if the model was fitted with one. `output` is as in `to_sql`.
         """
-        return export.to_python(self._fitted_model(), output, self._input_limits())
+        return export.to_python(self._fitted().model, output, self._input_limits())
 
     def to_c(self, name: str = "predict", *, output: str = "mean") -> str:
         """Write C99 source for a function of one row, `double name(const double *x)`.
@@ -121,7 +120,7 @@ class EquationEstimator(BaseEstimator):
         A `double offset` follows if the model needs one. With several outputs, it fills a last
         argument `double *out`. `output` is as in `to_sql`; a class is an index into `name_classes`.
         """
-        return export.to_c(self._fitted_model(), name, output, self._input_limits())
+        return export.to_c(self._fitted().model, name, output, self._input_limits())
 
     def to_excel(
         self,
@@ -151,7 +150,7 @@ class EquationEstimator(BaseEstimator):
             last entries are the results.
         """
         return export.to_excel(
-            self._fitted_model(), cells, output, offset, spare, self._input_limits()
+            self._fitted().model, cells, output, offset, spare, self._input_limits()
         )
 
     def to_sympy(
@@ -167,40 +166,75 @@ class EquationEstimator(BaseEstimator):
         missing : bool
             If false, leave out the rule for missing values, for plainer algebra.
         """
-        return export.to_sympy(self._fitted_model(), output, offset, missing, self._input_limits())
+        return export.to_sympy(self._fitted().model, output, offset, missing, self._input_limits())
 
     def to_latex(self, *, output: str = "mean", digits: int | None = None) -> str:
         """Write the model as an `aligned` block for math mode.
 
         Numbers are exact unless `digits` is given. `output` is as in `to_sql`.
         """
-        return export.to_latex(self._fitted_model(), output, digits, self._input_limits())
+        return export.to_latex(self._fitted().model, output, digits, self._input_limits())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the estimator to a JSON file, for `mars.load`.
 
-        The file is replaced whole or not at all. A parameter that is code or live state, such as
-        a splitter or a function, is left out with a warning: predictions never need it.
+        The file holds no training rows, and is replaced whole or not at all. A parameter that is
+        code or live state, such as a splitter or a function, is left out with a warning:
+        predictions never need it.
         """
-        self._fitted_model()
-        save(self, path)
+        self._fitted()
+        loading.save(self, path)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
+        return "_result" in vars(self)
 
-    def _fitted_model(self) -> Model:
-        if not hasattr(self, "model_"):
+    def _fitted(self) -> Any:
+        """Return the immutable result of `fit`, from which every fitted attribute follows."""
+        if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
-        return self.model_
+        return self._result
 
-    def _store(self, model: Model) -> None:
-        self.model_ = model
-        self.family_ = model.family.name
-        self.n_features_in_ = len(model.schema.columns)
+    def _adopt(self, result: Any) -> Self:
+        """Become the estimator of this result, whether it was just fitted or has been loaded."""
+        state, attributes = self.__dict__, self._attributes(result)
+        for name in state.get("_derived", ()):
+            state.pop(name, None)
+        state.update(attributes, _result=result, _derived=attributes)
+        return self
+
+    def _attributes(self, result: Any) -> dict[str, Any]:
+        """Return the fitted attributes. Subclasses add their own."""
+        model = result.model
+        attributes = fields_of(result, "model", "response_names", "rss", "rsq", "log_evidence")
         if model.schema.named:
-            self.feature_names_in_ = np.array(model.schema.names, dtype=object)
-        else:
-            self.__dict__.pop("feature_names_in_", None)
+            attributes["feature_names_in_"] = np.array(model.schema.names, dtype=object)
+        return attributes | {
+            "family_": model.family.name,
+            "n_features_in_": len(model.schema.names),
+        }
+
+    def _own_state(self) -> dict[str, Any]:
+        """Return the parameters, and whatever else does not follow from the result."""
+        state = dict(vars(self))
+        derived = state.pop("_derived", {}) | {"_result": state.get("_result")}
+        return {k: v for k, v in state.items() if k not in derived or derived[k] is not v}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return loading.pickled_state(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        loading.restore_state(self, state)
+
+    def __copy__(self) -> Self:
+        """A copy keeps all that the fit knows, which a pickle does not."""
+        other = object.__new__(type(self))
+        other.__dict__.update(vars(self))
+        return other
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        other = memo[id(self)] = object.__new__(type(self))
+        other.__dict__.update(deepcopy(vars(self), memo))
+        return other
 
     def _output_names(self) -> Sequence[str]:
         """Name what each output of the equation stands for, such as "log(price)"."""
@@ -213,21 +247,23 @@ class EquationEstimator(BaseEstimator):
         """Return the ranges, by column, outside which `predict` refuses; so do the exports."""
         return {}
 
-    def _encode(self, X: Any) -> Floats:
-        return self._fitted_model().schema.encode(X, owner=type(self).__name__)
-
     def _predict_with(self, method: Callable[..., Any], X: Any, offset: Any, **options: Any) -> Any:
         """Call `method(model, matrix, offset=..., **options)`. Every prediction passes here."""
-        matrix = self._encode(X)
+        matrix = self._fitted().model.schema.encode(X, owner=type(self).__name__)
         return method(self.model_, matrix, offset=check_offset(offset, len(matrix)), **options)
 
     @property
     def _repr_html_(self) -> Callable[[], str]:
-        if not hasattr(self, "model_"):
+        if not self.__sklearn_is_fitted__():
             return super()._repr_html_
         return lambda: f"<b>{escape(repr(self))}</b><pre>{escape(self.summary())}</pre>"
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
-        if not hasattr(self, "model_"):
+        if not self.__sklearn_is_fitted__():
             return super()._repr_mimebundle_(**options)
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+
+def fields_of(result: Any, *names: str) -> dict[str, Any]:
+    """Return fields of a result under scikit-learn's names for fitted attributes."""
+    return {f"{name}_": getattr(result, name) for name in names}

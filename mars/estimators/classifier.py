@@ -54,8 +54,6 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
     (150, 3)
     """
 
-    classes_: Any
-
     def __init__(
         self,
         max_degree: int = 2,
@@ -176,7 +174,7 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """Return each row's most probable class."""
-        self._fitted_model()
+        self._fitted()
         return self._predict_with(_likeliest_class, X, offset, classes=self.classes_)
 
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:

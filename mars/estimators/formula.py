@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -14,41 +14,45 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
 from mars.arrays import Floats
-from mars.estimators.base import EquationEstimator
+from mars.estimators.base import EquationEstimator, fields_of
 from mars.expressions.custom import resolve_functions
 from mars.expressions.equation import FormulaEquation
 from mars.expressions.functions import FUNCTIONS
 from mars.expressions.node import Node, walk
 from mars.expressions.parser import parse
 from mars.expressions.program import compile_tree
-from mars.model import Model
-from mars.reading import read_numbers
+from mars.reading import Description, read_numbers
 from mars.rows import Rows
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family, resolve
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate
+from mars.symbolic.result import FormulaFit
 from mars.symbolic.starts import approach, explore
 from mars.tables import (
     Schema,
-    response_names,
 )
 from mars.threads import one_blas_thread
 
 MAX_PARAMETERS = 200
-_CHOICE_COST = 2  # the best of many elements errs about as much as two fitted parameters
 
 
 class FormulaEstimator(RegressorMixin, EquationEstimator):
     """What fitting a given formula and searching for one have in common."""
 
-    family: Any
-    link: str | None
-    weight_type: str
-    criteria_: dict[str, float]  # on a search's front
+    def _attributes(self, result: FormulaFit) -> dict[str, Any]:
+        equation = result.equation
+        by_name = {"params_": equation.params, "params_std_": result.standard_errors}
+        by_name["alpha_"] = result.alpha
+        return {
+            **super()._attributes(result),
+            **fields_of(result, "family_probabilities", *["criteria"] * bool(result.criteria)),
+            **{k: dict(zip(equation.names, v.tolist(), strict=True)) for k, v in by_name.items()},
+            "expression_": equation.text(result.model.schema.names),
+        }
 
     def summary(self) -> str:
         """Return the fitted formula, its parameters with their standard errors, and its figures."""
-        model = self._fitted_model()
+        model = self._fitted().model
         width = max(map(len, [*self.params_, "parameter"]))
         rows = [
             f"{name:<{width}}  {value:>14.7g}  {self.params_std_[name]:>10.3g}"
@@ -76,11 +80,11 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
     @property
     def equation_(self) -> FormulaEquation:
         """The formula's tree, with the names and values of its parameters."""
-        return self._fitted_model().equation  # type: ignore[return-value]
+        return self._fitted().equation
 
     def _read(
         self, X: Any, y: Any, sample_weight: Any, offset: Any
-    ) -> tuple["Frame", Rows, tuple[Family, ...]]:
+    ) -> tuple[Description, Rows, tuple[Family, ...]]:
         read, about = read_numbers(Rows(X, y, sample_weight, offset=offset), self.weight_type)
         sample = Rows(
             np.asarray(read.matrix, float),
@@ -90,13 +94,10 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
         )
         if not sample.weight.all():  # a formula need not hold there
             sample = sample.take(sample.weight.nonzero()[0])
-        schema = about.schema
         families = resolve(self.family, self.link, sample.y)
         if self.link is None:
             families = tuple(self._on_mean_scale(family, offset is not None) for family in families)
-        centred = sample.y - np.average(sample.y, weights=sample.weight)
-        total_squares = float(sample.weight @ centred**2)
-        return Frame(schema, response_names(y), offset is not None, total_squares), sample, families
+        return about, sample, families
 
     def _on_mean_scale(self, family: Family, has_offset: bool) -> Family:
         """Let the formula be the mean itself, unless the user's own object says otherwise."""
@@ -109,44 +110,6 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
                 "the log of an exposure, or 'identity' if it adds to the mean."
             )
         return replace(family, link="identity")  # type: ignore[arg-type]
-
-    def _adopt(
-        self, tree: Node, names: tuple[str, ...], found: Estimate, frame: "Frame", choices: int = 0
-    ) -> Self:
-        """Take a fit whose structure spent `choices` degrees of freedom beside its parameters."""
-        equation = FormulaEquation(tree, found.params, names)
-        share = choices / max(found.residual_dof - choices, 1)
-        self._store(
-            Model(
-                frame.schema,
-                equation,
-                found.family,
-                np.array([found.dispersion * (1 + share * found.family.has_dispersion)]),
-                found.covariance[None],
-                found.residual_dof,
-                has_offset=frame.has_offset,
-                floors_mean=False,
-                choice_doubt=_CHOICE_COST * choices / (found.residual_dof + len(names)),
-            )
-        )
-        self.response_names_ = frame.response_names
-        errors = np.where(found.undetermined, np.inf, np.sqrt(found.covariance.diagonal()))
-        self.expression_ = equation.text(frame.schema.names)
-        self.params_ = dict(zip(names, found.params.tolist(), strict=True))
-        self.params_std_ = dict(zip(names, errors.tolist(), strict=True))
-        self.alpha_ = dict(zip(names, found.alpha.tolist(), strict=True))
-        self.rss_, self.log_evidence_ = found.rss, found.log_evidence
-        self.rsq_ = 1 - found.rss / frame.total_squares if frame.total_squares else 1.0
-        return self
-
-
-class Frame(NamedTuple):
-    """What a fitted model must know of its data."""
-
-    schema: Schema
-    response_names: tuple[str, ...] | None
-    has_offset: bool
-    total_squares: float
 
 
 class FormulaRegressor(FormulaEstimator):
@@ -228,8 +191,8 @@ class FormulaRegressor(FormulaEstimator):
         offset : array of shape (rows,), optional
             Added to the formula.
         """
-        frame, sample, families = self._read(X, y, sample_weight, offset)
-        tree, names = self._parse(frame.schema)
+        about, sample, families = self._read(X, y, sample_weight, offset)
+        tree, names = self._parse(about.schema)
         program, prior = compile_tree(tree, len(names)), self._prior(names)
         fits = []
         with one_blas_thread(), np.errstate(all="ignore"):
@@ -244,11 +207,9 @@ class FormulaRegressor(FormulaEstimator):
                         raise
         chances = np.nan_to_num(probabilities([fit.log_evidence for fit in fits]))
         best = fits[int(chances.argmax())]
-        self._adopt(tree, names, best, frame)
-        self.family_probabilities_ = {
-            fit.family.name: float(chance) for fit, chance in zip(fits, chances, strict=True)
-        }
-        _warn_if_doubtful(best, names)
+        tried = {fit.family.name: float(p) for fit, p in zip(fits, chances, strict=True)}
+        self._adopt(FormulaFit.of(tree, names, best, sample, about, tried))
+        _warn_if_unreliable(best, names)
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -311,7 +272,7 @@ def generator(random_state: Any, *keys: int) -> np.random.Generator:
     return random_state
 
 
-def _warn_if_doubtful(found: Estimate, names: tuple[str, ...]) -> None:
+def _warn_if_unreliable(found: Estimate, names: tuple[str, ...]) -> None:
     if not found.converged:
         message = "The fit did not converge: a parameter may be running off to infinity."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

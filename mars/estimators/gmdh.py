@@ -17,6 +17,7 @@ from mars.expressions.parser import parse
 from mars.expressions.printer import to_text
 from mars.gmdh.front import Front
 from mars.gmdh.inputs import choose_inputs, values_of_inputs
+from mars.gmdh.result import PolynomialFit
 from mars.gmdh.sample import Sample, split_sample
 from mars.gmdh.search import (
     SMALL,
@@ -29,8 +30,7 @@ from mars.gmdh.search import (
 from mars.gmdh.selection import criterion_weights
 from mars.reading import read_numbers
 from mars.rows import Rows
-from mars.stats.criteria import Criteria
-from mars.tables import Schema, response_names
+from mars.tables import Schema
 from mars.threads import one_blas_thread
 
 _SEARCHES = ("auto", "combinatorial", "stepwise", "multilayer")
@@ -141,27 +141,38 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
             else:
                 inputs, outcome = self._fit_terms(self.terms, matrix, sample, schema)
             front = Front.of(outcome, inputs, sample, float(self.ridge))
-            self.response_names_ = response_names(y)
-            return self._adopt(front, outcome.best, schema)
+            return self._adopt(PolynomialFit.of(front, outcome.best, schema, about.response_names))
+
+    def _attributes(self, result: PolynomialFit) -> dict[str, Any]:
+        equation: Any = result.model.equation
+        return {
+            **super()._attributes(result),
+            "expression_": equation.text(result.model.schema.names),
+            "terms_": list(result.terms),
+            "intercept_": float(equation.params[0]),
+            "term_coefs_": equation.params[1:].copy(),
+            "n_terms_": len(equation.params),
+            "criteria_": result.criteria,
+        }
 
     @cached_property
     def front_(self) -> list["GMDHRegressor"]:
         """The fitted models on the Pareto front, smallest first. A clone keeps its terms."""
-        schema, front = self._fitted_model().schema, self.structures_
-        members = []
-        for index in range(len(front.subsets)):
-            member = GMDHRegressor(ridge=front.ridge, weight_type=self.weight_type)
-            member._adopt(front.only(index), 0, schema)
-            member.terms, member.response_names_ = list(member.terms_), self.response_names_
-            members.append(member)
+        fit = self._fitted()
+        members = [self._member(fit.member(k)) for k in range(len(fit.front.subsets))]
+        self._derived: dict[str, Any] = self._derived | {"front_": members}
         return members
+
+    def _member(self, fit: PolynomialFit) -> "GMDHRegressor":
+        options: Any = {"terms": list(fit.terms), "weight_type": self.weight_type}
+        return GMDHRegressor(ridge=fit.front.ridge, **options)._adopt(fit)
 
     def summary(self) -> str:
         """Return the fitted polynomial, one term a line, and its figures."""
-        names = self._fitted_model().schema.names
+        names = self._fitted().model.schema.names
         coefs = [f"{'-' if coef < 0 else '+'} {abs(coef):.7g}" for coef in self.term_coefs_]
         width = max(map(len, coefs), default=0)
-        sums = {to_text(t, names) for t in self.structures_.terms if t.op in ("add", "sub")}
+        sums = {to_text(t, names) for t in self._result.front.terms if t.op in ("add", "sub")}
         factors = (f"({term})" if term in sums else term for term in self.terms_)
         criteria = ", ".join(f"{name} {value:.4g}" for name, value in self.criteria_.items())
         return "\n".join(
@@ -210,16 +221,3 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
             if not np.isfinite(row).all():
                 raise ValueError(f"The term {term!r} is undefined or infinite on some rows of X.")
         return inputs, fit_given(sample._replace(values=values), self.ridge)
-
-    def _adopt(self, front: Front, member: int, schema: Schema) -> Self:
-        fit = front.polynomial(member, schema)
-        self._store(fit.model)
-        self.__dict__.pop("front_", None)
-        self.structures_ = front
-        self.expression_ = to_text(fit.model.equation.expressions()[0], schema.names)
-        self.terms_ = [to_text(term, schema.names) for term in fit.terms]
-        self.intercept_, self.term_coefs_ = float(fit.coefs[0]), fit.coefs[1:].copy()
-        self.n_terms_ = len(fit.coefs)
-        self.criteria_ = dict(zip(Criteria._fields, front.criteria[member].tolist(), strict=True))
-        self.rss_, self.rsq_, self.log_evidence_ = fit.rss, fit.rsq, fit.log_evidence
-        return self

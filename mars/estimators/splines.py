@@ -1,6 +1,6 @@
 """What MARSRegressor and MARSClassifier share: the fit, its results and the basis."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from numbers import Integral
@@ -8,32 +8,51 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
-from sklearn.model_selection import check_cv
 
-from mars.arrays import Floats
+from mars.arrays import Bools, Floats
 from mars.distributed import is_dask
-from mars.estimators.parameters.options import read_settings
-from mars.estimators.spline_prediction import PredictsSplines
+from mars.estimators.base import EquationEstimator, fields_of
+from mars.estimators.parameters.options import read_folds, read_settings
+from mars.estimators.prediction import Predictor
+from mars.explain import sensitivity
+from mars.explain.contributions import contributions
+from mars.explain.derivatives import link_gradients, through_link
+from mars.explain.display import as_html
+from mars.explain.labels import by_output, column_index, output_index
+from mars.explain.paths import error_curves
+from mars.explain.report import Report
+from mars.explain.segments import segments
+from mars.explain.sensitivity import decompose
+from mars.explain.sums import used_columns
 from mars.explain.text import equation_lines, legend_lines, term_names
-from mars.model import Model
 from mars.partitioned import Partitioned
+from mars.plot import effects, errors
+from mars.plot.axes import response_of
 from mars.reading import Description, without_weightless
 from mars.rows import Rows
-from mars.splines.fit import SplineFit, fit_splines
-from mars.splines.labels import without_needless_labels
-from mars.splines.settings import Settings
+from mars.splines.fit import fit_splines
+from mars.splines.result import SplineFit
 from mars.stats.families import Family
-from mars.tables import Schema
+from mars.storage.redaction import without_identifiers
+from mars.tables import Schema, check_offset
 from mars.threads import Workers, one_blas_thread, thread_count
 
+Feature = str | int
+_MOST_PANELS = 12
+_FIELDS = (
+    *("forward_path", "backward_path", "stop_reason", "gcv", "grsq", "n_rows", "alpha", "beta"),
+    *("family_probabilities", "column_summary", "feature_stability", "strict_features"),
+    *("is_shaped", "noise_groups"),
+)
 
-class SplineEstimator(TransformerMixin, PredictsSplines):
-    """Base of the spline estimators, which document the parameters and attributes."""
 
-    categorical_features: Any
-    cv: Any
-    pruning: str
-    weight_type: str
+class SplineEstimator(TransformerMixin, EquationEstimator):
+    """The methods of both spline estimators, which document the parameters and attributes.
+
+    In explanations, means over features treat them as independent, each distributed as in
+    training. Effects are on the link scale and before the output bounds. Tables are
+    `mars.explain.Report` objects.
+    """
 
     def _fit(self, given: Rows, groups: Any) -> Self:
         by_cv = str(self.pruning) == "cv"
@@ -46,7 +65,11 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
             # Sorting each column meets any infinity, so the table is not scanned for them here.
             options = {"categorical_features": self.categorical_features, "check_finite": False}
             rows, about = self._read(given, workers, options)
-            folds = self._folds(rows.parts[0], groups, about) if by_cv else ()
+            folds = (
+                read_folds(self.cv, rows.parts[0], groups, about.classes is not None)
+                if by_cv
+                else ()
+            )
             rows, about = without_weightless(rows, about)
             rows, schema = rows.split(), about.schema
             families, importance = self._hypotheses(rows, about)
@@ -58,16 +81,17 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
                 response_weights=importance,
             )
             found = fit_splines(rows, schema, families, settings)
-        self.strict_features_ = _strict_columns(settings, schema)
-        if not schema.all_numbers:
-            found = without_needless_labels(found, self.strict_features_)
-        self.noise_groups_, self.response_names_ = about.noise_groups, about.response_names
         classes = None if about.classes is None else tuple(about.classes.tolist())
-        if classes:
-            self.classes_ = about.classes
-        model = replace(found.model, has_offset=about.has_offset, flat=about.flat, classes=classes)
-        self._keep(found, model, settings)
-        return self
+        found = replace(
+            found,
+            model=replace(
+                found.model, has_offset=about.has_offset, flat=about.flat, classes=classes
+            ),
+            classes=about.classes,
+            noise_groups=about.noise_groups,
+            response_names=about.response_names,
+        )
+        return self._adopt(found if schema.all_numbers else without_identifiers(found))
 
     def _read(
         self, given: Rows, workers: Workers, options: dict[str, Any]
@@ -81,48 +105,50 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
         """Return the families to try, and the importance of each output."""
         raise NotImplementedError
 
-    def _folds(self, part: Rows, groups: Any, about: Description) -> tuple[Any, ...]:
-        classify = about.classes is not None
-        y = part.y[:, 0] if part.y.shape[1] == 1 or not classify else part.y.argmax(axis=1)
-        folds = tuple(check_cv(self.cv, y, classifier=classify).split(part.matrix, y, groups))
-        if part.weight is None or part.weight.all():
-            return folds
-        return _among(folds, np.flatnonzero(part.weight), len(y))
+    def _attributes(self, result: SplineFit) -> dict[str, Any]:
+        equation, covariance = result.equation, result.model.covariance
+        single = result.model.flat and len(covariance) == 1
+        coefs = equation.coefs[:, 0] if single else equation.coefs.T
+        return {
+            **super()._attributes(result),
+            **fields_of(result, *_FIELDS, *["classes"] * (result.classes is not None)),
+            "terms_": equation.terms,
+            "n_terms_": len(equation.coefs),
+            "intercept_": coefs[..., 0][()],
+            "term_coefs_": coefs[..., 1:],
+            "covariance_": covariance[0] if single else covariance,
+        }
 
-    def _keep(self, found: SplineFit, model: Model, settings: Settings) -> None:
-        self.forward_path_, self.backward_path_ = found.forward_path, found.backward_path
-        self.stop_reason_ = found.stop_reason
-        self.log_evidence_ = found.log_evidence
-        self.family_probabilities_ = found.family_probabilities
-        self.alpha_, self.beta_ = found.alpha, found.beta
-        self.column_summary_ = found.summary
-        self.feature_stability_ = found.stability
-        self.n_rows_ = found.rows
-        self.is_shaped_ = settings.smooth or bool(settings.constraints.monotone)
-        self._keep_model(model, found.loss, found.null_loss, found.gcv)
+    def _predictor(self) -> Predictor:
+        return Predictor(self._fitted(), type(self).__name__, self.n_jobs)
 
-    def _keep_model(self, model: Model, loss: float, null_loss: float, gcv: float) -> None:
-        self._store(model)
-        equation = self._equation()
-        coefs = (
-            equation.coefs[:, 0] if model.flat and len(equation.floor) == 1 else equation.coefs.T
-        )
-        self.terms_, self.n_terms_ = equation.terms, len(equation.terms) + 1
-        self.intercept_, self.term_coefs_ = coefs[..., 0][()], coefs[..., 1:]
-        self.covariance_ = model.covariance[0] if coefs.ndim == 1 else model.covariance
-        path = self.forward_path_
-        null_gcv = path.null_gcv * (null_loss / path.null_loss) if path.null_loss > 0 else 0.0
-        self.rss_, self.gcv_ = float(loss), float(gcv)
-        self.rsq_ = 1 - loss / null_loss if null_loss > 0 else 1.0
-        self.grsq_ = 1 - self.gcv_ / null_gcv if 0 < null_gcv < np.inf else self.rsq_
+    def _predict_with(self, method: Callable[..., Any], X: Any, offset: Any, **options: Any) -> Any:
+        return self._predictor().predict(method, X, offset, **options)
+
+    def _input_limits(self) -> dict[int, tuple[float, float]]:
+        return self._predictor().limits()
+
+    def is_outside(self, X: Any, by_feature: bool = False) -> Bools:
+        """Say which rows hold a value beyond the training range, or an unseen level.
+
+        A column that the model has forgotten is never outside. That is an unused column of many
+        labels, such as an ID, and after saving or pickling, every unused column.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+        by_feature : bool
+            Return shape (rows, features), which shows the columns at fault.
+        """
+        return self._predictor().is_outside(X, by_feature)
 
     def transform(self, X: Any) -> Floats:
         """Return the value of each term in `terms_`, shape (rows, terms)."""
-        return self._basis_values(X)
+        return self._predictor().basis_values(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the text of each term in `terms_`."""
-        equation, schema = self._equation(), self.model_.schema
+        equation, schema = self._fitted().equation, self.model_.schema
         if input_features is not None:
             if len(input_features) != len(schema.names):
                 raise ValueError(
@@ -139,7 +165,8 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
         """Return the model of another size from one of the passes, without refitting.
 
         Its coefficients are unshrunk, and its noise is the same on every row. Only the size that
-        pruning chose, on the backward path, gives the fitted model itself.
+        pruning chose, on the backward path, gives the fitted model itself. A model that has been
+        saved or pickled keeps only the sizes that need no other knots or columns than its own.
 
         Parameters
         ----------
@@ -147,40 +174,17 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
             The intercept included.
         path : {"backward", "forward"}
         """
-        model = self._fitted_model()
+        fit = self._fitted()
         if path not in ("backward", "forward") or not isinstance(n_terms, Integral):
             raise ValueError(
                 "with_size takes an integer and 'backward' or 'forward'; "
                 f"got {n_terms!r}, {path!r}."
             )
-        is_single_fit = self.feature_stability_ is None and not np.isnan(self.log_evidence_)
-        if path == "backward" and n_terms == self.n_terms_ and is_single_fit:
-            return copy(self)
-        if self.is_shaped_:
-            raise ValueError(
-                "with_size cannot keep a model monotone or smooth: fit again with "
-                f"max_final_terms={n_terms}."
-            )
-        chosen = self.backward_path_ if path == "backward" else self.forward_path_
-        for j in (column for term in chosen.terms[: max(n_terms, 0)] for column in term.columns):
-            if (column := model.schema.columns[j]).has_levels and not column.levels:
-                raise ValueError(
-                    f"That model needs the labels of column {column.name!r}, which were not kept "
-                    "because the fitted model does not use them. Fit again with pruning='none' "
-                    f"and max_{'final_' * (path == 'backward')}terms={n_terms}."
-                )
-        other = copy(self)
-        other.log_evidence_, other.feature_stability_ = np.nan, None
-        resized = chosen.resized(model, self._equation().rules, n_terms, self.rss_, self.n_rows_)
-        other.alpha_ = np.zeros((n_terms, len(model.dispersion)))
-        other._keep_model(
-            resized, chosen.rss[n_terms - 1], chosen.null_loss, chosen.gcv[n_terms - 1]
-        )
-        return other
+        return copy(self)._adopt(fit.with_size(int(n_terms), path))
 
     def summary(self) -> str:
         """Return the equation, the bounds that belong to it, and how well it fits."""
-        model, equation = self._fitted_model(), self._equation()
+        model, equation = self._fitted().model, self._result.equation
         used = {column for term in self.terms_ for column in term.columns}
         explained = "R²" if model.family.least_squares else "deviance explained"
         figures = (
@@ -188,7 +192,7 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
             f"{self.family_} family; {explained} {self.rsq_:.4f}, generalised {self.grsq_:.4f}, "
             f"GCV {self.gcv_:.6g}"
         )
-        stopped = f"The forward pass stopped at {len(self.forward_path_.terms)} terms: "
+        stopped = f"The forward pass stopped at {len(self.forward_path_.rss)} terms: "
         legend = legend_lines(model, equation, (self.column_summary_.missing > 0).tolist())
         return "\n".join(
             [
@@ -205,18 +209,242 @@ class SplineEstimator(TransformerMixin, PredictsSplines):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's total Sobol index, averaged over outputs and scaled to sum to 1."""
+        return sensitivity.variance_importances(self._fitted())
 
-def _strict_columns(settings: Settings, schema: Schema) -> tuple[int, ...]:
-    """Return the columns whose extrapolation is "error"."""
-    modes = settings.extrapolation
-    if isinstance(modes, str):
-        return tuple(range(len(schema.columns))) if modes == "error" else ()
-    return tuple(j for j, mode in enumerate(modes) if mode == "error")
+    def importances(self) -> Report:
+        """Rank the features, the most important first.
 
+        Returns
+        -------
+        Report
+            `variance` is `feature_importances_`. `n_subsets` counts the models on the pruning path,
+            up to the chosen one, that use the feature. `gcv` and `rss` are the square root of the
+            gain that those models bring, with the largest at 100. For a mean of bags, these three
+            describe the single fit to all rows.
+        """
+        return sensitivity.importances(self._fitted())
 
-def _among(folds: tuple[Any, ...], kept: Any, rows: int) -> tuple[Any, ...]:
-    """Renumber the folds' rows after others were dropped."""
-    places = np.full(rows, -1)
-    places[kept] = np.arange(len(kept))
-    renumbered = [tuple(places[side][places[side] >= 0] for side in fold) for fold in folds]
-    return tuple(fold for fold in renumbered if all(map(len, fold)))
+    def anova(self) -> Report:
+        """Return Friedman's decomposition: the terms grouped by the features that they use.
+
+        Returns
+        -------
+        Report
+            A row for each main effect and interaction, with its `n_terms`, the `std` of their sum,
+            and `gcv_without`: the GCV if they went and the rest were refitted, which for a mean of
+            bags describes the single fit. `contributions(X, by="component")` evaluates the sums.
+        """
+        return sensitivity.anova(self._fitted())
+
+    def contributions(
+        self, X: Any, offset: Any = None, *, by: str = "feature"
+    ) -> Report | dict[Any, Report]:
+        """Split each prediction, on the link scale, into parts that add up to it.
+
+        Parameters
+        ----------
+        X, offset
+            As in `predict`.
+        by : {"feature", "component", "term"}
+            "feature" gives exact Shapley values about the mean prediction. The others give the
+            components of `anova` or the single terms, about the intercept.
+
+        Returns
+        -------
+        Report, or for several responses or more than two classes, a dict with one for each
+            Beside the parts stand "(baseline)", "(bounds)" for what the output bounds add, if the
+            model has any, and "(offset)".
+        """
+        matrix = self._predictor().encode(X)
+        offset = check_offset(offset, len(matrix))
+        return contributions(self.model_, decompose(self._fitted()), matrix, offset, by)
+
+    def gradients(
+        self, X: Any, offset: Any = None, *, scale: str = "response"
+    ) -> Report | dict[Any, Report]:
+        """Return the derivative of each prediction by each feature.
+
+        At a knot it is the slope to the right. It is per second for dates and times, and 0 for
+        categories, missing values and wherever a bound holds the prediction still.
+
+        Parameters
+        ----------
+        X, offset
+            As in `predict`.
+        scale : {"response", "link"}
+            Whether to differentiate the prediction, which is a probability for a classifier, or
+            the equation.
+
+        Returns
+        -------
+        Report, or for several responses or more than two classes, a dict with one for each
+        """
+        if scale not in ("response", "link"):
+            raise ValueError(f"scale must be 'response' or 'link'; got {scale!r}.")
+        matrix, model = self._predictor().encode(X), self.model_
+        slopes = link_gradients(model, self._fitted().equation, matrix)
+        if scale == "response" and not model.family.least_squares:
+            eta = model.linear_predictor(matrix, check_offset(offset, len(matrix)))
+            slopes = through_link(model, slopes, eta.reshape(len(matrix), -1))
+        return by_output(model, model.schema.names, slopes)
+
+    def segments(self, features: Feature | Sequence[Feature] | None = None) -> Report:
+        """Tabulate the effect of some features, by default all that the model uses.
+
+        Returns
+        -------
+        Report
+            A row for each range between knots within the training data, each set of levels, and
+            missing values. `effect` is the mean prediction at `start`, less the overall mean.
+            `slope` is the slope from `start` on; a smooth model also has `end_slope`.
+        """
+        columns = (
+            used_columns(self._fitted().equation) if features is None else self._columns(features)
+        )
+        return segments(self.model_, decompose(self._fitted()), columns)
+
+    def sobol_indices(
+        self,
+        X: Any = None,
+        *,
+        distributions: Mapping[Feature, Any] | None = None,
+        by: str = "feature",
+    ) -> Report:
+        """Divide the variance of the equation among independent inputs, in closed form.
+
+        Parameters
+        ----------
+        X : array or data frame, optional
+            Take each feature's distribution from its column here, in place of the training data.
+        distributions : dict, optional
+            For some features, a range `(low, high)` or a frozen SciPy distribution.
+        by : {"feature", "component"}
+
+        Returns
+        -------
+        Report
+            The `first_order` and `total` index of each feature, or the `share` of each main effect
+            and pure interaction.
+        """
+        matrix = None if X is None else self._predictor().encode(X)
+        given = {self._columns(name)[0]: each for name, each in (distributions or {}).items()}
+        parts = decompose(self._fitted(), matrix, given)
+        return sensitivity.sobol_indices(self.model_, parts, by)
+
+    def plot_effect(
+        self,
+        feature: Feature,
+        X: Any = None,
+        y: Any = None,
+        *,
+        offset: Any = None,
+        level: float | None = 0.95,
+        output: Any = None,
+        ax: Any = None,
+    ) -> Any:
+        """Plot the mean prediction along a feature, with its band and knots. Return the axes.
+
+        Parameters
+        ----------
+        feature : str or int
+        X, y, offset : optional
+            Data to draw: a rug for X alone, and partial residuals with y. Under a link, those are
+            averaged over similar rows.
+        level : float or None
+            The probability of the pointwise band.
+        output : class label, name or int, optional
+            Which of several classes or responses to show.
+        ax : matplotlib.axes.Axes, optional
+        """
+        model = self._fitted().model
+        column, shown = column_index(model.schema, feature), self._output(output)
+        rows = self._rows(X, y, offset, shown.place)
+        return effects.effect(model, decompose(self._fitted()), column, rows, level, shown, ax)
+
+    def plot_effects(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        features: Sequence[Feature] | None = None,
+        offset: Any = None,
+        level: float | None = 0.95,
+        output: Any = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw `plot_effect` for several features, by default up to 12 by importance.
+
+        `ax` and the result are arrays with one axes for each feature.
+        """
+        importances, shown = self.feature_importances_, self._output(output)
+        count = np.clip(np.count_nonzero(importances), 1, _MOST_PANELS)
+        leading = np.argsort(-importances, kind="stable")[: count if ax is None else np.size(ax)]
+        columns = leading.tolist() if features is None else self._columns(features)
+        rows = self._rows(X, y, offset, shown.place)
+        return effects.effects(
+            self.model_, decompose(self._fitted()), columns, rows, level, shown, ax
+        )
+
+    def plot_surface(
+        self, first: Feature, second: Feature, *, output: Any = None, ax: Any = None
+    ) -> Any:
+        """Plot the mean prediction over two features, flat or on 3-D axes. Return the axes."""
+        across, up = self._columns([first, second])
+        shown = self._output(output)
+        return effects.surface(self.model_, decompose(self._fitted()), (across, up), shown, ax)
+
+    def plot_paths(
+        self, X: Any = None, y: Any = None, *, offset: Any = None, ax: Any = None
+    ) -> Any:
+        """Plot the training error and GCV against size, for both passes. Return the axes.
+
+        Held-out rows `X` and `y` add their error, and `pruning="cv"` adds the cross-validated one.
+        """
+        fit = self._fitted()
+        curves = error_curves(
+            fit, None if X is None and y is None else self._held_out(X, y, offset)
+        )
+        label = "mean squared error" if fit.model.family.name == "gaussian" else "mean deviance"
+        return errors.paths(curves, fit.chosen_size, label, ax)
+
+    def plot_residuals(self, X: Any, y: Any, **options: Any) -> Any:
+        """Plot the residuals, with the options of `mars.plot.residuals`. Return the axes."""
+        return errors.residuals(self, X, y, **options)
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        if not self.__sklearn_is_fitted__():
+            return super()._repr_html_
+        return lambda: as_html(
+            repr(self),
+            self.model_,
+            self._fitted().equation,
+            self.feature_importances_,
+            self.column_summary_.missing,
+            self.summary(),
+        )
+
+    def _columns(self, features: Feature | Sequence[Feature]) -> list[int]:
+        named = [features] if isinstance(features, str | int | np.integer) else features
+        return [column_index(self._fitted().model.schema, feature) for feature in named]
+
+    def _output(self, output: Any) -> effects.Output:
+        names = (self.model_.classes is None and self.response_names_) or ()
+        place = names.index(output) if output in names else output_index(self.model_, output)
+        return effects.Output(place, self._output_names()[place])
+
+    def _held_out(self, X: Any, y: Any, offset: Any) -> Rows:
+        if X is None:
+            raise ValueError("y was given without X.")
+        matrix = self._predictor().encode(X)
+        offset = check_offset(offset, len(matrix))
+        self.model_.linear_predictor(matrix, offset)  # refuses the lack of an offset
+        return Rows(matrix, response_of(self.model_, y, len(matrix)), offset=offset)
+
+    def _rows(self, X: Any, y: Any, offset: Any, output: int) -> Rows | None:
+        if y is None:
+            return None if X is None else Rows(self._predictor().encode(X), None)
+        return effects.working_residuals(self.model_, self._held_out(X, y, offset), output)

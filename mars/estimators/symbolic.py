@@ -4,6 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -12,11 +13,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_scalar
 from tqdm import tqdm
 
-from mars.estimators.formula import FormulaEstimator, FormulaRegressor, Frame, generator
+from mars.estimators.base import fields_of
+from mars.estimators.formula import FormulaEstimator, FormulaRegressor, generator
 from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import Node
 from mars.expressions.parser import parse
 from mars.expressions.printer import to_text
+from mars.reading import Description
 from mars.rows import Rows
 from mars.stats.criteria import Criteria, pareto_front
 from mars.stats.evidence import probabilities
@@ -27,6 +30,7 @@ from mars.symbolic.front import CRITERIA, criteria_of, distinct
 from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar
 from mars.symbolic.hypothesis import Finalist
 from mars.symbolic.joint import JointSearch
+from mars.symbolic.result import FormulaFit, SearchFit
 from mars.symbolic.simplify import simplify
 from mars.symbolic.starts import explore
 from mars.symbolic.trees import to_form, to_tree
@@ -147,7 +151,7 @@ class SymbolicRegressor(FormulaEstimator):
         """
         self._check_parameters()
         deadline = time.perf_counter() + (self.max_time or math.inf) - _WRAP_UP
-        frame, sample, families = self._read(X, y, sample_weight, offset)
+        about, sample, families = self._read(X, y, sample_weight, offset)
         functions = DEFAULT_FUNCTIONS if self.functions is None else self.functions
         grammar = Grammar(functions, sample.matrix, self.max_size)
         earlier = self.n_evaluations_ if self.warm_start and hasattr(self, "model_") else 0
@@ -158,18 +162,31 @@ class SymbolicRegressor(FormulaEstimator):
             np.errstate(all="ignore"),
         ):
             search = JointSearch(grammar, sample, families, workers, rng)
-            first = self._first_models(search, frame) + (self._survivors(frame) if earlier else [])
-            self._run(search, first, deadline, frame)
+            first = self._first_models(search, about) + (self._survivors(about) if earlier else [])
+            self._run(search, first, deadline, about)
             finalists = search.finalists(deadline)
-            self._choose(finalists, sample, frame)
-        self.family_probabilities_ = _family_probabilities(finalists, families)
-        self.n_evaluations_: int = earlier + search.budget.used
+            front = self._front(finalists, sample, about)
         trees = [to_tree(form, grammar) for form in search.survivors(_POPULATION)]
-        self.population_: tuple[FormulaEquation, ...] = tuple(
-            FormulaEquation(tree, np.array(values), _parameter_names(len(values), frame))
-            for tree, values in trees
+        chosen: Any = replace(
+            front[0], family_probabilities=_family_probabilities(finalists, families)
         )
-        return self
+        result = SearchFit(
+            **vars(chosen),
+            front=tuple(sorted(front, key=lambda member: member.criteria["size"])),  # type: ignore[index]
+            n_evaluations=earlier + search.budget.used,
+            population=tuple(
+                FormulaEquation(tree, np.array(values), _parameter_names(len(values), about))
+                for tree, values in trees
+            ),
+        )
+        return self._adopt(result)
+
+    def _attributes(self, result: Any) -> dict[str, Any]:
+        return {
+            **super()._attributes(result),
+            **fields_of(result, "n_evaluations", "population"),
+            "front_": list(map(self._member, result.front)),
+        }
 
     def summary(self) -> str:
         """Return the chosen formula and its figures, then the front, with the choice starred."""
@@ -199,10 +216,10 @@ class SymbolicRegressor(FormulaEstimator):
         if isinstance(self.initial_models, str | BaseEstimator):
             raise TypeError("initial_models must be a list of formulas.")
 
-    def _first_models(self, search: JointSearch, frame: Frame) -> list[Form]:
+    def _first_models(self, search: JointSearch, about: Description) -> list[Form]:
         forms = []
         for model in self.initial_models or ():
-            tree, n_params, values = _read_model(model, frame.schema, search.grammar)
+            tree, n_params, values = _read_model(model, about.schema, search.grammar)
             if values is None:
                 family = search.hypotheses[0].family
                 values = explore(tree, n_params, search.rows, family, search.rng).tolist()
@@ -212,19 +229,21 @@ class SymbolicRegressor(FormulaEstimator):
             forms += [form, with_odd_numbers_freed(form)]
         return forms
 
-    def _survivors(self, frame: Frame) -> list[Form]:
-        if frame.schema.names != self.model_.schema.names:
+    def _survivors(self, about: Description) -> list[Form]:
+        if about.schema.names != self.model_.schema.names:
             raise ValueError("warm_start needs the same columns as the last fit.")
         return [to_form(member.tree, member.params.tolist()) for member in self.population_]
 
-    def _run(self, search: JointSearch, first: list[Form], deadline: float, frame: Frame) -> None:
+    def _run(
+        self, search: JointSearch, first: list[Form], deadline: float, about: Description
+    ) -> None:
         evaluations = self.max_evaluations or (None if self.max_time else DEFAULT_EVALUATIONS)
         with tqdm(total=evaluations, unit=" formulas", disable=not self.verbose) as bar:
 
             def report(used: int, best: Finalist | None) -> None:
                 if best and self.verbose:
                     equation = FormulaEquation(best.tree, best.estimate.params, ())
-                    text = equation.text(frame.schema.names, 3)
+                    text = equation.text(about.schema.names, 3)
                     bar.set_postfix_str(f"{best.estimate.family.name}: {text}", refresh=False)
                 bar.update(used - bar.n)
 
@@ -233,33 +252,33 @@ class SymbolicRegressor(FormulaEstimator):
             except KeyboardInterrupt:
                 warnings.warn("Interrupted: keeping the best formulas so far.", stacklevel=3)
 
-    def _choose(self, finalists: list[Finalist], sample: Rows, frame: Frame) -> None:
+    def _front(
+        self, finalists: list[Finalist], sample: Rows, about: Description
+    ) -> list[FormulaFit]:
+        """Return the distinct models on the Pareto front, the most probable first."""
         finalists.sort(key=lambda finalist: -finalist.log_posterior)
         external = bool(set(self.criteria) & set(Criteria._fields))
         scores = [criteria_of(finalist, sample, external) for finalist in finalists]
-        front = pareto_front([[own[name] for name in self.criteria] for own in scores])
-        members = [self._member(finalists[index], scores[index], frame) for index in front]
-        kept = distinct([member.model_ for member in members], sample, self.min_distance)
-        self.front_ = sorted((members[index] for index in kept), key=lambda m: m.criteria_["size"])
-        best = finalists[front[0]]
-        self._adopt(best.tree, members[0].equation_.names, best.estimate, frame, best.choices)
-        self.criteria_ = scores[front[0]]
+        fits = []
+        for index in pareto_front([[own[name] for name in self.criteria] for own in scores]):
+            one, found = finalists[index], finalists[index].estimate
+            names, tried = _parameter_names(len(found.params), about), {found.family.name: 1.0}
+            fits.append(
+                FormulaFit.of(
+                    one.tree, names, found, sample, about, tried, scores[index], one.choices
+                )
+            )
+        return [fits[k] for k in distinct([fit.model for fit in fits], sample, self.min_distance)]
 
-    def _member(
-        self, finalist: Finalist, scores: dict[str, float], frame: Frame
-    ) -> FormulaRegressor:
-        found = finalist.estimate
-        names = _parameter_names(len(found.params), frame)
-        member = FormulaRegressor(
-            to_text(finalist.tree, frame.schema.names, names),
-            dict(zip(names, found.params.tolist(), strict=True)),
-            _as_argument(found.family),
-            link=found.family.link.name,
+    def _member(self, fit: FormulaFit) -> FormulaRegressor:
+        equation, family = fit.equation, fit.model.family
+        return FormulaRegressor(
+            to_text(equation.tree, fit.model.schema.names, equation.names),
+            dict(zip(equation.names, equation.params.tolist(), strict=True)),
+            _as_argument(family),
+            link=family.link.name,
             weight_type=self.weight_type,
-        )
-        member.criteria_ = scores
-        member.family_probabilities_ = {found.family.name: 1.0}
-        return member._adopt(finalist.tree, names, found, frame, finalist.choices)
+        )._adopt(fit)
 
 
 def _read_model(
@@ -294,9 +313,9 @@ def _family_probabilities(
     return dict(zip(heights, probabilities(list(heights.values())).tolist(), strict=True))
 
 
-def _parameter_names(count: int, frame: Frame) -> tuple[str, ...]:
+def _parameter_names(count: int, about: Description) -> tuple[str, ...]:
     prefix = "b"
-    while set(frame.schema.names) & set(names := tuple(f"{prefix}{i + 1}" for i in range(count))):
+    while set(about.schema.names) & set(names := tuple(f"{prefix}{i + 1}" for i in range(count))):
         prefix += "_"
     return names
 

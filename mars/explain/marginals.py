@@ -4,14 +4,16 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.legendre import leggauss
+from numpy.polynomial.polynomial import polyvander
 
 from mars.arrays import Floats
-from mars.spline_equation import ColumnRules, evaluate_terms
+from mars.spline_equation import ColumnRules, SplineEquation, evaluate_terms
 from mars.splines.knots.summary import ColumnSummary, even_ranks
 from mars.terms import Factor, Hinge, Piecewise, Term
 
 # Four points integrate the product of two cubics exactly.
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
+_NODES, _WEIGHTS = leggauss(4)
 BLOCK_ROWS = 16_384
 
 
@@ -36,7 +38,7 @@ class Marginal(NamedTuple):
 
     @property
     def span(self) -> tuple[float, float]:
-        seen = (self.masses > 0) & ~np.isnan(self.lows)
+        seen = ~np.isnan(self.lows)
         return (self.lows[seen].min(), self.highs[seen].max()) if seen.any() else (0.0, 0.0)
 
     @property
@@ -108,6 +110,9 @@ def moments(
 
 def training_marginal(summary: ColumnSummary, column: int) -> Marginal:
     counts, missing = summary.level_counts[column], summary.missing[column]
+    if column in summary.quadrature:
+        points, weights = summary.quadrature[column]
+        return Marginal(points, points, weights)
     if counts is not None:
         codes = np.append(np.arange(len(counts)), np.nan)
         return Marginal.of_points(codes, np.append(counts, missing))
@@ -117,6 +122,35 @@ def training_marginal(summary: ColumnSummary, column: int) -> Marginal:
     values = quantiles[np.unique(even_ranks(max(present, 1), len(quantiles)), return_index=True)[1]]
     masses = np.append(np.full(len(values), present / len(values)), missing)
     return Marginal.of_points(np.append(values, np.nan), masses)
+
+
+def piecewise_quadrature(summary: ColumnSummary, equation: SplineEquation, column: int) -> Floats:
+    """Return points and weights that give the column's factors their training means and products.
+
+    Between two breakpoints a product of two factors is a polynomial, which is fixed by its values
+    at a few nodes. Each node's weight is the mean of its Lagrange polynomial, and may be negative.
+    So the result holds moments of the training values, but none of the values.
+    """
+    if column in summary.quadrature:
+        return summary.quadrature[column]
+    factors = [f for term in equation.terms for f in term.factors if f.column == column]
+    marginal, rules = training_marginal(summary, column), equation.rules
+    breaks, ends = breaks_of(factors, rules, column), marginal.span
+    edges = np.unique(np.append(breaks.clip(*ends), ends))
+    x, masses = marginal.quadrature(breaks, rules.period[column])
+    x, masses = x[~np.isnan(x)], masses[~np.isnan(x)]
+    if len(edges) == 1:
+        return np.array([[edges[0], np.nan], [masses.sum(), marginal.missing]])
+    degree = 6 if any(hasattr(factor, "low") for factor in factors) else 2
+    nodes, widths = (1 + leggauss(degree + 1)[0]) / 2, np.diff(edges)
+    piece = (edges.searchsorted(x, "right") - 1).clip(0, len(widths) - 1)
+    powers = np.zeros((len(widths), len(nodes)))
+    np.add.at(
+        powers, piece, polyvander((x - edges[piece]) / widths[piece], degree) * masses[:, None]
+    )
+    weights = np.linalg.solve(polyvander(nodes, degree).T, powers.T).T
+    points = edges[:-1, None] + np.outer(widths, nodes)
+    return np.array([[*points.flat, *ends, np.nan], [*weights.flat, 0, 0, marginal.missing]])
 
 
 def _with_shaped_tails(marginal: Marginal, rows: float) -> Marginal:

@@ -5,15 +5,28 @@ from scipy.linalg import qr
 
 from mars.arrays import Floats
 from mars.explain.marginals import BLOCK_ROWS
-from mars.explain.sums import columns_of
+from mars.explain.sums import columns_of, groups_of
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation, evaluate_terms
 from mars.splines.complexity import gcv
-from mars.splines.paths import TermPath
+from mars.splines.paths import PathScores, TermPath
+from mars.splines.result import SplineFit
 from mars.stats.families import Family
 
 
-def path_importances(path: TermPath, size: int, n_columns: int) -> Floats:
+def path_scores(fit: SplineFit) -> PathScores:
+    if fit.path_scores is not None:
+        return fit.path_scores
+    path, components = fit.backward_path, tuple(groups_of(fit.equation))
+    size = min(fit.chosen_size, len(path.terms))
+    return PathScores(
+        _feature_scores(path, size, len(fit.model.schema.columns)),
+        components,
+        np.array([_gcv_without(path, size, columns, fit.n_rows) for columns in components]),
+    )
+
+
+def _feature_scores(path: TermPath, size: int, n_columns: int) -> Floats:
     """Return each column's number of subsets, and its fall in GCV and in RSS, shape (3, columns).
 
     The subsets are the path's models of up to `size` terms. Each credits all of its columns with
@@ -27,7 +40,7 @@ def path_importances(path: TermPath, size: int, n_columns: int) -> Floats:
     return scores
 
 
-def gcv_without(path: TermPath, size: int, columns: tuple[int, ...], rows: float) -> float:
+def _gcv_without(path: TermPath, size: int, columns: tuple[int, ...], rows: float) -> float:
     """Return the GCV of this size, refitted without the terms on exactly these columns."""
     gone = np.array([columns_of(term) == columns for term in path.terms[:size]])
     design, y = path.factor[:size, :size][~gone].T, path.projections[:size]
@@ -35,6 +48,20 @@ def gcv_without(path: TermPath, size: int, columns: tuple[int, ...], rows: float
     rss = path.rss[size - 1] + (lost**2).sum(axis=0) @ path.shares
     edf = np.diff(path.complexity[:size], prepend=0)[~gone].sum()
     return float(gcv(np.array([rss]), np.array([edf]), rows)[0])
+
+
+def error_curves(fit: SplineFit, held_out: Rows | None) -> dict[tuple[str, str], Floats]:
+    """Return the errors at each size, by the pass and the kind of error."""
+    family, curves = fit.model.family, {}
+    note = "" if family.least_squares else " (approximate)"  # see `TermPath`
+    for stage, path in ("forward", fit.forward_path), ("backward", fit.backward_path):
+        curves[stage, f"training{note}"] = path.rss / fit.n_rows
+        curves[stage, f"GCV{note}"] = path.gcv
+        if path.cv_error is not None:
+            curves[stage, "cross-validated"] = path.cv_error
+        if held_out is not None:
+            curves[stage, "held out"] = held_out_errors(path, fit.equation, family, held_out)
+    return curves
 
 
 def held_out_errors(

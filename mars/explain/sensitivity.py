@@ -1,5 +1,6 @@
 """How the variance of a prediction divides among features: Sobol indices and the ANOVA table."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,40 @@ from scipy.special import ndtr
 from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
 from mars.explain.labels import group_name, stacked
-from mars.explain.marginals import Marginal
-from mars.explain.paths import gcv_without
+from mars.explain.marginals import Marginal, training_marginal
+from mars.explain.paths import path_scores
 from mars.explain.report import Report
 from mars.explain.sums import groups_of
 from mars.model import Model
-from mars.splines.paths import TermPath
+from mars.splines.result import SplineFit
 from mars.tables import Column
 
 # Probabilities at which a distribution is cut into uniform pieces, ever finer towards the tails.
 _CUTS = ndtr(np.linspace(-7, 7, 4097))
 
 
-def marginal_from(given: Any, column: Column) -> Marginal:
+def decompose(
+    fit: SplineFit, matrix: Floats | None = None, given: Mapping[int, Any] | None = None
+) -> Decomposition:
+    """A column's distribution is the one given, else that in the matrix, else that in training."""
+    columns = fit.model.schema.columns
+    chosen = {j: _given_marginal(each, columns[j]) for j, each in (given or {}).items()}
+
+    def marginal_of(j: int) -> Marginal:
+        if j in chosen:
+            return chosen[j]
+        if matrix is not None:
+            return Marginal.of_points(matrix[:, j])
+        if not fit.column_summary.has(j):
+            raise ValueError(
+                f"The model does not use column {columns[j].name!r}, and has kept nothing about it."
+            )
+        return training_marginal(fit.column_summary, j)
+
+    return Decomposition(fit.equation, marginal_of)
+
+
+def _given_marginal(given: Any, column: Column) -> Marginal:
     """Read a range `(low, high)` or a frozen SciPy distribution."""
     if column.has_levels:
         raise ValueError(f"{column.name!r} is a category: give its distribution through X.")
@@ -56,6 +78,20 @@ def feature_indices(parts: Decomposition) -> tuple[Floats, Floats]:
     return first, total
 
 
+def variance_importances(fit: SplineFit) -> Floats:
+    total = feature_indices(decompose(fit))[1].sum(axis=1)
+    return total / (total.sum() or 1)
+
+
+def importances(fit: SplineFit) -> Report:
+    variance, (subsets, *falls) = variance_importances(fit), path_scores(fit).features
+    roots = np.sign(falls) * np.sqrt(np.abs(falls))
+    gcv, rss = (100 * root / (np.abs(root).max() or 1) for root in roots)
+    names, order = np.array(fit.model.schema.names), np.argsort(-variance, kind="stable")
+    table = {"feature": names, "variance": variance, "gcv": gcv, "rss": rss}
+    return Report({k: v[order] for k, v in (table | {"n_subsets": subsets.astype(int)}).items()})
+
+
 def sobol_indices(model: Model, parts: Decomposition, by: str) -> Report:
     if by == "feature":
         names, (first, total) = np.array(model.schema.names), feature_indices(parts)
@@ -73,10 +109,15 @@ def sobol_indices(model: Model, parts: Decomposition, by: str) -> Report:
     return stacked(model, report_of)
 
 
-def anova(model: Model, parts: Decomposition, path: TermPath, size: int, rows: float) -> Report:
-    groups = groups_of(parts.equation)
+def anova(fit: SplineFit) -> Report:
+    model, parts, groups, scores = (
+        fit.model,
+        decompose(fit),
+        groups_of(fit.equation),
+        path_scores(fit),
+    )
     stds = {key: np.sqrt(parts.group_variance(key, terms)) for key, terms in groups.items()}
-    without = {key: gcv_without(path, size, key, rows) for key in groups}
+    without = dict(zip(scores.components, scores.gcv_without.tolist(), strict=True))
 
     def report_of(output: int) -> Report:
         table = [

@@ -22,7 +22,7 @@ from mars.splines.knots.grid import KnotGrid
 from mars.splines.knots.summary import ColumnSummary
 from mars.splines.monotone.extrapolation import held_monotone
 from mars.splines.monotone.face import link_directions
-from mars.splines.result import SplineFit
+from mars.splines.result import SplineFit, goodness
 from mars.splines.selection import Selection, prepare, select_terms, trace_paths
 from mars.splines.settings import Settings
 from mars.splines.working import unbounded
@@ -83,14 +83,16 @@ def fit_splines(
         forward,
         backward if best.cv_error is None else replace(backward, cv_error=best.cv_error),
         selection.forward.stop_reason,
-        *_losses(best, estimate, forward.null_loss),
-        fit.count,
-        best.posterior.log_evidence,
-        best.posterior.alpha,
-        best.posterior.beta,
-        dict(zip(_labels(families), map(float, chances), strict=True)),
-        grid.summary.thinned(_QUANTILES_KEPT),
-        stability,
+        **goodness(forward, *_losses(best, estimate, forward.null_loss)),
+        n_rows=fit.count,
+        log_evidence=best.posterior.log_evidence,
+        alpha=best.posterior.alpha,
+        beta=best.posterior.beta,
+        family_probabilities=dict(zip(_labels(families), map(float, chances), strict=True)),
+        column_summary=grid.summary.thinned(_QUANTILES_KEPT),
+        feature_stability=stability,
+        strict_features=settings.strict_columns(len(schema.columns)),
+        is_shaped=settings.smooth or bool(settings.constraints.monotone),
     )
 
 

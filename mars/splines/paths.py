@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_solve
@@ -25,7 +25,7 @@ class TermPath:
     Attributes
     ----------
     terms : tuple of Term
-        The constant first.
+        The constant first. It stops short where the later terms were not saved or kept.
     rss, gcv : ndarray
     complexity : ndarray
         The degrees of freedom C in GCV.
@@ -47,8 +47,16 @@ class TermPath:
 
     @property
     def sizes(self) -> Floats:
-        """1, 2, ... up to the number of terms."""
-        return np.arange(1, len(self.terms) + 1)
+        """1, 2, ... up to the largest size."""
+        return np.arange(1, len(self.rss) + 1)
+
+    def first(self, size: int) -> "TermPath":
+        """Return the path with the models of up to `size` terms, and the figures of them all."""
+        fits = [(factor[:size, :size], projections[:size]) for factor, projections in self.smaller]
+        needed = 1 + sum(len(factor) < size for factor, _ in fits)
+        terms, factor, projections = self.terms[:size], self.factor, self.projections[:size]
+        kept: Any = {"factor": factor[:size, :size], "smaller": tuple(fits[:needed])}
+        return replace(self, terms=terms, projections=projections, **kept)
 
     def _factored(self, size: int) -> Factored:
         if not 1 <= size <= len(self.terms):
@@ -69,15 +77,23 @@ class TermPath:
         dispersion = model.dispersion
         if model.family.has_dispersion and loss > 0:
             dispersion = dispersion * self.rss[size - 1] / loss * model.residual_dof / dof
-        doubt = model.family.score_variance(dispersion) * self.complexity[size - 1] / size
+        variance = model.family.score_variance(dispersion) * self.complexity[size - 1] / size
         return replace(
             model,
             equation=unbounded(basis.terms, basis.solve(), rules),
             dispersion=dispersion,
-            covariance=cho_solve((basis.factor, True), np.eye(size)) * doubt[:, None, None],
+            covariance=cho_solve((basis.factor, True), np.eye(size)) * variance[:, None, None],
             residual_dof=dof,
             spread=None,
         )
+
+
+class PathScores(NamedTuple):
+    """What the backward path, up to the chosen size, says of the columns."""
+
+    features: Floats  # (3, columns): the subsets that use each, and their fall in GCV and in RSS
+    components: tuple[tuple[int, ...], ...]  # the columns of each main effect and interaction
+    gcv_without: Floats  # for each component
 
 
 class Anchor(NamedTuple):

@@ -1,26 +1,98 @@
 """All that a spline fit leaves behind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
 
 from mars.arrays import Floats
 from mars.model import Model
+from mars.spline_equation import SplineEquation, Spread
 from mars.splines.knots.summary import ColumnSummary
-from mars.splines.paths import TermPath
+from mars.splines.paths import PathScores, TermPath
 
 
 @dataclass(frozen=True, eq=False)
 class SplineFit:
+    """The estimators document each field, as the attribute of the same name."""
+
     model: Model
     forward_path: TermPath
     backward_path: TermPath
     stop_reason: str
-    loss: float  # the RSS or deviance
-    null_loss: float  # that of the best constant
+    rss: float
     gcv: float
-    rows: float  # N of GCV
+    rsq: float
+    grsq: float
+    n_rows: float
     log_evidence: float
     alpha: Floats
     beta: Floats
     family_probabilities: dict[str, float]
-    summary: ColumnSummary
-    stability: Floats | None
+    column_summary: ColumnSummary
+    feature_stability: Floats | None
+    strict_features: tuple[int, ...] = ()
+    is_shaped: bool = False
+    classes: np.ndarray | None = None
+    noise_groups: np.ndarray | None = None
+    response_names: tuple[str, ...] | None = None
+    path_scores: PathScores | None = None  # if the backward path lacks the terms that give them
+
+    @property
+    def equation(self) -> SplineEquation:
+        return cast(SplineEquation, self.model.equation)
+
+    @property
+    def spread(self) -> SplineEquation | None:
+        """The equation behind the uneven noise, if there is any."""
+        return None if self.model.spread is None else cast(Spread, self.model.spread).root
+
+    @property
+    def used_columns(self) -> set[int]:
+        """The columns that a prediction or its interval depends on, or that can refuse a row."""
+        terms = *self.equation.terms, *(self.spread.terms if self.spread else ())
+        return {*self.strict_features, *(column for term in terms for column in term.columns)}
+
+    @property
+    def chosen_size(self) -> int:
+        """The model's size on the backward path; for a mean of bags, that of the single fit."""
+        if self.feature_stability is None:
+            return min(len(self.equation.coefs), len(self.backward_path.rss))
+        return int(self.backward_path.gcv.argmin()) + 1
+
+    def with_size(self, size: int, direction: str) -> "SplineFit":
+        """Return the fit of the first terms of the "forward" or the "backward" path."""
+        is_single_fit = self.feature_stability is None and not np.isnan(self.log_evidence)
+        if direction == "backward" and size == len(self.equation.coefs) and is_single_fit:
+            return self
+        if self.is_shaped:
+            raise ValueError(
+                "with_size cannot keep a model monotone or smooth: fit again with "
+                f"max_final_terms={size}."
+            )
+        path = self.backward_path if direction == "backward" else self.forward_path
+        if len(path.terms) < size <= len(path.rss):
+            raise ValueError(
+                f"The {direction} path has kept only {len(path.terms)} terms. The others need "
+                "labels or knots which the fitted model does not use, and which were not kept or "
+                "not saved. Call with_size before saving, or fit again with pruning='none' and "
+                f"max_{'final_' * (direction == 'backward')}terms={size}."
+            )
+        model = path.resized(self.model, self.equation.rules, size, self.rss, self.n_rows)
+        return replace(
+            self,
+            model=model,
+            log_evidence=np.nan,
+            alpha=np.zeros((size, len(model.dispersion))),
+            feature_stability=None,
+            path_scores=None,
+            **goodness(self.forward_path, path.rss[size - 1], path.null_loss, path.gcv[size - 1]),
+        )
+
+
+def goodness(path: TermPath, loss: float, null_loss: float, gcv: float) -> dict[str, Any]:
+    """Return the loss and GCV, and the share of the constant's that each takes away."""
+    null_gcv = path.null_gcv * (null_loss / path.null_loss) if path.null_loss > 0 else 0.0
+    rsq = 1 - loss / null_loss if null_loss > 0 else 1.0
+    grsq = 1 - gcv / null_gcv if 0 < null_gcv < np.inf else rsq
+    return {"rss": float(loss), "gcv": float(gcv), "rsq": float(rsq), "grsq": float(grsq)}

@@ -44,3 +44,10 @@ class Settings:
     seed: int = 0
     verbose: bool = False
     constraints: Constraints = Constraints()
+
+    def strict_columns(self, count: int) -> tuple[int, ...]:
+        """Return those of so many columns whose extrapolation is "error"."""
+        modes = self.extrapolation
+        if isinstance(modes, str):
+            return tuple(range(count)) if modes == "error" else ()
+        return tuple(j for j, mode in enumerate(modes) if mode == "error")

@@ -6,9 +6,11 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 
 from mars.estimators.parameters.constraints import column_index, read_constraints
+from mars.rows import Rows
 from mars.splines.estimation.bounds import MARGINS
 from mars.splines.settings import Settings
 from mars.tables import Schema
@@ -41,6 +43,18 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
         constraints=read_constraints(estimator, schema),
         **from_fit,
     )
+
+
+def read_folds(cv: Any, rows: Rows, groups: Any, classify: bool) -> tuple[Any, ...]:
+    """Return the folds, with the rows numbered among those that have weight."""
+    y = rows.y[:, 0] if rows.y.shape[1] == 1 or not classify else rows.y.argmax(axis=1)
+    folds = tuple(check_cv(cv, y, classifier=classify).split(rows.matrix, y, groups))
+    if rows.weight is None or rows.weight.all():
+        return folds
+    kept = rows.weight > 0
+    places = kept.cumsum() - 1
+    renumbered = [tuple(places[side][kept[side]] for side in fold) for fold in folds]
+    return tuple(fold for fold in renumbered if all(map(len, fold)))
 
 
 def _refusal(name: str, value: Any, wanted: str, others: tuple[Any, ...]) -> ValueError:

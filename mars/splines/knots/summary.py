@@ -1,7 +1,7 @@
 """Order statistics of each column: all that knots, bounds and fills know of the rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil
 
@@ -24,6 +24,12 @@ class ColumnSummary:
     quantiles: Floats  # (columns, Q): observed values at evenly spaced ranks; 0 if there are none
     missing: Floats  # (columns,): how many rows lack a value
     level_counts: tuple[Floats | None, ...]  # for each column that has levels, the rows at each
+    # In a saved fit, by column: points and weights that integrate its factors as the rows would.
+    quadrature: Mapping[int, Floats] = field(default_factory=dict)
+
+    def has(self, column: int) -> bool:
+        """Say whether the column is described. A fit may forget those that it does not use."""
+        return not np.isnan(self.low[column])
 
     @property
     def low(self) -> Floats:
@@ -41,7 +47,7 @@ class ColumnSummary:
         """Return the summary with at most `size` quantiles."""
         count = self.quantiles.shape[1]
         quantiles = self.quantiles[:, even_ranks(count, min(size, count))]
-        return ColumnSummary(self.rows, quantiles, self.missing, self.level_counts)
+        return replace(self, quantiles=quantiles)
 
 
 def even_ranks(rows: float, size: int) -> Ints:

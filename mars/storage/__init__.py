@@ -1,0 +1,1 @@
+"""Fits as records of plain data, for files and pickles. docs/saving.md describes the format."""

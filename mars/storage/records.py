@@ -1,0 +1,286 @@
+"""The records of format version 2. docs/saving.md gives the meaning of each field.
+
+A kind and its keys belong to the format, and never change. If a class renames a field, point the
+key at the new name with `.at`. A new family or factor adds one line to its table.
+"""
+
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from mars import terms
+from mars.expressions.equation import FormulaEquation
+from mars.expressions.node import Node
+from mars.gmdh.front import Front
+from mars.gmdh.result import PolynomialFit
+from mars.model import Model
+from mars.spline_equation import ColumnRules, SplineEquation, Spread
+from mars.splines.knots.summary import ColumnSummary
+from mars.splines.paths import PathScores, TermPath
+from mars.splines.result import SplineFit
+from mars.stats import families
+from mars.storage.codecs import (
+    ARRAY,
+    FLAG,
+    INTEGER,
+    NUMBER,
+    SYMMETRIC,
+    TEXT,
+    TRIANGULAR,
+    Codec,
+    dict_of,
+    list_of,
+    one_of,
+    record,
+    through,
+)
+from mars.storage.values import VALUE
+from mars.symbolic.result import FormulaFit, SearchFit
+from mars.tables.column import KINDS, Column
+from mars.tables.schema import Schema
+
+_SHAPE = VALUE.optional()  # a number, or one for each output
+_QUANTILE = {"quantile": NUMBER, "sparsity": _SHAPE}
+FAMILIES: dict[str, tuple[type, dict[str, Codec]]] = {
+    "gaussian": (families.Gaussian, {}),
+    "gamma": (families.Gamma, {}),
+    "exponential": (families.Exponential, {}),
+    "inverse_gaussian": (families.InverseGaussian, {}),
+    "tweedie": (families.Tweedie, {"power": _SHAPE, "scale": _SHAPE}),
+    "poisson": (families.Poisson, {}),
+    "negative_binomial": (families.NegativeBinomial, {"theta": _SHAPE}),
+    "binomial": (families.Binomial, {}),
+    "multinomial": (families.Multinomial, {}),
+    "quantile": (families.Quantile, _QUANTILE),
+    "laplace": (families.Laplace, _QUANTILE),
+    "student_t": (families.StudentT, {"df": _SHAPE, "scale": _SHAPE}),
+}
+FAMILY = one_of(
+    FAMILIES,
+    link=through(TEXT, attrgetter("name"), str),
+    resolution=NUMBER.optional(0.0),
+    estimated=list_of(TEXT).optional(()),
+)
+
+_HINGE = {"column": INTEGER, "knot": NUMBER, "side": INTEGER}
+_TENT = {"column": INTEGER, "knot": NUMBER, "period": NUMBER}
+_ROUNDED = {"low": NUMBER, "high": NUMBER}
+FACTORS: dict[str, tuple[type, dict[str, Codec]]] = {
+    "line": (terms.Linear, {"column": INTEGER, "origin": NUMBER}),
+    "hinge": (terms.Hinge, _HINGE),
+    "smooth_hinge": (terms.SmoothHinge, _HINGE | _ROUNDED),
+    "tent": (terms.Tent, _TENT),
+    "smooth_tent": (terms.SmoothTent, _TENT | _ROUNDED | {"start": NUMBER, "close": NUMBER}),
+    "missing": (terms.Missing, {"column": INTEGER}),
+    "subset": (terms.Subset, {"column": INTEGER, "values": list_of(NUMBER)}),
+}
+TERM = through(list_of(one_of(FACTORS)), attrgetter("factors"), terms.Term)
+
+
+def _column(**fields: Any) -> Column:
+    column = Column(**fields)
+    if not (
+        column.kind in KINDS
+        and column.source in ("", "boolean", *KINDS)
+        and all(isinstance(level, str | int | float) for level in column.levels)
+        and len(column.codes) == len(column.levels)
+    ):
+        raise ValueError("a column is malformed.")
+    return column
+
+
+_COLUMN = record(
+    _column,
+    name=TEXT,
+    kind=TEXT,
+    levels=VALUE.optional(()),
+    ranks=list_of(INTEGER).optional(()),
+    zoned=FLAG.optional(False),
+    source=TEXT.optional(""),
+)
+_TABLE = record(Schema, columns=list_of(_COLUMN), named=FLAG, allow_missing=FLAG)
+
+NO_RULE = {"ranks": 0.0, "fill": 0.0, "period": 0.0, "lower": -np.inf, "upper": np.inf}
+_RULES = Codec(
+    lambda rules: [
+        {key: x for key, x in zip(NO_RULE, row, strict=True) if x != NO_RULE[key]}
+        for row in zip(*(getattr(rules, key).tolist() for key in NO_RULE), strict=True)
+    ],
+    lambda data: ColumnRules(
+        **{key: ARRAY.read([rule.get(key, x) for rule in data]) for key, x in NO_RULE.items()}
+    ),
+)
+_SPLINE = {
+    "terms": list_of(TERM),
+    "coefficients": ARRAY.at("coefs"),
+    "inputs": _RULES.at("rules"),
+    "floor": ARRAY,
+    "ceiling": ARRAY,
+}
+
+
+def _write_tree(node: Node) -> list[Any]:
+    leaf = NUMBER if node.op == "const" else INTEGER
+    return [node.op, *(map(_write_tree, node.args) if node.args else [leaf.write(node.value)])]
+
+
+def _read_tree(data: list[Any]) -> Node:
+    op, *rest = data
+    if op in ("const", "column", "param"):
+        return Node(op, value=(NUMBER if op == "const" else INTEGER).read(*rest))
+    return Node(TEXT.read(op), tuple(map(_read_tree, rest)))
+
+
+_TREE = Codec(_write_tree, _read_tree)
+_FORMULA = {"tree": _TREE, "values": ARRAY.at("params"), "names": list_of(TEXT)}
+_MODEL = record(
+    Model,
+    table=_TABLE.at("schema").optional(),
+    equation=one_of({"splines": (SplineEquation, _SPLINE), "formula": (FormulaEquation, _FORMULA)}),
+    family=FAMILY,
+    dispersion=ARRAY,
+    covariance=SYMMETRIC,
+    residual_dof=NUMBER,
+    spread=through(record(SplineEquation, **_SPLINE), attrgetter("root"), Spread).optional(),
+    classes=VALUE.optional(),
+    has_offset=FLAG,
+    flat=FLAG,
+    floors_mean=FLAG,
+    selection_variance=NUMBER.at("choice_doubt"),
+)
+
+_PATH = record(
+    TermPath,
+    terms=list_of(TERM),
+    loss=ARRAY.at("rss"),
+    gcv=ARRAY,
+    complexity=ARRAY,
+    cv_error=ARRAY.optional(),
+    null_loss=NUMBER,
+    null_gcv=NUMBER,
+    shares=ARRAY,
+    cholesky=TRIANGULAR.at("factor"),
+    projections=ARRAY,
+    smaller=list_of(
+        Codec(
+            lambda pair: [TRIANGULAR.write(pair[0]), ARRAY.write(pair[1])],
+            lambda data: (TRIANGULAR.read(data[0]), ARRAY.read(data[1])),
+        )
+    ).optional(()),
+)
+_SCORES = record(
+    PathScores, features=ARRAY, components=list_of(list_of(INTEGER)), gcv_without=ARRAY
+)
+
+
+def _write_summary(summary: ColumnSummary) -> dict[str, Any]:
+    columns = []
+    for j, quantiles in enumerate(summary.quantiles):
+        own = {"quantiles": quantiles, "missing": summary.missing[j]}
+        own |= {"counts": summary.level_counts[j], "quadrature": summary.quadrature.get(j)}
+        kept = {key: x for key, x in own.items() if x is not None and summary.has(j)}
+        columns.append({key: ARRAY.write(np.asarray(x)) for key, x in kept.items()})
+    return {"rows": NUMBER.write(summary.rows), "columns": columns}
+
+
+def _read_summary(data: dict[str, Any]) -> ColumnSummary:
+    columns = [{key: ARRAY.read(x) for key, x in own.items()} for own in data["columns"]]
+    blank = np.full(max(len(own.get("quantiles", [0, 0])) for own in columns), np.nan)
+    return ColumnSummary(
+        NUMBER.read(data["rows"]),
+        np.array([own.get("quantiles", blank) for own in columns]),
+        np.array([own.get("missing", 0.0) for own in columns]),
+        tuple(own.get("counts") for own in columns),
+        {j: own["quadrature"] for j, own in enumerate(columns) if "quadrature" in own},
+    )
+
+
+_FIT = {
+    "model": _MODEL,
+    "response_names": list_of(TEXT).optional(),
+    "loss": NUMBER.at("rss"),
+    "r_squared": NUMBER.at("rsq"),
+    "log_evidence": NUMBER,
+}
+_SPLINE_FIT = _FIT | {
+    "gcv": NUMBER,
+    "generalised_r_squared": NUMBER.at("grsq"),
+    "rows": NUMBER.at("n_rows"),
+    "stop_reason": TEXT,
+    "family_probabilities": dict_of(NUMBER),
+    "alpha": ARRAY,
+    "beta": ARRAY,
+    "classes": VALUE.optional(),
+    "noise_groups": VALUE.optional(),
+    "stability": ARRAY.at("feature_stability").optional(),
+    "strict_columns": list_of(INTEGER).at("strict_features"),
+    "shaped": FLAG.at("is_shaped"),
+    "training": Codec(_write_summary, _read_summary).at("column_summary"),
+    "forward_path": _PATH,
+    "backward_path": _PATH,
+    "path_scores": _SCORES.optional(),
+}
+_FORMULA_FIT = _FIT | {
+    "standard_errors": ARRAY,
+    "alpha": ARRAY,
+    "family_probabilities": dict_of(NUMBER),
+    "criteria": dict_of(VALUE).optional(),
+}
+_SEARCH_FIT = _FORMULA_FIT | {
+    "front": list_of(record(FormulaFit, **_FORMULA_FIT)),
+    "evaluations": INTEGER.at("n_evaluations"),
+    "population": list_of(record(FormulaEquation, **_FORMULA)),
+}
+_POLYNOMIAL_FIT = _FIT | {
+    "terms": list_of(TEXT),
+    "criteria": dict_of(NUMBER),
+    "front": record(
+        Front,
+        terms=list_of(_TREE),
+        factor=ARRAY,
+        level=NUMBER,
+        rows=NUMBER.at("n_rows"),
+        ridge=NUMBER,
+        subsets=list_of(list_of(INTEGER)),
+        criteria=ARRAY,
+    ),
+}
+
+
+def _sharing_table(fit: Any, schema: Schema | None) -> Any:
+    """The models on a search's front have the table of the chosen one, which is written once."""
+    if not isinstance(fit, SearchFit):
+        return fit
+    front = tuple(replace(one, model=replace(one.model, schema=schema)) for one in fit.front)  # type: ignore[arg-type]
+    return replace(fit, front=front)
+
+
+def _checked(fit: Any) -> Any:
+    """Run each model on one row, so that parts which do not fit fail now and not in use."""
+    fit = _sharing_table(fit, fit.model.schema)
+    for one in (fit, *(fit.front if isinstance(fit, SearchFit) else ())):
+        model, row = one.model, np.zeros((1, len(fit.model.schema.names)))
+        with np.errstate(all="ignore"):
+            outputs = model.equation.evaluate(row).shape[1]
+            size = model.equation.jacobian(row).shape[1]
+            model.mean(row, np.zeros(1))
+            if model.spread is not None:
+                model.spread.evaluate(row)
+        if not (
+            model.covariance.shape == (outputs, size, size)
+            and model.dispersion.shape == (outputs,)
+            and len(model.classes or ()) <= max(outputs, 2)
+        ):
+            raise ValueError("the parts of a model do not fit together.")
+    return fit
+
+
+FITS: dict[str, tuple[type, dict[str, Codec]]] = {
+    "splines": (SplineFit, _SPLINE_FIT),
+    "formula": (FormulaFit, _FORMULA_FIT),
+    "search": (SearchFit, _SEARCH_FIT),
+    "polynomial": (PolynomialFit, _POLYNOMIAL_FIT),
+}
+FIT = through(one_of(FITS), lambda fit: _sharing_table(fit, None), _checked)

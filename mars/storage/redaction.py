@@ -1,0 +1,105 @@
+"""Taking out of a fit what it knows of the training rows but does not need."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mars.explain.marginals import piecewise_quadrature
+from mars.explain.paths import path_scores
+from mars.expressions.node import Node, walk
+from mars.spline_equation import ColumnRules, Spread
+from mars.splines.result import SplineFit
+from mars.storage.records import NO_RULE
+from mars.symbolic.result import SearchFit
+from mars.terms import Term
+
+_MOST_PLAIN_LEVELS = 60  # more than this, and a category may hold names or addresses
+
+
+def redacted(fit: Any) -> Any:
+    """Return what is saved: a fit that predicts and explains the same, and knows little more."""
+    if isinstance(fit, SplineFit):
+        return _redacted_splines(fit)
+    if not isinstance(fit, SearchFit):
+        return fit
+    used = set().union(*(_columns(one.equation.tree) for one in (fit, *fit.front)))
+    return replace(fit, population=tuple(f for f in fit.population if _columns(f.tree) <= used))
+
+
+def _columns(tree: Node) -> set[int]:
+    return {node.value for node in walk(tree) if node.op == "column"}
+
+
+def without_identifiers(fit: SplineFit) -> SplineFit:
+    """Forget each unused column that has many levels, or more than half as many as rows.
+
+    An ordinary category keeps its levels, so that an unseen one can still be pointed out.
+    """
+    summary, columns = fit.column_summary, fit.model.schema.columns
+    most = ((summary.rows - summary.missing) / 2).clip(max=_MOST_PLAIN_LEVELS)
+    gone = {j for j, column in enumerate(columns) if len(column.levels) > most[j]}
+    gone -= fit.used_columns
+    return _without(fit, gone, lambda term: gone.isdisjoint(term.columns)) if gone else fit
+
+
+def _redacted_splines(fit: SplineFit) -> SplineFit:
+    summary, equation = fit.column_summary, fit.equation
+    own = {j for term in equation.terms for j in term.columns}
+    knots = set().union(*map(_knots, equation.terms))
+    quadrature = {
+        j: piecewise_quadrature(summary, equation, j)
+        for j in own
+        if summary.level_counts[j] is None
+    }
+    summary = replace(summary.thinned(2), quadrature=quadrature)
+    return _without(
+        replace(fit, column_summary=summary),
+        set(range(len(summary.missing))) - fit.used_columns,
+        lambda term: own.issuperset(term.columns) and _knots(term) <= knots,
+        len(equation.coefs),
+    )
+
+
+def _knots(term: Term) -> set[tuple[int, float]]:
+    return {(f.column, f.knot) for f in term.factors if hasattr(f, "knot")}
+
+
+def _without(
+    fit: SplineFit, gone: Collection[int], may_stay: Callable[[Term], bool], most: int | None = None
+) -> SplineFit:
+    """Forget some columns, and cut each path at `most` terms or at the first that may not stay."""
+    model, summary = fit.model, fit.column_summary
+    blank = np.isin(np.arange(len(summary.missing)), list(gone))
+    paths = []
+    for path in fit.forward_path, fit.backward_path:
+        stays = [*map(may_stay, path.terms[:most]), False]
+        paths.append(path.first(stays.index(False)))
+    scores = path_scores(fit) if len(paths[1].terms) < fit.chosen_size else None
+    columns = [
+        replace(column, levels=(), ranks=()) if blank[j] else column
+        for j, column in enumerate(model.schema.columns)
+    ]
+    rules = fit.equation.rules
+    rules = ColumnRules(**{k: np.where(blank, x, getattr(rules, k)) for k, x in NO_RULE.items()})
+    model = replace(
+        model,
+        schema=replace(model.schema, columns=tuple(columns)),
+        equation=replace(fit.equation, rules=rules),
+        spread=fit.spread and Spread(replace(fit.spread, rules=rules)),
+    )
+    summary = replace(
+        summary,
+        quantiles=np.where(blank[:, None], np.nan, summary.quantiles),
+        missing=np.where(blank, 0, summary.missing),
+        level_counts=tuple(None if blank[j] else c for j, c in enumerate(summary.level_counts)),
+    )
+    return replace(
+        fit,
+        model=model,
+        column_summary=summary,
+        forward_path=paths[0],
+        backward_path=paths[1],
+        path_scores=scores and scores._replace(features=np.where(blank, 0, scores.features)),
+    )
