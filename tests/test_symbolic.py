@@ -1,4 +1,3 @@
-from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -12,21 +11,22 @@ import mars
 from mars import FormulaRegressor, GMDHRegressor, SymbolicRegressor
 from mars.expressions.node import walk
 from mars.expressions.program import compile_tree, values_of
+from mars.rows import Rows
 from mars.symbolic import growth
 from mars.symbolic.coding import Coder
 from mars.symbolic.enumeration import Builder
-from mars.symbolic.form import ONE, Exact, call
+from mars.symbolic.form import GROUP, ONE, Exact, call
 from mars.symbolic.front import distinct
 from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar
-from mars.symbolic.problem import Budget, Problem, Rows, Setting
-from mars.symbolic.sample import Sample
+from mars.symbolic.operators import OPERATORS, grow, growth_base, mutate, offspring
+from mars.symbolic.pool import Candidate
+from mars.symbolic.problem import Budget, Problem, Setting, Whitened
 from mars.symbolic.search import Search
 from mars.symbolic.simplify import simplify
 from mars.symbolic.trees import to_form, to_tree
-from mars.symbolic.variation import Mutator
+from mars.symbolic.variation import Base, Variation
 from mars.threads import Workers
 
-BRENT = Path(__file__).parents[2] / "shared/data/brent_options_iv.csv"
 RANGES = {"a": (1, 5), "b": (2e-3, 9e-3), "c": (300, 2000), "z": (-1, 1)}
 
 
@@ -61,7 +61,7 @@ def fitted():
 def problem():
     X, y = observed("a*c", 200)
     coder = Coder(Grammar(DEFAULT_FUNCTIONS, X.to_numpy(), 20), X.to_numpy())
-    rows = Rows(coder.widen(X.to_numpy()), y, np.ones(len(y)))
+    rows = Whitened(coder.widen(X.to_numpy()), y, np.ones(len(y)))
     with np.errstate(all="ignore"):
         yield Problem(Setting(coder, rows.matrix, Budget(), Workers()), rows, len(y))
 
@@ -173,7 +173,7 @@ def test_near_duplicates_are_dropped_but_other_hypotheses_are_not(fitted):
         ("v*a", "gaussian"),
     ]
     models = [FormulaRegressor(text, family=family).fit(X, y).model_ for text, family in cases]
-    assert distinct(models, Sample.of(X.to_numpy(), y, None, None), 0.03) == [0, 2, 3]
+    assert distinct(models, Rows(X.to_numpy(), y, offset=np.zeros(len(y))), 0.03) == [0, 2, 3]
 
 
 def test_a_seed_fixes_the_result_at_any_number_of_threads():
@@ -204,7 +204,7 @@ def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Search, "_develop", interrupt)
+    monkeypatch.setattr(Search, "_breed", interrupt)
     with pytest.warns(UserWarning, match="Interrupted"):
         assert search(10**9).fit(*observed("a*b")).expression_ == "a*b"
 
@@ -259,11 +259,11 @@ def test_bad_options_are_refused(options):
 
 
 def test_simplifying_coding_and_printing_keep_the_value(problem):
-    mutator, compared = Mutator(problem, range(4), Random(0)), 0
+    variation, compared = Variation(problem, range(4), Random(0)), 0
     for _ in range(500):
         form = ((2.0, ((0, ONE),)), (0.1, ((3, ONE),)))
         for _ in range(4):
-            form = mutator.mutate(form)
+            form = mutate(variation, form)
         values = problem.values(form)
         if not np.abs(values).max() < 1e6:
             continue
@@ -275,6 +275,97 @@ def test_simplifying_coding_and_printing_keep_the_value(problem):
             assert np.isclose(other, values, rtol=1e-7).mean() > 0.8
         compared += 1
     assert compared > 300
+
+
+def is_valid(form, grammar):
+    def is_base(base):
+        if type(base) is int:
+            return base in grammar.columns
+        arity = 1 if base[0] == GROUP else grammar.functions[base[0]].arity
+        return len(base) == 1 + arity and all(is_valid(arg, grammar) for arg in base[1:])
+
+    return type(form) is tuple and all(
+        isinstance(c, float)
+        and type(factors) is tuple
+        and all(is_base(b) and isinstance(p, float) for b, p in factors)
+        for c, factors in form
+    )
+
+
+def breed(problem, times):
+    """Return what all the groups of operators make of a few parents."""
+    a, c, z = (((j, ONE),) for j in (0, 2, 3))
+    forms = [
+        ((ONE, a + c),),  # has no parameter to drop, and nothing to reshape
+        ((1.0, ((0, Exact(2)), *c)), (3.0, ())),
+        ((1.0, c + call("exp", (0.3, a))), (2.0, call("tanh", (1.0, z), (0.2, ())))),
+    ]
+    variation, children = Variation(problem, [0, 2, 3], Random(0)), []
+    variation.donors = forms
+    library = Builder(problem, [0, 2], [3], np.random.default_rng(0)).general([])
+    for form in forms:
+        parent = Candidate.of(problem.fit(form), problem)
+        children += grow(variation, parent.fit.form, library)
+        for _ in range(times):
+            children += offspring(variation, parent.fit.form)
+            children += [base.form] if (base := growth_base(variation, parent)) else []
+    return children
+
+
+def substitute(monkeypatch, group, operator, stand_in, weight):
+    """Put another operator in the same place in the table."""
+    entries = [
+        (stand_in, weight) if own is operator else (own, w) for own, w in OPERATORS[group].items()
+    ]
+    monkeypatch.setitem(OPERATORS, group, dict(entries))
+
+
+each_operator = pytest.mark.parametrize(
+    ("group", "operator"),
+    [(group, operator) for group, weights in OPERATORS.items() for operator in weights],
+    ids=lambda value: getattr(value, "__name__", value),
+)
+
+
+@each_operator
+def test_each_operator_yields_valid_forms(problem, monkeypatch, group, operator):
+    results = []
+
+    def recorded(*args):
+        result = list(operator(*args)) if group == "growth" else operator(*args)
+        results.extend(result if group == "growth" else [result])
+        return result
+
+    substitute(monkeypatch, group, operator, recorded, OPERATORS[group][operator])
+    children = breed(problem, 20)
+    forms = [r.form if isinstance(r, Base) else r for r in results if r is not None]
+    assert forms or (results and operator is Variation.keep_parent)
+    assert all(is_valid(form, problem.grammar) for form in forms + children)
+    # A random shape may be undefined on some rows, and the search then discards the form.
+    assert sum(np.isfinite(problem.values(form)).all() for form in forms) >= 0.6 * len(forms)
+
+
+@each_operator
+def test_an_operator_of_weight_zero_is_never_used(problem, monkeypatch, group, operator):
+    substitute(monkeypatch, group, operator, lambda *_: pytest.fail("It was used."), 0)
+    assert all(is_valid(form, problem.grammar) for form in breed(problem, 20))
+
+
+def test_mutation_stands_in_for_another_operator_unless_its_weight_is_zero(problem, monkeypatch):
+    variation, form = Variation(problem, [0], Random(0)), ((1.0, ((0, ONE),)),)
+    variation.donors, weights = [form], OPERATORS["offspring"]
+    assert len(offspring(variation, form)) == sum(weights.values())
+    monkeypatch.setitem(weights, mutate, 0)
+    assert len(offspring(variation, form)) == weights[Variation.crossover]
+
+
+@pytest.mark.parametrize("group", ["sum", "term"])
+def test_operators_are_drawn_in_proportion_to_their_weights(problem, monkeypatch, group):
+    form, variation = ((1.0, ((0, ONE),)),), Variation(problem, [0], Random(0))
+    monkeypatch.setitem(OPERATORS["sum"], Variation.wrap_sum, 0)
+    monkeypatch.setitem(OPERATORS, group, {lambda *_: (): 1, lambda *_: form: 3})
+    kept = [mutate(variation, form) == form for _ in range(2000)]
+    assert np.mean(kept) == pytest.approx(0.75, abs=0.03)
 
 
 def test_equivalent_forms_are_fitted_once(problem):
@@ -297,10 +388,14 @@ def test_screening_equals_least_squares(problem):
         assert losses[1, index] == pytest.approx(np.log(share), abs=1e-3)
 
 
-@pytest.mark.skipif(not BRENT.exists(), reason="the Brent volatilities are absent")
-def test_brent_volatilities():
-    X = pd.read_csv(BRENT)
-    y, held = X.pop("implied_vol"), np.arange(len(X)) % 4 == 0
+def test_a_short_formula_approximates_a_volatility_surface():
+    """An SVI smile on a grid, steep near expiry, with errors that grow with the level."""
+    rng = np.random.default_rng(0)
+    grid = np.meshgrid(np.arange(1, 111, 2) / 365, np.arange(18, 29, 0.5))
+    X = pd.DataFrame({"maturity": grid[0].ravel(), "strike": grid[1].ravel()})
+    k = np.log(X.strike / 27)
+    y = np.sqrt(0.15 + 0.1 * (np.hypot(k, 0.05) - 0.6 * k) / X.maturity)
+    y, held = y * rng.lognormal(0, 0.08, len(X)), rng.random(len(X)) < 0.25
     model = search(max_size=12).fit(X[~held], y[~held])
     assert len(model.params_) <= 8 and model.score(X[held], y[held]) > 0.95
 

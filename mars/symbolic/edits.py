@@ -1,57 +1,21 @@
 """Small changes to a form, and the parts worth taking from one."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations
-from random import Random
 
-from mars.symbolic.form import (
-    GROUP,
-    ONE,
-    Exact,
-    Factor,
-    Factors,
-    Form,
-    Slot,
-    Term,
-    columns_of,
-    map_terms,
-    replace,
-    sum_at,
-    sums,
-    with_item,
-    without,
-)
+from mars.symbolic.form import GROUP, ONE, Exact, Factors, Form, Term, map_terms, sums
 from mars.symbolic.grammar import COEFFICIENT_COSTS, EXPONENT_COSTS, Grammar
 
 
-def loosened(factors: Factors, grammar: Grammar) -> Factors:
+def with_free_exponents(factors: Factors, grammar: Grammar) -> Factors:
     """Let the exponents of the columns be fitted."""
     return tuple(
         [(b, float(p) if type(b) is int and grammar.nonnegative[b] else p) for b, p in factors]
     )
 
 
-def relaxed(form: Form, grammar: Grammar, columns: Sequence[int], random: Random) -> Form:
-    """Fit the exponents of all columns and some functions, and offer one term all of `columns`."""
-
-    def relax(term: Term) -> Term:
-        c, factors = term[0], loosened(term[1], grammar)
-        factors = tuple(
-            (b, float(p) if random.random() < 0.3 and type(b) is tuple else p) for b, p in factors
-        )
-        return float(c) if factors else c, factors
-
-    form = map_terms(form, relax)
-    path, terms = random.choice([((), form), *sums(form)])
-    if not terms:
-        return form
-    t = random.randrange(len(terms))
-    offered = tuple((j, 1e-4) for j in columns if grammar.positive[j])
-    return replace(form, path, with_item(terms, t, (float(terms[t][0]), terms[t][1] + offered)))
-
-
-def untied(form: Form) -> Form:
+def with_free_coefficients(form: Form) -> Form:
     """Fit every coefficient again: those that suited a poorer model may be wrong now."""
     return map_terms(form, lambda term: (float(term[0]), term[1]))
 
@@ -67,29 +31,7 @@ def with_odd_numbers_freed(form: Form) -> Form:
     return map_terms(form, freed)
 
 
-def removed(form: Form, slot: Slot) -> Form:
-    """Take out the term or the factor that a parameter belongs to."""
-    terms = sum_at(form, slot.path)
-    coefficient, factors = terms[slot.term]
-    if slot.factor is None:
-        return replace(form, slot.path, without(terms, slot.term))
-    term = (float(coefficient), without(factors, slot.factor))
-    return replace(form, slot.path, with_item(terms, slot.term, term))
-
-
-def without_curves(form: Form, column: int) -> Form:
-    """Take out a column's terms if others remain, or else the functions and brackets it is in."""
-    others = tuple(term for term in form if column not in columns_of((term,)))
-    if len(others) > 1:
-        return others
-
-    def stays(factor: Factor) -> bool:
-        return type(factor[0]) is int or column not in columns_of(((ONE, (factor,)),))
-
-    return tuple((float(c), tuple(filter(stays, factors))) for c, factors in form)
-
-
-def motifs(form: Form) -> Iterator[Form]:
+def building_blocks(form: Form) -> Iterator[Form]:
     """Yield the combinations of columns on which the form's curved parts depend."""
     for path, terms in sums(form):
         if path and len(terms) > 1 and all(type(b) is int for _, fs in terms for b, _ in fs):

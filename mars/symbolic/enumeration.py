@@ -10,18 +10,8 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.expressions.program import compile_tree, values_of
-from mars.symbolic.edits import curved_factors, motifs
-from mars.symbolic.form import (
-    GROUP,
-    MINUS_ONE,
-    ONE,
-    TWO,
-    UNIT,
-    Exact,
-    Form,
-    call,
-    scaled,
-)
+from mars.symbolic.edits import building_blocks, curved_factors
+from mars.symbolic.form import GROUP, MINUS_ONE, ONE, TWO, UNIT, Exact, Form, call, scaled
 from mars.symbolic.grammar import PARAMETER_COST, TERM_COST
 from mars.symbolic.library import Library, Part
 from mars.symbolic.problem import Problem
@@ -61,7 +51,7 @@ class Builder:
 
     def general(self, models: Sequence[Form]) -> Library:
         """Return the common shapes, with the curved factors and the motifs of `models`."""
-        found = dict.fromkeys(motif for model in models for motif in motifs(model))
+        found = dict.fromkeys(motif for model in models for motif in building_blocks(model))
         self.arguments += [
             Argument(motif, _REUSE_COST, self.problem.values(motif), 2)
             for motif in islice(found, _REUSED)
@@ -71,7 +61,7 @@ class Builder:
         curved = dict.fromkeys(factors for model in models for factors in curved_factors(model))
         for factors in islice(curved, _REUSED):
             cost = _REUSE_SHARE * self.grammar.measure(((ONE, factors),)).cost
-            parts.append(Part(factors, cost, self.problem.values(((ONE, factors),))))
+            parts.append(Part(factors, cost, self.problem.product(factors)))
         return Library(self.monomials, parts, self.rng)
 
     def waves(self) -> Library | None:

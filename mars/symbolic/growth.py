@@ -1,8 +1,8 @@
 """Growing a formula where its residuals ask for it.
 
-Adding c·feature at any place in a formula changes the output, to first order, by c·feature times
-the derivative of the output by that place. So one matrix product ranks every feature of a
-library at every place, with all present parameters refitted, and only the best are tried.
+Adding c·feature at any site in a formula changes the output, to first order, by c·feature times
+the derivative of the output by that site. So one matrix product ranks every feature of a
+library at every site, with all present parameters refitted, and only the best are tried.
 """
 
 import math
@@ -14,7 +14,8 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.expressions.program import linearise
-from mars.symbolic.edits import loosened, untied
+from mars.symbolic import odds
+from mars.symbolic.edits import with_free_coefficients, with_free_exponents
 from mars.symbolic.form import (
     GROUP,
     MINUS_ONE,
@@ -29,7 +30,6 @@ from mars.symbolic.form import (
     call,
     is_free,
     raised,
-    replace,
     slots,
     sums,
     without,
@@ -37,31 +37,48 @@ from mars.symbolic.form import (
 from mars.symbolic.library import Library
 from mars.symbolic.problem import Problem
 from mars.symbolic.shapes import random_shape, typical_size
+from mars.symbolic.variation import Variation
 
-_PLACES = 6
+_SITES = 6
 
 
-class Place(NamedTuple):
-    """A sum, seen as `rest` + `host`, that may gain the term c · host · extra · feature."""
+class Site(NamedTuple):
+    """A sum, seen as `rest` + `term`, that may gain the term c · term · extra · feature."""
 
     path: Path
     rest: Form
-    host: Term | None  # None for a term that stands by itself
+    term: Term | None  # None for a term that stands by itself
     extra: Factors
     slope: Floats  # of the weighted output by c, for a feature equal to 1
 
 
-def grow(problem: Problem, form: Form, library: Library, random: Random) -> Iterator[Form]:
-    """Yield larger forms that promise to fit better."""
-    residuals, basis, places = _linearised(problem, form, random)
-    if not places or not np.isfinite(residuals).all():
+class Insertion(NamedTuple):
+    """A feature at a site, with its least-squares coefficient c in the linearised model."""
+
+    site: Site
+    c: float
+    factors: Factors
+    values: Floats
+
+    @property
+    def multiplicand(self) -> Term | None:
+        """The site's term, if the insertion multiplies it by 1 + c·feature."""
+        return self.site.term if self.factors and not self.site.extra else None
+
+
+def insertions(
+    problem: Problem, form: Form, library: Library, random: Random
+) -> Iterator[Insertion]:
+    """Yield the features that lower the RSS most for their prior cost, at a few sites."""
+    residuals, basis, sites = _linearised(problem, form, random)
+    if not sites or not np.isfinite(residuals).all():
         return
-    slopes = np.array([place.slope for place in places])
+    slopes = np.array([site.slope for site in sites])
     losses = _screen(library, slopes, basis, residuals)
     losses += library.costs * (2 * random.choice((1, 3, 8)) / len(residuals))
     best = losses.min(axis=1)
     for rank, row in enumerate(best.argsort()):
-        place = places[row]
+        site = sites[row]
         count = min(12, len(library.costs) - 1)
         leaders = np.argpartition(losses[row], count)[: count + 1]
         leaders = leaders[losses[row, leaders].argsort()].tolist()
@@ -69,16 +86,19 @@ def grow(problem: Problem, form: Form, library: Library, random: Random) -> Iter
         picks.append(int(np.where(library.is_monomial, losses[row], np.inf).argmin()))
         for index in dict.fromkeys(picks):
             factors, values = library.feature(index)
-            change = place.slope * values
+            change = site.slope * values
             change -= basis @ (change @ basis)
             c = float(change @ residuals / (change @ change))
             if c and math.isfinite(c):
-                for new in _insertions(problem, place, c, factors, values, random):
-                    yield replace(form, place.path, place.rest + new)
+                if random.random() < odds.FREE_EXPONENTS:
+                    factors = with_free_exponents(factors, problem.grammar)
+                if random.random() < odds.FREE_COEFFICIENTS:
+                    factors = with_free_coefficients(((ONE, factors),))[0][1]
+                yield Insertion(site, c, factors, values)
 
 
-def _linearised(problem: Problem, form: Form, random: Random) -> tuple[Floats, Floats, list[Place]]:
-    """Return the residuals, a basis of what the parameters can do, and some places to grow."""
+def _linearised(problem: Problem, form: Form, random: Random) -> tuple[Floats, Floats, list[Site]]:
+    """Return the residuals, a basis of what the parameters can do, and some sites to grow."""
     rows, probe = problem.screen, _with_every_coefficient(form)
     program, params = problem.coder.encode(probe)
     values, jacobian = linearise(program, rows.matrix, params)
@@ -87,25 +107,24 @@ def _linearised(problem: Problem, form: Form, random: Random) -> tuple[Floats, F
     present = jacobian[:, [index[slot] for slot in slots(form)]]
     basis = np.linalg.qr(np.nan_to_num(present / np.abs(present).max(axis=0)))[0]
     residuals = (rows.y - values) * rows.roots
-    places, options = [], []
+    sites, options = [], []
     for path, terms in sums(form):
         own = [index[Slot(path, t, None)] for t in range(len(terms) + 1)]
         effects = jacobian[:, own] * params[own]
-        places.append(Place(path, terms, None, (), jacobian[:, own[-1]]))
+        sites.append(Site(path, terms, None, (), jacobian[:, own[-1]]))
         if len(terms) > 1 and not path:
-            places.append(Place(path, (), (ONE, call(GROUP, *terms)), (), effects.sum(axis=1)))
+            sites.append(Site(path, (), (ONE, call(GROUP, *terms)), (), effects.sum(axis=1)))
         for t, term in enumerate(terms):
             if term[1] or path:
-                places.append(Place(path, without(terms, t), term, (), effects[:, t]))
-                options += [(places[-1], base) for base, _ in term[1]]
-    places = random.sample(places, min(len(places), _PLACES - 2))
-    for place, base in random.sample(options, min(len(options), _PLACES - len(places))):
-        extra = ((base, MINUS_ONE if type(base) is int or random.random() < 0.5 else ONE),)
-        places.append(
-            place._replace(extra=extra, slope=place.slope * problem.values(((ONE, extra),)))
-        )
-    places = [place for place in places if 0 < np.abs(place.slope).max() < np.inf]
-    return residuals - basis @ (residuals @ basis), basis, places
+                sites.append(Site(path, without(terms, t), term, (), effects[:, t]))
+                options += [(sites[-1], base) for base, _ in term[1]]
+    sites = random.sample(sites, min(len(sites), _SITES - 2))
+    for site, base in random.sample(options, min(len(options), _SITES - len(sites))):
+        divides = type(base) is int or random.random() < odds.DIVIDE_BY_FACTOR
+        extra = ((base, MINUS_ONE if divides else ONE),)
+        sites.append(site._replace(extra=extra, slope=site.slope * problem.product(extra)))
+    sites = [site for site in sites if 0 < np.abs(site.slope).max() < np.inf]
+    return residuals - basis @ (residuals @ basis), basis, sites
 
 
 def _with_every_coefficient(form: Form) -> Form:
@@ -119,7 +138,7 @@ def _with_every_coefficient(form: Form) -> Form:
 
 
 def _screen(library: Library, slopes: Floats, basis: Floats, residuals: Floats) -> Floats:
-    """Return the log of the share of the RSS that each feature leaves, at each place."""
+    """Return the log of the share of the RSS that each feature leaves, at each site."""
     slopes = (slopes / np.abs(slopes).max(axis=1, keepdims=True)).astype(np.float32)
     slopes[np.abs(slopes) < 1e-7] = 0
     unit = residuals / (np.linalg.norm(residuals) + 1e-300)
@@ -132,46 +151,49 @@ def _screen(library: Library, slopes: Floats, basis: Floats, residuals: Floats) 
     return np.log(np.maximum(1 - shares, 1e-4))
 
 
-def _insertions(
-    problem: Problem, place: Place, c: float, factors: Factors, values: Floats, random: Random
-) -> Iterator[Form]:
-    """Yield replacements for the host that agree to first order, and some that gamble."""
-    grammar = problem.grammar
-    if random.random() < 0.3:
-        factors = loosened(factors, grammar)
-    if random.random() < 0.4:
-        factors = untied(((ONE, factors),))[0][1]
-    if place.host is None:
+def add_term(variation: Variation, insertion: Insertion) -> Iterator[Form]:
+    site, c, factors, _ = insertion
+    if site.term is None:
         yield ((c, factors),)
-        return
-    coefficient, own = place.host
-    yield (place.host, (c * coefficient, own + place.extra + factors))
-    if place.extra:
-        base, direction = place.extra[0]
+    else:
+        yield (site.term, (c * site.term[0], site.term[1] + site.extra + factors))
+
+
+def add_to_factor(variation: Variation, insertion: Insertion) -> Iterator[Form]:
+    """Turn u^p into (u + c·feature/p)^p, which agrees with `add_term` to first order."""
+    site, c, factors, _ = insertion
+    if site.term and site.extra:
+        (coefficient, own), (base, direction) = site.term, site.extra[0]
         f, power = next((f, p) for f, (b, p) in enumerate(own) if b == base)
         if direction < 0 and (power != 1 or is_free(power)):
             inner = call(GROUP, (ONE, ((base, ONE),)), (c / power, factors), power=power)
             yield ((coefficient, without(own, f) + inner),)
-        return
-    if factors:
-        for multiplier in _multipliers(problem, c, factors, values, random):
-            yield ((float(coefficient), own + multiplier),)
-        yield ((coefficient / typical_size(values), own + factors),)
+
+
+def multiply_near_one(variation: Variation, insertion: Insertion) -> Iterator[Form]:
+    """Multiply by (1 + c·feature/p)^p or exp(c·feature), with c shrunk to avoid a pole."""
+    if term := insertion.multiplicand:
+        _, c, factors, values = insertion
+        reach = abs(c) * float(np.abs(values).max())
+        for power in (MINUS_ONE, Exact(variation.random.choice((1, 0.5, -0.5, 2, -2)))):
+            small = c / power * min(1, 0.8 * abs(power) / reach)
+            yield ((float(term[0]), term[1] + call(GROUP, UNIT, (small, factors), power=power)),)
+        if "exp" in variation.grammar.offered:
+            yield ((float(term[0]), term[1] + call("exp", (c * min(1, 3 / reach), factors))),)
+
+
+def multiply_by_feature(variation: Variation, insertion: Insertion) -> Iterator[Form]:
+    if term := insertion.multiplicand:
+        yield ((term[0] / typical_size(insertion.values), term[1] + insertion.factors),)
+
+
+def multiply_by_shapes(variation: Variation, insertion: Insertion) -> Iterator[Form]:
+    """Multiply by each of two random shapes of the feature or its reciprocal."""
+    if term := insertion.multiplicand:
+        grammar, random, (_, _, factors, values) = variation.grammar, variation.random, insertion
         for _ in range(2):
-            if random.random() < 0.5:
+            if random.random() < odds.INVERT_FEATURE:
                 factors, values = raised(factors, MINUS_ONE), 1 / values
-            shape = random_shape(problem, loosened(factors, grammar), values, random)
-            size = typical_size(problem.values(((ONE, shape),)))
-            yield ((coefficient / size, loosened(own, grammar) + shape),)
-
-
-def _multipliers(
-    problem: Problem, c: float, factors: Factors, values: Floats, random: Random
-) -> Iterator[Factors]:
-    """Yield factors near 1 + c·feature, with c held back where it would cross a pole."""
-    reach = abs(c) * float(np.abs(values).max())
-    for power in (MINUS_ONE, Exact(random.choice((1, 0.5, -0.5, 2, -2)))):
-        small = c / power * min(1, 0.8 * abs(power) / reach)
-        yield call(GROUP, UNIT, (small, factors), power=power)
-    if "exp" in problem.grammar.offered:
-        yield call("exp", (c * min(1, 3 / reach), factors))
+            shape = random_shape(grammar, with_free_exponents(factors, grammar), values, random)
+            size = typical_size(variation.problem.product(shape))
+            yield ((term[0] / size, with_free_exponents(term[1], grammar) + shape),)

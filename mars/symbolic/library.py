@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats
-from mars.symbolic.form import (
-    Factors,
-)
+from mars.symbolic.form import Factors
 
 MONOMIAL = "*"  # the kind of a feature without a function
 _SIZE = 3000

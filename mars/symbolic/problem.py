@@ -13,7 +13,7 @@ from mars._evaluate import Program
 from mars.arrays import Floats
 from mars.expressions.program import values_of
 from mars.symbolic.coding import Coder
-from mars.symbolic.form import Form, Slot, slots
+from mars.symbolic.form import ONE, Factors, Form, Slot, slots
 from mars.symbolic.grammar import DIVIDES, Grammar, Measure
 from mars.symbolic.simplify import simplify
 from mars.threads import Workers
@@ -114,6 +114,9 @@ class Problem:
         """Return the form's values on the screening rows."""
         program, params = self.coder.encode(form)
         return values_of(program, self.screen.matrix, params)
+
+    def product(self, factors: Factors) -> Floats:
+        return self.values(((ONE, factors),))
 
     def fit(self, form: Form, again: bool = False) -> Fit | None:
         """Fit a form, unless it is undefined, or was tried and is not wanted `again`."""

@@ -9,18 +9,19 @@ from random import Random
 import numpy as np
 
 from mars.arrays import Floats
-from mars.symbolic.edits import relaxed, removed, untied, without_curves
+from mars.symbolic import odds
+from mars.symbolic.edits import with_free_coefficients
 from mars.symbolic.enumeration import Builder
 from mars.symbolic.form import Form, columns_of
-from mars.symbolic.growth import grow
 from mars.symbolic.library import Library
+from mars.symbolic.operators import grow, growth_base, offspring
 from mars.symbolic.pool import Candidate, Pool
 from mars.symbolic.problem import Fit, Problem
 from mars.symbolic.rewriting import rewritings
 from mars.symbolic.seeds import power_laws, regress
-from mars.symbolic.snapping import snap, weakest
+from mars.symbolic.snapping import snap
 from mars.symbolic.templates import choose_templates
-from mars.symbolic.variation import Mutator
+from mars.symbolic.variation import Variation
 
 CONSTANT: Form = ((1.0, ()),)
 _MOST_ACTIVE, _MOST_OTHERS = 9, 100  # columns in a library
@@ -40,7 +41,7 @@ class Search:
         self.rounds = 0
         self.active: list[int] = []
         self.waves: Library | None = None
-        self.mutator = Mutator(problem, self.grammar.columns, self.random)
+        self.variation = Variation(problem, self.grammar.columns, self.random)
 
     def adopt(self, forms: Iterable[Form]) -> None:
         """Fit given models, and keep them as they are and as simplified."""
@@ -81,7 +82,7 @@ class Search:
             for parent in self.parents.draw(2, self.rng):
                 self._tidy_best()
                 with _FAILED_MOVE:
-                    self._develop(parent)
+                    self._breed(parent)
         return problem.budget.used > tried
 
     def finish(self) -> None:
@@ -100,7 +101,7 @@ class Search:
         used = [j for j, _ in votes.most_common() if j in self.grammar.columns]
         unused = [j for j in self._by_promise() if j not in votes]
         guests = (4, 0, 1, 0)[self.rounds % 4] if used else 4
-        self.mutator.columns = self.active = sorted((used + unused[:guests])[:_MOST_ACTIVE])
+        self.variation.columns = self.active = sorted((used + unused[:guests])[:_MOST_ACTIVE])
         return [j for j in used + unused if j not in self.active][:_MOST_OTHERS]
 
     def _by_promise(self) -> list[int]:
@@ -113,38 +114,22 @@ class Search:
         order = np.argsort(-promise - 3 * self.rng.gumbel(size=len(columns)))
         return [columns[index] for index in order]
 
-    def _develop(self, parent: Candidate) -> None:
-        random, mutator, form = self.random, self.mutator, parent.fit.form
+    def _breed(self, parent: Candidate) -> None:
+        """Grow a parent, and then mutate and cross it."""
+        variation, fit, library = self.variation, parent.fit, self.library
         parent.visits += 1
         self._tidy(parent)
-        stem, library = self._stem(parent).fit, self.library
-        if random.random() < 0.15:
+        base = growth_base(variation, parent)
+        if base and (fitted := self._keep(self.problem.fit(base.form, again=not base.relaxed))):
+            fit = fitted.fit
+            if base.relaxed:
+                self._polish(fitted)
+        if variation.chance(odds.PERIODOGRAM):
             self.waves = self.waves or self.builder.waves()
             library = self.waves or library
-        self._try(grow(self.problem, stem.form, library, random), stem.rss, 3)
-        donors = [leader.fit.form for leader in self.parents.ranked()]
-        children = [mutator.mutate(form) for _ in range(8)]
-        children += [mutator.reshape(form) for _ in range(6)]
-        children += [mutator.cross(form, random.choice(donors)) for _ in range(3)]
-        self._try(children, 2 * parent.fit.rss, 2)
-
-    def _stem(self, parent: Candidate) -> Candidate:
-        """Return what to grow: the parent, with free exponents, or less an unsupported element."""
-        random, form, mode = self.random, parent.fit.form, self.random.random()
-        stem = None
-        if mode < 0.3:
-            stem = self._keep(self.problem.fit(relaxed(form, self.grammar, self.active, random)))
-            if stem:
-                self._polish(stem)
-        elif mode < 0.55 and (weak := weakest(parent.fit, parent.posterior)):
-            slot = weak[min(int(random.expovariate(0.7)), len(weak) - 1)]
-            stem = self._keep(self.problem.fit(removed(form, slot), again=True))
-        elif mode < 0.65 and self.active:
-            plain = without_curves(form, random.choice(self.active))
-            stem = self._keep(self.problem.fit(plain, again=True))
-        elif mode < 0.85:
-            stem = self._keep(self.problem.fit(untied(form), again=True))
-        return stem or parent
+        self._try(grow(variation, fit.form, library), fit.rss, 3)
+        variation.donors = [leader.fit.form for leader in self.parents.ranked()]
+        self._try(offspring(variation, parent.fit.form), 2 * parent.fit.rss, 2)
 
     def _tidy_best(self) -> None:
         while self.parents.leaders and not (best := self.parents.best()).tidied:
@@ -155,8 +140,10 @@ class Search:
         if not candidate.tidied:
             candidate.tidied, fit = True, candidate.fit
             again = candidate is self.pool.best()
-            self._try([untied(fit.form), *rewritings(fit.form)], 1.3 * fit.rss, 1, again)
-            self._try(self.mutator.prunings(fit.form), 2 * fit.rss, 1, again)
+            self._try(
+                [with_free_coefficients(fit.form), *rewritings(fit.form)], 1.3 * fit.rss, 1, again
+            )
+            self._try(self.variation.prunings(fit.form), 2 * fit.rss, 1, again)
 
     def _try(self, forms: Iterable[Form], bar: float, polished: int, again: bool = False) -> None:
         """Fit forms, and simplify the best few. The RSS must pass `bar` or its size's best."""

@@ -6,19 +6,9 @@ from random import Random
 import numpy as np
 
 from mars.arrays import Floats
-from mars.symbolic.form import (
-    GROUP,
-    MINUS_ONE,
-    ONE,
-    TWO,
-    UNIT,
-    Exact,
-    Factors,
-    Form,
-    call,
-    raised,
-)
-from mars.symbolic.problem import Problem
+from mars.symbolic import odds
+from mars.symbolic.form import GROUP, MINUS_ONE, ONE, TWO, UNIT, Exact, Factors, Form, call, raised
+from mars.symbolic.grammar import Grammar
 
 _BRACKET_POWERS = (MINUS_ONE, MINUS_ONE, -1.0, Exact(-0.5), Exact(0.5), Exact(-2))
 _OUTER_POWERS = (ONE, ONE, MINUS_ONE, MINUS_ONE, 1.01, -1.01)
@@ -29,35 +19,37 @@ def typical_size(values: Floats) -> float:
     return size if 0 < size < math.inf else 1.0
 
 
-def random_shape(problem: Problem, factors: Factors, values: Floats, random: Random) -> Factors:
+def random_shape(grammar: Grammar, factors: Factors, values: Floats, random: Random) -> Factors:
     """Return a curved function of the product `factors`, whose values are given."""
-    offered = problem.grammar.offered
     c = math.exp(random.gauss(0, 1)) / typical_size(values)
-    name = random.choice([GROUP, GROUP, *offered])
-    if name == "exp" or ("exp" in offered and random.random() < 0.3):
+    name = random.choice([GROUP, GROUP, *grammar.offered])
+    if name == "exp" or ("exp" in grammar.offered and random.random() < odds.EXPONENTIAL):
         return _exponential(call("exp", (random.choice((c, -c)), factors)), random)
     if name == GROUP:
-        if random.random() < 0.3:  # a pole just past the data
+        if random.random() < odds.NEAR_POLE:
             c = -random.uniform(0.3, 0.9) / float(np.abs(values).max())
         return call(GROUP, UNIT, (c, factors), power=random.choice(_BRACKET_POWERS))
     argument: Form = ((c, factors),)
-    if random.random() < 0.5:
+    if random.random() < odds.SHIFT_ARGUMENT:
         argument = (*argument, UNIT) if name == "log" else _centred(factors, values, random)
-    shape, chance = applied(problem, name, argument, random), random.random()
-    if chance < 0.3:
-        return _beside_one(shape, random)
-    return raised(shape, random.choice((MINUS_ONE, TWO, 1.01))) if chance < 0.5 else shape
+    shape, draw = random_call(grammar, name, argument, random), random.random()
+    if draw < odds.ONE_PLUS_FUNCTION:
+        return _one_plus(shape, random)
+    if draw < odds.ONE_PLUS_FUNCTION + odds.POWER_OF_FUNCTION:
+        return raised(shape, random.choice((MINUS_ONE, TWO, 1.01)))
+    return shape
 
 
 def _exponential(shape: Factors, random: Random) -> Factors:
-    chance = random.random()
-    if chance < 0.15:
+    draw = random.random()
+    if draw < odds.TWO_EXPONENTIALS:
         second = random.choice((ONE, MINUS_ONE)), raised(shape, random.choice((-1.0, 4.0)))
         return call(GROUP, (ONE, shape), second, power=random.choice((ONE, MINUS_ONE)))
-    return _beside_one(shape, random) if chance < 0.9 else shape
+    bare = draw >= odds.TWO_EXPONENTIALS + odds.ONE_PLUS_EXPONENTIAL
+    return shape if bare else _one_plus(shape, random)
 
 
-def _beside_one(shape: Factors, random: Random) -> Factors:
+def _one_plus(shape: Factors, random: Random) -> Factors:
     weight = random.choice((ONE, MINUS_ONE, 1.0))
     return call(GROUP, UNIT, (weight, shape), power=random.choice(_OUTER_POWERS))
 
@@ -67,9 +59,9 @@ def _centred(factors: Factors, values: Floats, random: Random) -> Form:
     return (slope, factors), (-slope * float(values[random.randrange(len(values))]), ())
 
 
-def applied(problem: Problem, name: str, argument: Form, random: Random) -> Factors:
+def random_call(grammar: Grammar, name: str, argument: Form, random: Random) -> Factors:
     """Call a function, with random columns as its other inputs and parameters near 1."""
-    function, columns = problem.grammar.functions[name], problem.grammar.columns
+    function, columns = grammar.functions[name], grammar.columns
     inputs = [((1.0, ((random.choice(columns), ONE),)),) for _ in range(function.n_inputs - 1)]
     params = [((math.exp(random.gauss(0, 0.5)), ()),) for _ in range(function.n_params)]
     return (((name, argument, *inputs, *params), ONE),)

@@ -1,10 +1,12 @@
-"""Mutation and crossover."""
+"""The operators of mutation and crossover. `operators.py` has their weights."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from random import Random
+from typing import NamedTuple
 
-from mars.symbolic.edits import loosened, motifs
+from mars.symbolic import odds
+from mars.symbolic.edits import building_blocks, with_free_coefficients, with_free_exponents
 from mars.symbolic.form import (
     GROUP,
     MINUS_ONE,
@@ -12,6 +14,7 @@ from mars.symbolic.form import (
     TWO,
     UNIT,
     Exact,
+    Factor,
     Factors,
     Form,
     Term,
@@ -22,75 +25,201 @@ from mars.symbolic.form import (
     raised,
     replace,
     scaled,
+    sum_at,
     sums,
+    with_item,
     without,
 )
+from mars.symbolic.pool import Candidate
 from mars.symbolic.problem import Problem
-from mars.symbolic.shapes import applied, random_shape, typical_size
+from mars.symbolic.shapes import random_call, random_shape, typical_size
 from mars.symbolic.simplify import simplify
+from mars.symbolic.snapping import weakest
+
+_POWERS = (ONE, ONE, MINUS_ONE)  # products are commoner than ratios
 
 
-class Mutator:
-    """Each change takes one term, and returns the terms that replace it."""
+class Base(NamedTuple):
+    """A form to be fitted and then grown."""
+
+    form: Form
+    relaxed: bool = False  # it has new parameters, most of which snapping will remove
+
+
+class Variation:
+    """The operators, with what they draw on."""
 
     def __init__(self, problem: Problem, columns: Sequence[int], random: Random) -> None:
         self.problem, self.grammar, self.random = problem, problem.grammar, random
-        self.columns = columns
-        self.changes: list[Callable[[Term], Form]] = [
-            *(self.drop_term, self.drop_factor, self.change_exponent, self.change_column),
-            *(self.shift_column, self.change_function, self.bend_factor, self.multiply),
-            *(self.free_numbers, self.add_twin, self.shake),
-        ]
-        self.constant_changes = [self.drop_term, self.drop_term, self.multiply, self.free_numbers]
+        self.columns = columns  # the active ones
+        self.donors: Sequence[Form] = ()  # second parents for crossover
 
-    def mutate(self, form: Form) -> Form:
-        path, terms = self.random.choice(list(sums(form)))
-        if not terms:
-            return ((1.0, ()),)
-        if self.random.random() < 0.1:
-            return replace(form, path, self.bend_sum(terms))
-        t = self.random.randrange(len(terms))
-        change = self.random.choice(self.changes if terms[t][1] else self.constant_changes)
-        return replace(form, path, without(terms, t) + change(terms[t]))
-
-    def cross(self, form: Form, donor: Form) -> Form:
-        """Give a form a sum, a term or a factor of another, in place of its own or beside it."""
+    def relax_exponents(self, parent: Candidate) -> Base:
+        """Free the exponents, and multiply one term by every active column to a power near 0."""
         random = self.random
-        path, terms = random.choice(list(sums(form)))
-        gift = random.choice(list(sums(donor)))[1]
-        if not terms or not gift or (path and random.random() < 0.2):
-            return replace(form, path, gift)
-        t, given = random.randrange(len(terms)), random.choice(gift)
-        if not given[1] or random.random() < 0.4:
-            kept = without(terms, t) if random.random() < 0.5 else terms
-            return replace(form, path, (*kept, (float(given[0]), given[1])))
-        factors = terms[t][1]
-        if factors and random.random() < 0.6:
-            factors = without(factors, random.randrange(len(factors)))
-        new = self._resized(terms[t], (*factors, random.choice(given[1])))
-        return replace(form, path, without(terms, t) + new)
 
-    def reshape(self, form: Form) -> Form:
-        """Keep a term's plain columns, and try another curve of one of the form's motifs."""
-        random, found = self.random, list(motifs(form))
-        if not found or not form:
-            return self.mutate(form)
-        inner = call(GROUP, *random.choice(found), power=random.choice((ONE, ONE, MINUS_ONE)))
+        def relax(term: Term) -> Term:
+            factors = tuple(
+                (
+                    b,
+                    float(p)
+                    if self.chance(odds.FREE_FUNCTION_EXPONENT) and type(b) is tuple
+                    else p,
+                )
+                for b, p in with_free_exponents(term[1], self.grammar)
+            )
+            return float(term[0]) if factors else term[0], factors
+
+        form = map_terms(parent.fit.form, relax)
+        path, terms = random.choice([((), form), *sums(form)])
+        if terms:
+            t = random.randrange(len(terms))
+            new = tuple((j, 1e-4) for j in self.columns if self.grammar.positive[j])
+            form = replace(form, path, with_item(terms, t, (float(terms[t][0]), terms[t][1] + new)))
+        return Base(form, relaxed=True)
+
+    def drop_weak_parameter(self, parent: Candidate) -> Base | None:
+        """Remove the term or the factor of a parameter with a small t statistic."""
+        if not (weak := weakest(parent.fit, parent.posterior)):
+            return None
+        path, t, f = weak[min(int(self.random.expovariate(odds.WEAKEST_RATE)), len(weak) - 1)]
+        terms = sum_at(parent.fit.form, path)
+        if f is None:
+            return Base(replace(parent.fit.form, path, without(terms, t)))
+        term = (float(terms[t][0]), without(terms[t][1], f))
+        return Base(replace(parent.fit.form, path, with_item(terms, t, term)))
+
+    def drop_column(self, parent: Candidate) -> Base | None:
+        """Remove a column's terms if others remain, or else its functions and brackets."""
+        if not self.columns:
+            return None
+        form, column = parent.fit.form, self.random.choice(self.columns)
+        others = tuple(term for term in form if column not in columns_of((term,)))
+        if len(others) > 1:
+            return Base(others)
+
+        def stays(factor: Factor) -> bool:
+            return type(factor[0]) is int or column not in columns_of(((ONE, (factor,)),))
+
+        return Base(tuple((float(c), tuple(filter(stays, factors))) for c, factors in form))
+
+    def free_coefficients(self, parent: Candidate) -> Base:
+        return Base(with_free_coefficients(parent.fit.form))
+
+    def keep_parent(self, parent: Candidate) -> None:
+        """Give no base, so that the parent itself is grown."""
+
+    def crossover(self, form: Form) -> Form:
+        """Give a form a sum, a term or a factor of a donor, in place of its own or beside it."""
+        random, donor = self.random, self.random.choice(self.donors)
+        path, terms = random.choice(list(sums(form)))
+        donated = random.choice(list(sums(donor)))[1]
+        if not terms or not donated or (path and self.chance(odds.CROSS_SUM)):
+            return replace(form, path, donated)
+        t, (coefficient, new) = random.randrange(len(terms)), random.choice(donated)
+        if not new or self.chance(odds.CROSS_TERM):
+            kept = without(terms, t) if self.chance(odds.REPLACE_TERM) else terms
+            return replace(form, path, (*kept, (float(coefficient), new)))
+        factors = terms[t][1]
+        if factors and self.chance(odds.REPLACE_FACTOR):
+            factors = self._pick(terms[t])[0]
+        crossed = self._rescaled(terms[t], (*factors, random.choice(new)))
+        return replace(form, path, without(terms, t) + crossed)
+
+    def reshape(self, form: Form) -> Form | None:
+        """Replace a term's functions by a random shape of one of the form's building blocks."""
+        random, blocks = self.random, list(building_blocks(form))
+        if not blocks:
+            return None
+        inner = call(GROUP, *random.choice(blocks), power=random.choice(_POWERS))
         inner = (simplify(((ONE, inner),), self.grammar) or (UNIT,))[0][1]
-        involved, chance = columns_of(((ONE, inner),)), random.random()
+        involved, draw = columns_of(((ONE, inner),)), random.random()
         related = [t for t, term in enumerate(form) if columns_of((term,)) & involved]
         t = random.choice(related or [0])
         plain = tuple(factor for factor in form[t][1] if type(factor[0]) is int)
-        if chance < 0.25:
+        if draw < odds.RESHAPE_DROPS_COLUMNS:
             plain = tuple(factor for factor in plain if factor[0] not in involved)
-        elif chance < 0.8:
-            offered = tuple((j, 1e-3) for j in sorted(involved) if self.grammar.positive[j])
-            plain = loosened(plain, self.grammar) + offered
+        elif draw < odds.RESHAPE_DROPS_COLUMNS + odds.RESHAPE_FREES_COLUMNS:
+            new = tuple((j, 1e-3) for j in sorted(involved) if self.grammar.positive[j])
+            plain = with_free_exponents(plain, self.grammar) + new
         others = without(form, t)
         unrelated = tuple(term for term in others if not columns_of((term,)) & involved)
-        return self._resized(form[t], plain + self._shape(inner)) + random.choice(
-            ((), others, unrelated)
-        )
+        reshaped = self._rescaled(form[t], plain + self._shape(inner))
+        return reshaped + random.choice(((), others, unrelated))
+
+    def wrap_sum(self, terms: Form) -> Form:
+        whole = call(GROUP, *terms)
+        if self.chance(odds.POWER_OF_SUM):
+            return self._rescaled((1.0, whole), raised(whole, self.random.choice((1.01, TWO))))
+        return self._rescaled((1.0, whole), self._shape(whole))
+
+    def drop_term(self, term: Term) -> Form:
+        return ()
+
+    def drop_factor(self, term: Term) -> Form:
+        return self._rescaled(term, self._pick(term)[0])
+
+    def change_exponent(self, term: Term) -> Form:
+        rest, base, p = self._pick(term)
+        options = (float(p), *map(Exact, (round(p) + 1, round(p) - 1, round(2 * p) / 2, -round(p))))
+        return self._rescaled(term, (*rest, (base, self.random.choice(options))))
+
+    def change_column(self, term: Term) -> Form:
+        rest, _, p = self._pick(term)
+        return self._rescaled(term, rest + self._column(p))
+
+    def shift_factor(self, term: Term) -> Form:
+        rest, base, p = self._pick(term)
+        inner, outer = (p, ONE) if self.chance(odds.SHIFT_AFTER_POWER) and p > 0 else (ONE, p)
+        if p < 0 and self.chance(odds.SHIFT_DIVISOR):
+            inner, outer = -float(p), MINUS_ONE
+        own: Factors = ((base, inner),)
+        other = self._column(inner) if self.chance(odds.SHIFT_BY_COLUMN) else ()
+        shift = self._rescaled((self.random.gauss(0, 0.5), own), other)
+        return self._rescaled(term, rest + call(GROUP, (ONE, own), *shift, power=outer))
+
+    def change_function(self, term: Term) -> Form | None:
+        rest, base, p = self._pick(term)
+        if isinstance(base, int):
+            return None
+        name = self.random.choice([GROUP, *self.grammar.offered])
+        if name == GROUP:
+            new = call(GROUP, *base[1], (1.0, ()), power=self.random.choice((ONE, MINUS_ONE, TWO)))
+        else:
+            kept = tuple((float(c), fs) for c, fs in base[1] if fs or self.chance(odds.KEEP_SHIFT))
+            new = random_call(self.grammar, name, kept, self.random)
+        new = raised(new, p) if self.chance(odds.KEEP_EXPONENT) else new
+        return self._rescaled(term, rest + new)
+
+    def wrap_factor(self, term: Term) -> Form:
+        rest, base, p = self._pick(term)
+        inner: Factors = ((base, p),)
+        if isinstance(base, tuple) and self.chance(odds.UNWRAP):
+            inner = self.random.choice(base[1] or (UNIT,))[1] or inner
+        return self._rescaled(term, rest + self._shape(inner))
+
+    def multiply(self, term: Term) -> Form:
+        new = raised(self._column(), self.random.choice(_POWERS))
+        if self.chance(odds.SECOND_COLUMN):
+            new += raised(self._column(), self.random.choice((ONE, MINUS_ONE)))
+        new = self._shape(new) if self.chance(odds.MULTIPLY_BY_SHAPE) else new
+        return self._rescaled(term, term[1] + new)
+
+    def free_numbers(self, term: Term) -> Form:
+        return ((float(term[0]), with_free_exponents(term[1], self.grammar)),)
+
+    def duplicate_term(self, term: Term) -> Form:
+        """Add the same term at other parameters: a second decay, peak or harmonic."""
+        return (term, *scaled(self.perturb(term), self.random.choice((0.3, -0.3))))
+
+    def perturb(self, term: Term) -> Form:
+        """Multiply each fitted coefficient by lognormal noise, to leave a local optimum."""
+
+        def perturbed(old: Term) -> Term:
+            c, factors = old
+            return c * math.exp(self.random.gauss(0, 1)) if is_free(c) else c, factors
+
+        return self._rescaled(term, map_terms((term,), perturbed)[0][1])
 
     def prunings(self, form: Form) -> Iterator[Form]:
         """Yield the form without each term, each factor and each function."""
@@ -99,98 +228,30 @@ class Mutator:
                 options: list[Form] = [()] if len(terms) > 1 else []
                 for f, (base, p) in enumerate(term[1]):
                     rest = without(term[1], f)
-                    options.append(self._resized(term, rest))
+                    options.append(self._rescaled(term, rest))
                     if type(base) is tuple and base[0] != GROUP:
-                        options.append(self._resized(term, rest + call(GROUP, *base[1], power=p)))
+                        options.append(self._rescaled(term, rest + call(GROUP, *base[1], power=p)))
                 yield from (replace(form, path, without(terms, t) + new) for new in options)
 
-    def _resized(self, term: Term, factors: Factors) -> Form:
+    def chance(self, probability: float) -> bool:
+        return self.random.random() < probability
+
+    def _rescaled(self, term: Term, factors: Factors) -> Form:
         """Return other factors, with a coefficient that keeps the term's typical size."""
-        before, after = (typical_size(self.problem.values(((ONE, f),))) for f in (term[1], factors))
+        before, after = (typical_size(self.problem.product(own)) for own in (term[1], factors))
         return ((term[0] * before / after, factors),)
 
     def _pick(self, term: Term) -> tuple[Factors, int | tuple, float]:
+        """Choose a factor. Return the others, its base and its exponent."""
         f = self.random.randrange(len(term[1]))
         return without(term[1], f), *term[1][f]
 
-    def _column(self) -> Factors:
-        pool = self.columns if self.random.random() < 0.8 else self.grammar.columns
-        return ((self.random.choice(pool), ONE),)
-
-    def drop_term(self, term: Term) -> Form:
-        return ()
-
-    def drop_factor(self, term: Term) -> Form:
-        return self._resized(term, self._pick(term)[0])
-
-    def change_exponent(self, term: Term) -> Form:
-        rest, base, p = self._pick(term)
-        options = (float(p), *map(Exact, (round(p) + 1, round(p) - 1, round(2 * p) / 2, -round(p))))
-        return self._resized(term, (*rest, (base, self.random.choice(options))))
-
-    def change_column(self, term: Term) -> Form:
-        rest, _, p = self._pick(term)
-        return self._resized(term, rest + raised(self._column(), p))
-
-    def shift_column(self, term: Term) -> Form:
-        rest, base, p = self._pick(term)
-        inner, outer = (p, ONE) if self.random.random() < 0.3 and p > 0 else (ONE, p)
-        if p < 0 and self.random.random() < 0.5:
-            inner, outer = -float(p), MINUS_ONE
-        own: Factors = ((base, inner),)
-        other = raised(self._column(), inner) if self.random.random() < 0.4 else ()
-        c = self._resized((self.random.gauss(0, 0.5), own), other)
-        return self._resized(term, rest + call(GROUP, (ONE, own), *c, power=outer))
-
-    def change_function(self, term: Term) -> Form:
-        rest, base, p = self._pick(term)
-        if isinstance(base, int):
-            return self.bend_factor(term)
-        name = self.random.choice([GROUP, *self.grammar.offered])
-        if name == GROUP:
-            new = call(GROUP, *base[1], (1.0, ()), power=self.random.choice((ONE, MINUS_ONE, TWO)))
-        else:
-            varying = tuple((float(c), fs) for c, fs in base[1] if fs or self.random.random() < 0.5)
-            new = applied(self.problem, name, varying, self.random)
-        return self._resized(term, rest + (raised(new, p) if self.random.random() < 0.5 else new))
-
-    def bend_factor(self, term: Term) -> Form:
-        rest, base, p = self._pick(term)
-        inner: Factors = ((base, p),)
-        if isinstance(base, tuple) and self.random.random() < 0.7:
-            inner = self.random.choice(base[1] or (UNIT,))[1] or inner
-        return self._resized(term, rest + self._shape(inner))
-
-    def multiply(self, term: Term) -> Form:
-        new = raised(self._column(), self.random.choice((ONE, ONE, MINUS_ONE)))
-        if self.random.random() < 0.3:
-            new += raised(self._column(), self.random.choice((ONE, MINUS_ONE)))
-        return self._resized(
-            term, term[1] + (self._shape(new) if self.random.random() < 0.7 else new)
-        )
+    def _column(self, power: float = ONE) -> Factors:
+        columns = self.columns if self.chance(odds.ACTIVE_COLUMN) else self.grammar.columns
+        return ((self.random.choice(columns), power),)
 
     def _shape(self, inner: Factors) -> Factors:
-        values = self.problem.values(((ONE, inner),))
-        if self.random.random() < 0.3:
-            inner = loosened(inner, self.grammar)
-        return random_shape(self.problem, inner, values, self.random)
-
-    def free_numbers(self, term: Term) -> Form:
-        return ((float(term[0]), loosened(term[1], self.grammar)),)
-
-    def add_twin(self, term: Term) -> Form:
-        """Add the same term at other parameters: a second decay, peak or harmonic."""
-        return (term, *scaled(self.shake(term), self.random.choice((0.3, -0.3))))
-
-    def shake(self, term: Term) -> Form:
-        def shaken(old: Term) -> Term:
-            c, factors = old
-            return c * math.exp(self.random.gauss(0, 1)) if is_free(c) else c, factors
-
-        return self._resized(term, map_terms((term,), shaken)[0][1])
-
-    def bend_sum(self, terms: Form) -> Form:
-        whole = call(GROUP, *terms)
-        if self.random.random() < 0.4:
-            return self._resized((1.0, whole), raised(whole, self.random.choice((1.01, TWO))))
-        return self._resized((1.0, whole), self._shape(whole))
+        values = self.problem.product(inner)
+        if self.chance(odds.FREE_EXPONENTS):
+            inner = with_free_exponents(inner, self.grammar)
+        return random_shape(self.grammar, inner, values, self.random)
