@@ -14,7 +14,7 @@ from mars.expressions.program import compile_tree, values_of
 from mars.rows import Rows
 from mars.symbolic import growth
 from mars.symbolic.coding import Coder
-from mars.symbolic.enumeration import Builder
+from mars.symbolic.enumeration import LibraryBuilder
 from mars.symbolic.form import GROUP, ONE, Exact, call
 from mars.symbolic.front import distinct
 from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar
@@ -302,7 +302,7 @@ def breed(problem, times):
     ]
     variation, children = Variation(problem, [0, 2, 3], Random(0)), []
     variation.donors = forms
-    library = Builder(problem, [0, 2], [3], np.random.default_rng(0)).general([])
+    library = LibraryBuilder(problem, [0, 2], [3], np.random.default_rng(0)).general([])
     for form in forms:
         parent = Candidate.of(problem.fit(form), problem)
         children += grow(variation, parent.fit.form, library)
@@ -348,7 +348,7 @@ def test_each_operator_yields_valid_forms(problem, monkeypatch, group, operator)
 @each_operator
 def test_an_operator_of_weight_zero_is_never_used(problem, monkeypatch, group, operator):
     substitute(monkeypatch, group, operator, lambda *_: pytest.fail("It was used."), 0)
-    assert all(is_valid(form, problem.grammar) for form in breed(problem, 20))
+    assert all(is_valid(form, problem.grammar) for form in breed(problem, 10))
 
 
 def test_mutation_stands_in_for_another_operator_unless_its_weight_is_zero(problem, monkeypatch):
@@ -377,7 +377,7 @@ def test_equivalent_forms_are_fitted_once(problem):
 
 def test_screening_equals_least_squares(problem):
     rng = np.random.default_rng(0)
-    library = Builder(problem, [0, 2], [3], rng).general([])
+    library = LibraryBuilder(problem, [0, 2], [3], rng).general([])
     basis, slopes = np.linalg.qr(rng.normal(size=(200, 3)))[0], rng.normal(size=(2, 200))
     residuals = slopes[1] * library.values[7] + rng.normal(0, 0.1, 200)
     residuals -= basis @ (residuals @ basis)

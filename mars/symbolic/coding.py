@@ -1,4 +1,4 @@
-"""Forms to the kernel's programs and back."""
+"""Compiling forms to the kernel's programs, and reading fitted parameters back."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from mars.symbolic.grammar import Grammar
 
 _CONST, _PARAM, _COLUMN = OPCODES["const"], OPCODES["param"], OPCODES["column"]
 _ADD, _MUL, _DIV, _POW, _EXP = ((OPCODES[op], 0) for op in ("add", "mul", "div", "pow", "exp"))
-_LARGEST_SHIFT = 200
+_LARGEST_SHIFT = 200  # of log c by centring: products of such factors stay finite
 
 
 class Coder:
@@ -116,7 +116,7 @@ class Coder:
                         shift += exponent * self.centres[base]
                 filled.append((base, exponent))
             if abs(shift) > _LARGEST_SHIFT:
-                raise OverflowError("An exponent has run away.")
+                raise OverflowError("An exponent has diverged.")
             terms.append((coefficient * math.exp(-shift) if shift else coefficient, tuple(filled)))
         return tuple(terms)
 

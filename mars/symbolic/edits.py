@@ -1,4 +1,4 @@
-"""Small changes to a form, and the parts worth taking from one."""
+"""Turning a form's constants into parameters, and finding its reusable parts."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,12 +16,12 @@ def with_free_exponents(factors: Factors, grammar: Grammar) -> Factors:
 
 
 def with_free_coefficients(form: Form) -> Form:
-    """Fit every coefficient again: those that suited a poorer model may be wrong now."""
+    """Let every coefficient be fitted: those snapped in a poorer model may be wrong now."""
     return map_terms(form, lambda term: (float(term[0]), term[1]))
 
 
 def with_odd_numbers_freed(form: Form) -> Form:
-    """Take the constants that are not round as first guesses."""
+    """Turn the constants that are not round into parameters that start there."""
 
     def freed(term: Term) -> Term:
         c, factors = term
@@ -32,7 +32,7 @@ def with_odd_numbers_freed(form: Form) -> Form:
 
 
 def building_blocks(form: Form) -> Iterator[Form]:
-    """Yield the combinations of columns on which the form's curved parts depend."""
+    """Yield the sums and products of columns inside the form, and ratios of its terms."""
     for path, terms in sums(form):
         if path and len(terms) > 1 and all(type(b) is int for _, fs in terms for b, _ in fs):
             yield terms
@@ -47,7 +47,7 @@ def building_blocks(form: Form) -> Iterator[Form]:
                 yield ((ONE, factors),)
 
 
-def curved_factors(form: Form) -> Iterator[Factors]:
+def nonlinear_factors(form: Form) -> Iterator[Factors]:
     """Yield each function and bracket of a form, as a product of its own."""
     for _, terms in sums(form):
         for _, factors in terms:

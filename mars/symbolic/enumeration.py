@@ -1,4 +1,4 @@
-"""Enumerating small structures, at the scales of the columns."""
+"""Enumerating the features of a library, at the scales of the columns."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,15 +10,15 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.expressions.program import compile_tree, values_of
-from mars.symbolic.edits import building_blocks, curved_factors
+from mars.symbolic.edits import building_blocks, nonlinear_factors
 from mars.symbolic.form import GROUP, MINUS_ONE, ONE, TWO, UNIT, Exact, Form, call, scaled
 from mars.symbolic.grammar import PARAMETER_COST, TERM_COST
 from mars.symbolic.library import Library, Part
 from mars.symbolic.problem import Problem
 
-_REUSED = 16
-_REUSE_COST, _REUSE_SHARE = 4.0, 0.3  # what has served already is likelier to serve again
-_WAVES = ("sin", "cos")
+_REUSED = 16  # building blocks, and nonlinear factors, taken from the pool's models
+_REUSE_COST, _REUSE_SHARE = 4.0, 0.3  # their cost is low: they have fitted once already
+_SINUSOIDS = ("sin", "cos")
 _STEPS_AND_BUMPS = ("gaussian", "sigmoid", "hinge")  # of little use without a centre
 _compiled = lru_cache(maxsize=64)(compile_tree)
 
@@ -34,8 +34,8 @@ class Argument(NamedTuple):
         return self.n_columns == 1 and self.form[0][1][0][1] == 1
 
 
-class Builder:
-    """Makes libraries: rich in the `active` columns, with the plainest features of `others`."""
+class LibraryBuilder:
+    """Makes libraries with all features of the `active` columns, and the simplest of `others`."""
 
     def __init__(
         self,
@@ -50,30 +50,30 @@ class Builder:
         self.arguments = list(self._arguments())
 
     def general(self, models: Sequence[Form]) -> Library:
-        """Return the common shapes, with the curved factors and the motifs of `models`."""
-        found = dict.fromkeys(motif for model in models for motif in building_blocks(model))
+        """Return the common shapes, with the nonlinear factors and building blocks of `models`."""
+        found = dict.fromkeys(block for model in models for block in building_blocks(model))
         self.arguments += [
-            Argument(motif, _REUSE_COST, self.problem.values(motif), 2)
-            for motif in islice(found, _REUSED)
+            Argument(block, _REUSE_COST, self.problem.values(block), 2)
+            for block in islice(found, _REUSED)
         ]
         parts = [part for arg in self.arguments for part in self._shapes(arg)]
         self.problem.budget.check_time()
-        curved = dict.fromkeys(factors for model in models for factors in curved_factors(model))
-        for factors in islice(curved, _REUSED):
+        nonlinear = dict.fromkeys(own for model in models for own in nonlinear_factors(model))
+        for factors in islice(nonlinear, _REUSED):
             cost = _REUSE_SHARE * self.grammar.measure(((ONE, factors),)).cost
             parts.append(Part(factors, cost, self.problem.product(factors)))
         return Library(self.monomials, parts, self.rng)
 
-    def waves(self) -> Library | None:
+    def sinusoids(self) -> Library | None:
         """Return sines on a grid of frequencies: screening them is a periodogram."""
-        names = [name for name in _WAVES if name in self.grammar.offered]
+        names = [name for name in _SINUSOIDS if name in self.grammar.offered]
         if not names or not self.arguments:
             return None
-        parts = [part for arg in self.arguments for part in self._waves(names[0], arg)]
+        parts = [part for arg in self.arguments for part in self._frequency_grid(names[0], arg)]
         return Library(self.monomials[:1], parts, self.rng)
 
     def sums_of_columns(self) -> list[Form]:
-        """Return the sums and differences on offer that keep one sign, and so can divide."""
+        """Return the sums and differences of columns that keep one sign, and so can divide."""
         return [
             form
             for form, _, values, _ in self.arguments
@@ -143,13 +143,13 @@ class Builder:
                 factors = call(GROUP, UNIT, *scaled(form, c), power=MINUS_ONE)
                 yield Part(factors, cost + PARAMETER_COST, 1 / (1 + c * u))
         for name in self.grammar.offered:
-            for slope, shift in self._settings(name, argument, typical):
-                yield self._applied(name, argument, slope, shift)
+            for slope, shift in self._starts(name, argument, typical):
+                yield self._call(name, argument, slope, shift)
 
-    def _settings(self, name: str, argument: Argument, typical: float) -> list[tuple[float, float]]:
+    def _starts(self, name: str, argument: Argument, typical: float) -> list[tuple[float, float]]:
         """Return the slopes and shifts at which to offer a function of an argument."""
         u = argument.values
-        if name in _WAVES:
+        if name in _SINUSOIDS:
             return [(c, 0) for c in (ONE, TWO) if 0.5 < c * np.ptp(u) < 60]
         if name == "log":
             return [(ONE, 0)] if u.min() > 0 else []
@@ -165,7 +165,7 @@ class Builder:
             slopes, centres = np.append(slopes, -slopes), np.tile(centres, 2)
         return [*zip(slopes, -slopes * centres, strict=True), (1 / typical, 0)]
 
-    def _waves(self, name: str, argument: Argument) -> Iterator[Part]:
+    def _frequency_grid(self, name: str, argument: Argument) -> Iterator[Part]:
         span = float(np.ptp(argument.values))
         plain = argument.is_column
         most = min(len(np.unique(argument.values)) / 2, 250 / len(self.active)) if plain else 4
@@ -177,9 +177,9 @@ class Builder:
         for cycles in np.arange(self.rng.uniform(0.3, 0.6), most, 0.3).tolist():
             slope = 2 * math.pi * cycles / span
             for phase in (0.1, 0.1 + math.pi / 2):
-                yield self._applied(name, argument, slope, phase)
+                yield self._call(name, argument, slope, phase)
 
-    def _applied(self, name: str, argument: Argument, slope: float, shift: float) -> Part:
+    def _call(self, name: str, argument: Argument, slope: float, shift: float) -> Part:
         function = self.grammar.functions[name]
         slope = slope if type(slope) is Exact else float(slope)
         form = scaled(argument.form, slope) + (((float(shift), ()),) if shift else ())

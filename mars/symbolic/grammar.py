@@ -1,6 +1,6 @@
 """Which formulas the search may write, and the prior on them.
 
-A cost is minus the log of a prior probability: about what it takes to name each element.
+A cost is minus the log of a prior probability: a description length, in nats.
 """
 
 import math
@@ -31,29 +31,29 @@ EXPONENT_COSTS = {
     **dict.fromkeys((4.0, -4.0, 1.5, -1.5), 3.5),
     **dict.fromkeys((5.0, -5.0, 6.0, -6.0, 2.5, -2.5, 1 / 3, -1 / 3, 2 / 3, 0.25, 0.75), 4.5),
 }
-PARAMETER_COST = 3.0  # its order of magnitude; the evidence pays for its digits
-TERM_COST = 1.5
-_OTHER_CONSTANT_COST = 7.0
-_NESTING_COST = 1.5
+PARAMETER_COST = 3.0  # for its order of magnitude; the Occam factor covers its digits
+TERM_COST = 1.5  # for each term of a sum after the first
+_OTHER_CONSTANT_COST = 7.0  # above that of every listed constant
+_NESTING_COST = 1.5  # for each level around a function: laws seldom nest them
 _BRACKET, DIVIDES, _ROOT = 1, 2, 4  # bits of `Measure.kinds`
 
 
-def oddity(form: Form) -> float:
-    """Return the further cost of extreme numbers, by which a term can single out one row."""
+def magnitude_cost(form: Form) -> float:
+    """Return the cost of coefficients beyond 2^±60 and exponents beyond ±4, which fit outliers."""
     cost = 0.0
     for coefficient, factors in form:
         cost += 0.05 * max(abs(math.frexp(coefficient)[1]) - 60, 0)
         for base, exponent in factors:
             cost += 0.5 * max(abs(exponent) - 4, 0)
             if type(base) is tuple:
-                cost += sum(map(oddity, base[1:]))
+                cost += sum(map(magnitude_cost, base[1:]))
     return cost
 
 
 class Measure(NamedTuple):
     size: int  # columns, numbers and functions
     cost: float
-    shape: int  # equal for forms that differ only in their parameters and in order
+    shape: int  # a hash, equal for forms that differ only in their parameters and in order
     start: int  # the same, but nonlinear parameters count by their rough values
     kinds: int  # a bit for each function used, and for each kind of bracket
 

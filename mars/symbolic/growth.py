@@ -1,4 +1,4 @@
-"""Growing a formula where its residuals ask for it.
+"""Growing a formula by the features that best explain its residuals.
 
 Adding c·feature at any site in a formula changes the output, to first order, by c·feature times
 the derivative of the output by that site. So one matrix product ranks every feature of a
@@ -39,7 +39,8 @@ from mars.symbolic.problem import Problem
 from mars.symbolic.shapes import random_shape, typical_size
 from mars.symbolic.variation import Variation
 
-_SITES = 6
+_SITES = 6  # screened at once; two are reserved for those with an `extra` factor
+_COST_MULTIPLIERS = (1, 3, 8)  # one is drawn, so that cheap features sometimes beat close fits
 
 
 class Site(NamedTuple):
@@ -75,14 +76,14 @@ def insertions(
         return
     slopes = np.array([site.slope for site in sites])
     losses = _screen(library, slopes, basis, residuals)
-    losses += library.costs * (2 * random.choice((1, 3, 8)) / len(residuals))
+    losses += library.costs * (2 * random.choice(_COST_MULTIPLIERS) / len(residuals))
     best = losses.min(axis=1)
     for rank, row in enumerate(best.argsort()):
         site = sites[row]
         count = min(12, len(library.costs) - 1)
-        leaders = np.argpartition(losses[row], count)[: count + 1]
-        leaders = leaders[losses[row, leaders].argsort()].tolist()
-        picks = [*leaders[: 2 if rank < 2 else 1], random.choice(leaders)]
+        top = np.argpartition(losses[row], count)[: count + 1]
+        top = top[losses[row, top].argsort()].tolist()
+        picks = [*top[: 2 if rank < 2 else 1], random.choice(top)]
         picks.append(int(np.where(library.is_monomial, losses[row], np.inf).argmin()))
         for index in dict.fromkeys(picks):
             factors, values = library.feature(index)
@@ -98,12 +99,12 @@ def insertions(
 
 
 def _linearised(problem: Problem, form: Form, random: Random) -> tuple[Floats, Floats, list[Site]]:
-    """Return the residuals, a basis of what the parameters can do, and some sites to grow."""
-    rows, probe = problem.screen, _with_every_coefficient(form)
-    program, params = problem.coder.encode(probe)
+    """Return the residuals, an orthonormal basis of the Jacobian, and a sample of sites."""
+    rows, padded = problem.screen, _with_every_coefficient(form)
+    program, params = problem.coder.encode(padded)
     values, jacobian = linearise(program, rows.matrix, params)
     jacobian = jacobian * rows.roots[:, None]
-    index = {slot: position for position, slot in enumerate(slots(probe))}
+    index = {slot: position for position, slot in enumerate(slots(padded))}
     present = jacobian[:, [index[slot] for slot in slots(form)]]
     basis = np.linalg.qr(np.nan_to_num(present / np.abs(present).max(axis=0)))[0]
     residuals = (rows.y - values) * rows.roots

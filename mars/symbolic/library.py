@@ -1,4 +1,4 @@
-"""Thousands of small structures with their values, to be screened at once."""
+"""A library of candidate features with their values, to be screened in one matrix product."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from mars.arrays import Floats
 from mars.symbolic.form import Factors
 
 MONOMIAL = "*"  # the kind of a feature without a function
-_SIZE = 3000
+_SIZE = 3000  # features: the time of a screen is in proportion
 _PARTNERS = 60  # the cheapest monomials, by which each other factor is multiplied
 
 
@@ -32,7 +32,7 @@ class Library:
         first = np.append(np.arange(len(left)), np.tile(np.arange(partners), len(right)))
         second = np.append(np.zeros(len(left), int), np.arange(len(right)).repeat(partners) + 1)
         costs = left[first] + np.append(0, right)[second]
-        # Chance lets dearer features in by turns. Those of one part serve most often.
+        # Gumbel top-k sampling from the prior, with a bonus for features of a single part.
         kept = np.argsort(costs + rng.gumbel(size=len(costs)) - 3.5 * (first * second == 0))[:_SIZE]
         values = _unit_rows(self._monomials)[first[kept]] * _unit_rows(self._others)[second[kept]]
         usable = np.abs(values).max(axis=1) > 1e-6

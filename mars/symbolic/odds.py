@@ -6,7 +6,7 @@ FREE_COEFFICIENTS = 0.4  # inside a new feature: the library's come from a coars
 FREE_FUNCTION_EXPONENT = 0.3  # in `relax_exponents`: rarely needed, and each slows the fit
 PERIODOGRAM = 0.15  # grow from sinusoids: a local fit cannot find a distant frequency
 DIVIDE_BY_FACTOR = 0.5  # a site divides by a function, else multiplies: f + c, or 1/f + c
-INVERT_FEATURE = 0.5  # the screen does not tell a curve of u from one of 1/u
+INVERT_FEATURE = 0.5  # the screen does not tell a function of u from one of 1/u
 WEAKEST_RATE = 0.7  # exponential in the rank: the weakest parameter goes about half the time
 ACTIVE_COLUMN = 0.8  # otherwise any column, so that none is shut out
 SHIFT_AFTER_POWER = 0.3  # x^p + c in place of (x + c)^p
@@ -17,8 +17,8 @@ KEEP_EXPONENT = 0.5  # of a changed function, likewise
 UNWRAP = 0.7  # wrap a function's argument, not the function: nesting is rare in laws
 SECOND_COLUMN = 0.3  # multiply by a product or ratio, which may be dimensionless
 MULTIPLY_BY_SHAPE = 0.7  # not by bare columns, which growth finds better
-POWER_OF_SUM = 0.4  # `wrap_sum` takes a power, the cheapest curve
-RESHAPE_DROPS_COLUMNS = 0.25  # their powers may have stood in for the new curve
+POWER_OF_SUM = 0.4  # `wrap_sum` takes a power, the cheapest nonlinearity
+RESHAPE_DROPS_COLUMNS = 0.25  # their powers may have stood in for the new shape
 RESHAPE_FREES_COLUMNS = 0.55  # or they may be needed, with other exponents
 
 # Crossover

@@ -1,14 +1,14 @@
-"""The models that the search keeps, and the choice of which to develop next."""
+"""The population of the search, and the selection of parents from it."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from mars.symbolic.grammar import oddity
+from mars.symbolic.grammar import magnitude_cost
 from mars.symbolic.problem import Fit, Posterior, Problem
 
-_PER_NICHE = 3
+_PER_NICHE = 3  # few, so that variants of one model cannot fill the population
 
 
 @dataclass(eq=False)
@@ -16,18 +16,19 @@ class Candidate:
     fit: Fit
     posterior: Posterior
     cost: float  # minus the log of the prior, without poles
-    pole_share: float  # their cost for each row
+    pole_share: float  # the cost of its poles, per observation
     score: float  # minus the log of evidence times prior, up to a constant
-    visits: int = 0
-    tidied: bool = False
+    visits: int = 0  # times it was a parent
+    rewritten: bool = False  # whether its rewritings and prunings were tried
 
     @classmethod
     def of(cls, fit: Fit, problem: Problem) -> "Candidate | None":
         posterior = problem.posterior(fit)
         if posterior is None:
             return None
-        cost, pole_share = fit.measure.cost + oddity(fit.form), problem.pole_share(fit)
-        score = problem.misfit(fit.rss) + posterior.occam() + cost + pole_share * problem.n
+        cost, pole_share = fit.measure.cost + magnitude_cost(fit.form), problem.pole_share(fit)
+        minus_log_evidence = problem.profile_loss(fit.rss) + posterior.occam_cost()
+        score = minus_log_evidence + cost + pole_share * problem.n
         return cls(fit, posterior, cost, pole_share, score) if math.isfinite(score) else None
 
     @property
@@ -41,16 +42,16 @@ class Pool:
     def __init__(self, n_observations: float) -> None:
         self.n = n_observations
         self.niches: dict[tuple[int, int], list[Candidate]] = {}
-        self.leaders: dict[int, Candidate] = {}  # by size: those that beat all smaller ones
+        self.leaders: dict[int, Candidate] = {}  # by size: the Pareto front of size and score
 
     def add(self, candidate: Candidate) -> None:
         measure = candidate.fit.measure
         niche = self.niches.setdefault((measure.size, measure.kinds), [])
-        for twin in niche:
-            if twin.fit.measure.shape == measure.shape:
-                if twin.score < candidate.score + 1:
+        for member in niche:
+            if member.fit.measure.shape == measure.shape:
+                if member.score < candidate.score + 1:
                     return
-                niche.remove(twin)
+                niche.remove(member)
                 break
         niche.append(candidate)
         niche.sort(key=lambda member: member.score)
@@ -81,12 +82,12 @@ class Pool:
         return [member for niche in self.niches.values() for member in niche]
 
     def draw(self, count: int, rng: np.random.Generator) -> list[Candidate]:
-        """Favour models near the front, small ones, and those that were seldom developed."""
+        """Sample without replacement, favouring small, seldom bred models near the front."""
         members = self.members()
         sizes, scores, visits = np.array([(m.size, m.score, m.visits) for m in members]).T
         front = np.array([self.best_score(size) for size in range(int(sizes.max()) + 1)])
         behind_front = (scores - front[sizes.astype(int)]) / self.n  # in log RMS error
         behind_best = np.minimum((scores - scores.min()) / self.n, 3)
-        handicap = 1.5 * np.log((behind_front + 0.3) * (1 + visits)) + behind_best / 2 + sizes / 5
-        order = np.argsort(handicap - rng.gumbel(size=len(members)))
+        penalty = 1.5 * np.log((behind_front + 0.3) * (1 + visits)) + behind_best / 2 + sizes / 5
+        order = np.argsort(penalty - rng.gumbel(size=len(members)))
         return [members[index] for index in order[:count]]

@@ -18,10 +18,10 @@ from mars.symbolic.grammar import DIVIDES, Grammar, Measure
 from mars.symbolic.simplify import simplify
 from mars.threads import Workers
 
-QUICK_ROWS = 128  # one block of the kernel
-SCREEN_ROWS = 256
-_PROBES = 128
-_INNER_POLE, _OUTER_POLE = 0.5, 0.08
+_QUICK_ROWS = 128  # one block of the kernel
+_SCREEN_ROWS = 256  # enough to rank features, which are then fitted to all rows
+_PROBES = 128  # points of each kind at which to look for poles
+_INNER_POLE, _OUTER_POLE = 0.5, 0.08  # nats a row: a pole among the data does more harm
 THREADED_ROWS = 4000  # with fewer, a fit is too brief to hand to another thread
 
 
@@ -83,12 +83,12 @@ class Posterior(NamedTuple):
     widths: Floats
     factor: Floats  # the lower Cholesky factor of the precision
 
-    def occam(self) -> float:
-        """Return what the parameters cost. One that the data leave loose is not free either."""
+    def occam_cost(self) -> float:
+        """Return -log of the Occam factor, ½ log det(precision), at ≥ 1 nat a parameter."""
         return sum([max(math.log(d), 1) for d in self.factor.diagonal().tolist()])
 
 
-Bar = Callable[[int], float]  # the RSS that a form of a given size must get under
+RssLimit = Callable[[int], float]  # the RSS that a form of a given size must be below
 _Prepared = tuple[Form, Measure, Program, Floats]
 
 
@@ -100,7 +100,7 @@ class Problem:
         self.rows = rows
         self.grammar: Grammar = self.coder.grammar
         self.n = n_observations
-        self.quick, self.screen = rows.head(QUICK_ROWS), rows.head(SCREEN_ROWS)
+        self.quick, self.screen = rows.head(_QUICK_ROWS), rows.head(_SCREEN_ROWS)
         # Smaller relative errors are rounding, and earn no evidence.
         single = (rows.y == rows.y.astype(np.float32)).all() and (rows.y * 1024 % 1).any()
         resolution = 2e-7 if single else 1e-12
@@ -123,12 +123,12 @@ class Problem:
         prepared = self._prepare(form, again)
         return self._solve(prepared, lambda size: math.inf) if prepared else None
 
-    def fit_all(self, forms: Iterable[Form], bar: Bar, again: bool) -> list[Fit]:
-        """Fit the forms that are new, and return those whose RSS gets under `bar`."""
+    def fit_all(self, forms: Iterable[Form], limit: RssLimit, again: bool) -> list[Fit]:
+        """Fit the forms that are new, and return those whose RSS is below `limit`."""
         prepared = filter(None, (self._prepare(form, again) for form in forms))
         if len(self.rows.y) < THREADED_ROWS:
-            return [fit for item in prepared if (fit := self._solve(item, bar))]
-        fits = self.workers.map(lambda item: self._solve(item, bar), list(prepared))
+            return [fit for item in prepared if (fit := self._solve(item, limit))]
+        fits = self.workers.map(lambda item: self._solve(item, limit), list(prepared))
         return list(filter(None, fits))
 
     def _prepare(self, form: Form, again: bool) -> _Prepared | None:
@@ -145,18 +145,18 @@ class Problem:
             return None
         return (form, measure, program, params) if len(params) <= max(self.n - 3, 1) else None
 
-    def _solve(self, prepared: _Prepared, bar_by_size: Bar) -> Fit | None:
+    def _solve(self, prepared: _Prepared, rss_limit: RssLimit) -> Fit | None:
         self.budget.check_time()
         form, measure, program, params = prepared
-        bar = bar_by_size(measure.size)
+        limit = rss_limit(measure.size)
         share = len(self.quick.y) / len(self.rows.y)
-        if share < 0.7 and (bar < math.inf or share < 0.1):
+        if share < 0.7 and (limit < math.inf or share < 0.1):
             rss = program.fit(*self.quick, params, 15, 3e-3)
-            if not rss < 1.2 * share * bar:
+            if not rss < 1.2 * share * limit:
                 return None
         gram = np.empty((len(params), len(params)))
         rss = program.fit(*self.rows, params, 20, self.tolerance, gram)
-        if not rss < bar:
+        if not rss < limit:
             return None
         try:
             form = self.coder.decode(form, params.tolist())
@@ -164,11 +164,12 @@ class Problem:
             return None
         return Fit(form, measure, program, params, gram, max(rss, self.least_rss))
 
-    def misfit(self, rss: float) -> float:
+    def profile_loss(self, rss: float) -> float:
+        """Return minus the Gaussian profile log likelihood, up to a constant."""
         return 0.5 * self.n * math.log(rss)
 
     def posterior(self, fit: Fit) -> Posterior | None:
-        """Give each parameter the α that re-estimation would reach if the data determined it."""
+        """Take the prior precision α = 1/θ², MacKay's estimate for a well-determined θ."""
         places = list(slots(fit.form))
         widths = np.abs(fit.params)
         for index, slot in enumerate(places):

@@ -1,4 +1,4 @@
-"""Other ways to write about the same formula: shorter, or open to other changes."""
+"""Algebraic rewritings of a form, exact or nearly so: for the search, and for printing."""
 
 import math
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def rewritings(form: Form) -> Iterator[Form]:
         for new in (*_factored(terms), *_tied(terms)):
             yield replace(form, path, new)
         for t, term in enumerate(terms):
-            for new in (*_regrouped(term), *_tied_exponents(term), *_unfolded(term)):
+            for new in (*_regrouped(term), *_tied_exponents(term), *_as_exponentials(term)):
                 yield replace(form, path, without(terms, t) + new)
 
 
@@ -92,7 +92,7 @@ def _regrouped(term: Term) -> Iterator[Form]:
                 yield ((coefficient * c**power, rest + raised(own, power) + bracket),)
 
 
-def _unfolded(term: Term) -> Iterator[Form]:
+def _as_exponentials(term: Term) -> Iterator[Form]:
     coefficient, factors = term
     for f, (base, power) in enumerate(factors):
         if type(base) is tuple and base[0] == "gaussian":
@@ -113,12 +113,12 @@ def _without_sigmoid(factor: Factor) -> Factor:
 def readable(form: Form, positive: list[bool]) -> Form:
     """Return the same function, with as many parameters, as people would write it."""
 
-    def tidy(term: Term) -> Term:
+    def conventional(term: Term) -> Term:
         coefficient, factors = term
         term = coefficient, tuple(map(_without_sigmoid, factors))
         return _under_one_root(_with_plain_signs(_as_saturation(term)), positive)
 
-    return map_terms(form, tidy)
+    return map_terms(form, conventional)
 
 
 def _as_saturation(term: Term) -> Term:

@@ -11,28 +11,28 @@ import numpy as np
 from mars.arrays import Floats
 from mars.symbolic import odds
 from mars.symbolic.edits import with_free_coefficients
-from mars.symbolic.enumeration import Builder
+from mars.symbolic.enumeration import LibraryBuilder
 from mars.symbolic.form import Form, columns_of
 from mars.symbolic.library import Library
 from mars.symbolic.operators import grow, growth_base, offspring
 from mars.symbolic.pool import Candidate, Pool
 from mars.symbolic.problem import Fit, Problem
 from mars.symbolic.rewriting import rewritings
-from mars.symbolic.seeds import power_laws, regress
+from mars.symbolic.seeds import choose_templates, power_laws, regress
 from mars.symbolic.snapping import snap
-from mars.symbolic.templates import choose_templates
 from mars.symbolic.variation import Variation
 
 CONSTANT: Form = ((1.0, ()),)
 _MOST_ACTIVE, _MOST_OTHERS = 9, 100  # columns in a library
-_PARENTS = 24  # a round
+_PARENTS = 24  # a round: enough to repay the building of its library
+_NEW_COLUMNS = (4, 0, 1, 0)  # unused columns made active, by round: few keep the library dense
 _CYCLE, _RESTART = 5, 2  # rounds: the last three of each five breed from a fresh pool
-_INHERITED = 60
-_FAILED_MOVE = suppress(ArithmeticError, np.linalg.LinAlgError)  # numbers can run away
+_INHERITED = 60  # models refitted when the weights change, each at the cost of an evaluation
+_IGNORE_DIVERGENCE = suppress(ArithmeticError, np.linalg.LinAlgError)  # parameters can diverge
 
 
 class Search:
-    """Runs in rounds. Each builds a library, seeds from it, and develops some of the pool."""
+    """Runs in rounds. Each builds a library, seeds from it, and breeds from the pool."""
 
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self.problem, self.grammar, self.rng = problem, problem.grammar, rng
@@ -40,14 +40,14 @@ class Search:
         self.pool = self.parents = Pool(problem.n)
         self.rounds = 0
         self.active: list[int] = []
-        self.waves: Library | None = None
+        self.sinusoids: Library | None = None
         self.variation = Variation(problem, self.grammar.columns, self.random)
 
     def adopt(self, forms: Iterable[Form]) -> None:
         """Fit given models, and keep them as they are and as simplified."""
         for form in forms:
             if candidate := self._keep(self.problem.fit(form)):
-                self._polish(candidate)
+                self._snap(candidate)
 
     def inherit(self, forms: Sequence[Form], earlier: "Search | None") -> None:
         """Refit the given models and the best of an earlier search."""
@@ -60,7 +60,7 @@ class Search:
         """Return whether any new form was found to try."""
         problem, tried, phase = self.problem, self.problem.budget.used, self.rounds % _CYCLE
         problem.budget.check_time()
-        self._tidy_best()
+        self._rewrite_best()
         others = self._choose_columns()
         self.rounds += 1
         if phase == 0:
@@ -69,94 +69,94 @@ class Search:
             self.parents = Pool(problem.n)
             problem.seen.clear()
             self.adopt([CONSTANT, *power_laws(problem, self.active)])
-        self.builder = Builder(problem, self.active, others, self.rng)
+        self.builder = LibraryBuilder(problem, self.active, others, self.rng)
         self.library = self.builder.general([c.fit.form for c in self.parents.draw(12, self.rng)])
-        self.waves = self.waves if phase not in (0, _RESTART + 1) else None
+        self.sinusoids = self.sinusoids if phase not in (0, _RESTART + 1) else None
         models = [parent.fit.form for parent in self.parents.draw(8, self.rng)]
         templates = choose_templates(
             self.builder, self.library, models, phase <= _RESTART, self.random
         )
-        with _FAILED_MOVE:
+        with _IGNORE_DIVERGENCE:
             self._try(regress(problem, self.library, templates), math.inf, 8)
         for _ in range(_PARENTS // 2):
             for parent in self.parents.draw(2, self.rng):
-                self._tidy_best()
-                with _FAILED_MOVE:
+                self._rewrite_best()
+                with _IGNORE_DIVERGENCE:
                     self._breed(parent)
         return problem.budget.used > tried
 
     def finish(self) -> None:
         """Make sure that the best model has no simpler way of being written."""
         self.parents = self.pool
-        self.pool.best().tidied = False  # its last tidying may have been cut short
-        self._tidy_best()
+        self.pool.best().rewritten = False  # its last rewriting may have been cut short
+        self._rewrite_best()
 
     def _choose_columns(self) -> list[int]:
-        """Make active the columns of the best models and some guests; return the next in line."""
+        """Make active the best models' columns and a few others. Return the next in rank."""
         if not self.rounds:
-            self.adopt(power_laws(self.problem, self._by_promise()[:_MOST_ACTIVE]))
+            self.adopt(power_laws(self.problem, self._ranked_columns()[:_MOST_ACTIVE]))
         votes: Counter[int] = Counter()
         for rank, leader in enumerate(self.pool.ranked()):
             votes.update(dict.fromkeys(sorted(columns_of(leader.fit.form)), 1 / (1 + rank)))
         used = [j for j, _ in votes.most_common() if j in self.grammar.columns]
-        unused = [j for j in self._by_promise() if j not in votes]
-        guests = (4, 0, 1, 0)[self.rounds % 4] if used else 4
-        self.variation.columns = self.active = sorted((used + unused[:guests])[:_MOST_ACTIVE])
+        unused = [j for j in self._ranked_columns() if j not in votes]
+        n_new = _NEW_COLUMNS[self.rounds % len(_NEW_COLUMNS) if used else 0]
+        self.variation.columns = self.active = sorted((used + unused[:n_new])[:_MOST_ACTIVE])
         return [j for j in used + unused if j not in self.active][:_MOST_OTHERS]
 
-    def _by_promise(self) -> list[int]:
-        """Order the columns by how the best model's errors, or their size, go with them."""
+    def _ranked_columns(self) -> list[int]:
+        """Rank the columns, with noise, by Σ corr² of x and x² with the residuals r and |r|."""
         rows, columns = self.problem.screen, self.grammar.columns
-        errors = (rows.y - self.problem.values(self.pool.best().fit.form)) * rows.roots
+        residuals = (rows.y - self.problem.values(self.pool.best().fit.form)) * rows.roots
         x = _standardised(rows.matrix[:, columns])
-        trends = _standardised(np.column_stack([errors, np.abs(errors)])).T
-        promise = ((trends @ x) ** 2 + (trends @ _standardised(x**2)) ** 2).sum(axis=0) * len(x)
-        order = np.argsort(-promise - 3 * self.rng.gumbel(size=len(columns)))
+        trends = _standardised(np.column_stack([residuals, np.abs(residuals)])).T
+        association = ((trends @ x) ** 2 + (trends @ _standardised(x**2)) ** 2).sum(axis=0) * len(x)
+        order = np.argsort(-association - 3 * self.rng.gumbel(size=len(columns)))
         return [columns[index] for index in order]
 
     def _breed(self, parent: Candidate) -> None:
         """Grow a parent, and then mutate and cross it."""
         variation, fit, library = self.variation, parent.fit, self.library
         parent.visits += 1
-        self._tidy(parent)
+        self._rewrite(parent)
         base = growth_base(variation, parent)
         if base and (fitted := self._keep(self.problem.fit(base.form, again=not base.relaxed))):
             fit = fitted.fit
             if base.relaxed:
-                self._polish(fitted)
+                self._snap(fitted)
         if variation.chance(odds.PERIODOGRAM):
-            self.waves = self.waves or self.builder.waves()
-            library = self.waves or library
+            self.sinusoids = self.sinusoids or self.builder.sinusoids()
+            library = self.sinusoids or library
         self._try(grow(variation, fit.form, library), fit.rss, 3)
         variation.donors = [leader.fit.form for leader in self.parents.ranked()]
         self._try(offspring(variation, parent.fit.form), 2 * parent.fit.rss, 2)
 
-    def _tidy_best(self) -> None:
-        while self.parents.leaders and not (best := self.parents.best()).tidied:
-            with _FAILED_MOVE:
-                self._tidy(best)
+    def _rewrite_best(self) -> None:
+        while self.parents.leaders and not (best := self.parents.best()).rewritten:
+            with _IGNORE_DIVERGENCE:
+                self._rewrite(best)
 
-    def _tidy(self, candidate: Candidate) -> None:
-        if not candidate.tidied:
-            candidate.tidied, fit = True, candidate.fit
+    def _rewrite(self, candidate: Candidate) -> None:
+        if not candidate.rewritten:
+            candidate.rewritten, fit = True, candidate.fit
             again = candidate is self.pool.best()
             self._try(
                 [with_free_coefficients(fit.form), *rewritings(fit.form)], 1.3 * fit.rss, 1, again
             )
             self._try(self.variation.prunings(fit.form), 2 * fit.rss, 1, again)
 
-    def _try(self, forms: Iterable[Form], bar: float, polished: int, again: bool = False) -> None:
-        """Fit forms, and simplify the best few. The RSS must pass `bar` or its size's best."""
+    def _try(self, forms: Iterable[Form], limit: float, n_best: int, again: bool = False) -> None:
+        """Fit forms and snap the best. The RSS must be below `limit` or near its size's best."""
         problem, parents = self.problem, self.parents
-        fits = problem.fit_all(forms, lambda size: max(bar, 1.1 * parents.best_rss(size)), again)
-        fits.sort(key=lambda fit: problem.misfit(fit.rss) + 2 * fit.measure.cost)
+        fits = problem.fit_all(forms, lambda size: max(limit, 1.1 * parents.best_rss(size)), again)
+        fits.sort(key=lambda fit: problem.profile_loss(fit.rss) + 2 * fit.measure.cost)
         for rank, fit in enumerate(fits):
-            hope = problem.misfit(fit.rss) + fit.measure.cost + 2 * len(fit.params)
-            behind = hope - parents.best_score(fit.measure.size)
-            if rank < polished or behind < 0.3 * problem.n:
+            rough_score = problem.profile_loss(fit.rss) + fit.measure.cost + 2 * len(fit.params)
+            behind = rough_score - parents.best_score(fit.measure.size)
+            if rank < n_best or behind < 0.3 * problem.n:
                 candidate = self._keep(fit)
-                if candidate and (rank < polished or behind < 0):
-                    self._polish(candidate)
+                if candidate and (rank < n_best or behind < 0):
+                    self._snap(candidate)
 
     def _keep(self, fit: Fit | None) -> Candidate | None:
         if fit is None or not (candidate := Candidate.of(fit, self.problem)):
@@ -167,21 +167,22 @@ class Search:
                 self.parents.add(candidate)
         return candidate
 
-    def _polish(self, candidate: Candidate) -> None:
-        """Snap parameters while that helps; then boldly, for a smaller model to build on."""
+    def _snap(self, candidate: Candidate) -> None:
+        """Snap parameters while the score improves; then tempered, for a smaller parent."""
         candidate = self._snapped(candidate, 1, at_once=True)
         self._snapped(candidate, max(self.problem.n / 25, 4), at_once=True)
 
-    def _snapped(self, candidate: Candidate, boldness: float, at_once: bool) -> Candidate:
+    def _snapped(self, candidate: Candidate, temperature: float, at_once: bool) -> Candidate:
         fit, problem = candidate.fit, self.problem
-        form = snap(problem, fit, candidate.posterior, boldness, len(fit.params) if at_once else 1)
-        again = boldness == 1 and candidate is self.pool.best()
+        most = len(fit.params) if at_once else 1
+        form = snap(problem, fit, candidate.posterior, temperature, most)
+        again = temperature == 1 and candidate is self.pool.best()
         if form is fit.form or not (simpler := self._keep(problem.fit(form, again))):
             return candidate
         fewer = len(simpler.fit.params) < len(fit.params)
-        if fewer and simpler.score < candidate.score + 5 * (boldness - 1):
-            return self._snapped(simpler, boldness, at_once)
-        return self._snapped(candidate, 1, False) if at_once and boldness == 1 else candidate
+        if fewer and simpler.score < candidate.score + 5 * (temperature - 1):
+            return self._snapped(simpler, temperature, at_once)
+        return self._snapped(candidate, 1, False) if at_once and temperature == 1 else candidate
 
 
 def _standardised(columns: Floats) -> Floats:

@@ -1,26 +1,31 @@
 """First models, by sparse linear regression of transforms of the response.
 
 A template is y = multiplier · g(Σ c·feature), with g a power or the exponential. Inverting g
-and weighting by its slope makes that linear, and many templates then advance in one product.
+and weighting by its slope makes that linear, and one matrix product serves all templates.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
 
 from mars.arrays import Floats, Ints
-from mars.symbolic.form import GROUP, Exact, Factors, Form, call
-from mars.symbolic.library import Library
+from mars.symbolic import odds
+from mars.symbolic.enumeration import LibraryBuilder
+from mars.symbolic.form import GROUP, MINUS_ONE, UNIT, Exact, Factors, Form, call
+from mars.symbolic.library import MONOMIAL, Library
 from mars.symbolic.problem import Problem
 
-_STEPS = 8
+_STEPS = 8  # of forward selection: more terms would pass the usual size limit
+_RATIOS, _MULTIPLIERS = 16, 32  # the most in a round, which bounds the time of the product
 
 
 class Template(NamedTuple):
     multiplier: Factors
     power: float  # the transform is (y / multiplier) ** power; 0 means the logarithm
-    thrift: float  # how many times its cost a feature must gain to be preferred
+    cost_multiplier: float  # multiplies the features' prior costs in forward selection
     intercept: bool
     kind: str | None = None  # of features to keep to, as in a sum of decays or of peaks
 
@@ -42,12 +47,59 @@ def power_laws(problem: Problem, columns: Sequence[int]) -> Iterator[Form]:
         yield ((sign, powers + call("exp", *rates)),)
 
 
+def choose_templates(
+    builder: LibraryBuilder,
+    library: Library,
+    models: Sequence[Form],
+    thorough: bool,
+    random: Random,
+) -> list[Template]:
+    """Return the plain transforms, all if `thorough`, and a random choice with multipliers."""
+    grammar = builder.grammar
+    powers = [p for p in (1, -1, 2, -2) if 1 / p in grammar.exponents]
+    powers += [0] * ("exp" in grammar.offered)
+    plain = [
+        Template((), p, cost_multiplier, p == 0 or random.random() < odds.INTERCEPT)
+        for p in powers
+        for cost_multiplier in (1, 8)
+    ]
+    plain += [
+        Template((), 1, random.choice((1, 8)), random.random() < odds.INTERCEPT, kind)
+        for kind in (GROUP, *grammar.offered, MONOMIAL)
+    ]
+    templates = plain if thorough else random.sample(plain, 4)
+    sums = builder.sums_of_columns() if thorough and grammar.divides else []
+    for terms in random.sample(sums, min(len(sums), _RATIOS)):
+        templates.append(
+            Template(call(GROUP, *terms), -1, 2, random.random() < odds.RATIO_INTERCEPT)
+        )
+        templates.append(Template(call(GROUP, *terms, power=MINUS_ONE), 1, 2, False))
+    for multiplier in islice(_multipliers(library, models, builder.rng), _MULTIPLIERS):
+        p = random.choice(powers) if random.random() < odds.TRANSFORM else 1
+        templates.append(Template(multiplier, p, random.choice((1, 4, 12)), p == 0))
+    return templates
+
+
+def _multipliers(
+    library: Library, models: Sequence[Form], rng: np.random.Generator
+) -> Iterator[Factors]:
+    """Yield parts of the models' terms, then cheap powers of columns and brackets."""
+    for model in models:
+        terms = model or (UNIT,)
+        factors = terms[rng.integers(len(terms))][1]
+        yield tuple(factor for factor in factors if rng.random() < odds.KEEP_FACTOR)
+    for index in np.argsort(library.costs + 2 * rng.gumbel(size=len(library.costs)))[:200]:
+        factors = library.feature(index)[0]
+        if len(factors) == 1 and library.kinds[index] in (MONOMIAL, GROUP):
+            yield factors
+
+
 def regress(problem: Problem, library: Library, templates: Sequence[Template]) -> Iterator[Form]:
     """Yield, for each number of features, the forms of the templates that fit best."""
     rows = problem.screen
     signs, targets, roots = [], [], []
     for template in templates:
-        multiplier = problem.values(((Exact(1), template.multiplier),))
+        multiplier = problem.product(template.multiplier)
         sign, target, root = _transformed(
             rows.y / multiplier, rows.roots * np.abs(multiplier), template.power
         )
@@ -57,8 +109,8 @@ def regress(problem: Problem, library: Library, templates: Sequence[Template]) -
     chosen, rss = _forward_selection(library, templates, np.array(targets), np.array(roots))
     for step in range(_STEPS):
         order = rss[:, step].argsort()
-        leaders = {(templates[k].power, templates[k].kind): k for k in order[::-1]}
-        for k in dict.fromkeys([*order[:3], *leaders.values()]):
+        best_of_kind = {(templates[k].power, templates[k].kind): k for k in order[::-1]}
+        for k in dict.fromkeys([*order[:3], *best_of_kind.values()]):
             if not rss[k, step] < (0.97 * rss[k, step - 1] if step else np.inf):
                 continue
             factors, values = zip(*map(library.feature, chosen[k, : step + 1]), strict=True)
@@ -102,7 +154,7 @@ def _forward_selection(
 ) -> tuple[Ints, Floats]:
     """Return the feature that each template takes at each step, and its RSS after it."""
     count, n = targets.shape
-    everyone = np.arange(count)
+    each = np.arange(count)
     residuals = targets * roots
     scales = np.linalg.norm(residuals, axis=1)
     residuals = np.nan_to_num(residuals / scales[:, None]).astype(np.float32)
@@ -110,7 +162,7 @@ def _forward_selection(
     roots[roots < 1e-7] = 0
     norms = roots**2 @ library.squares.T
     floors = 1e-5 * norms + np.float32(1e-25)
-    prices = np.array([[2 * t.thrift / n] for t in templates], np.float32) * library.costs
+    prices = np.array([[2 * t.cost_multiplier / n] for t in templates], np.float32) * library.costs
     for template, own in zip(templates, prices, strict=True):
         if template.kind is not None:
             own += np.where(library.is_monomial, 0.5, 20) * (library.kinds != template.kind)
@@ -132,7 +184,7 @@ def _forward_selection(
         residuals -= along * new
         overlaps = (new * roots) @ library.values.T
         norms -= overlaps**2
-        norms[everyone, chosen[:, step]] = np.inf
+        norms[each, chosen[:, step]] = np.inf
         products -= along * overlaps
         rss[:, step] = np.einsum("kn,kn->k", residuals, residuals) * scales**2
     return chosen, np.where(rss > 0, rss, np.inf)

@@ -1,4 +1,4 @@
-"""Random curves of a product, at its own scale, as starts for a fit."""
+"""Random nonlinear functions of a product, at its own scale, as starts for a fit."""
 
 import math
 from random import Random
@@ -10,6 +10,7 @@ from mars.symbolic import odds
 from mars.symbolic.form import GROUP, MINUS_ONE, ONE, TWO, UNIT, Exact, Factors, Form, call, raised
 from mars.symbolic.grammar import Grammar
 
+# Repeats weight the draw. A plain float is the start of a fitted exponent.
 _BRACKET_POWERS = (MINUS_ONE, MINUS_ONE, -1.0, Exact(-0.5), Exact(0.5), Exact(-2))
 _OUTER_POWERS = (ONE, ONE, MINUS_ONE, MINUS_ONE, 1.01, -1.01)
 
@@ -20,7 +21,7 @@ def typical_size(values: Floats) -> float:
 
 
 def random_shape(grammar: Grammar, factors: Factors, values: Floats, random: Random) -> Factors:
-    """Return a curved function of the product `factors`, whose values are given."""
+    """Return a nonlinear function of the product `factors`, whose values are given."""
     c = math.exp(random.gauss(0, 1)) / typical_size(values)
     name = random.choice([GROUP, GROUP, *grammar.offered])
     if name == "exp" or ("exp" in grammar.offered and random.random() < odds.EXPONENTIAL):

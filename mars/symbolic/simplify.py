@@ -1,4 +1,4 @@
-"""Bringing a form to normal form, with no redundant parameter that algebra can see."""
+"""Bringing a form to normal form, without algebraically redundant parameters."""
 
 import math
 from collections.abc import Sequence
@@ -114,7 +114,7 @@ def _exponential(argument: Form, grammar: Grammar) -> tuple[float, Factors, Form
 
 
 def _call(base: Any, exponent: float, grammar: Grammar) -> tuple[float, Any, Factors]:
-    """Write a base as a number times a simpler base, or else times the factors it releases."""
+    """Write a base as a number times a simpler base, or else times a product of factors."""
     name, args = base[0], [simplify(arg, grammar) for arg in base[1:]]
     form = args[0]
     whole = type(exponent) is Exact and exponent % 1 == 0

@@ -15,20 +15,20 @@ from mars.symbolic.problem import Fit, Posterior, Problem
 _COEFFICIENTS = {sign * c: cost for c, cost in COEFFICIENT_COSTS.items() for sign in (1, -1)}
 
 
-def covariance_of(posterior: Posterior) -> Floats:
+def _covariance(posterior: Posterior) -> Floats:
     inverse = dtrtri(posterior.factor, lower=1)[0] * posterior.widths
     return inverse.T @ inverse
 
 
-def snap(problem: Problem, fit: Fit, posterior: Posterior, boldness: float, most: int) -> Form:
-    """Fix up to `most` parameters, the best bargain first, moving the others to make up.
+def snap(problem: Problem, fit: Fit, posterior: Posterior, temperature: float, most: int) -> Form:
+    """Fix up to `most` parameters, greedily by the gain in log posterior, conditioning the rest.
 
-    The posterior is taken as normal, so the result must be refitted and scored. A `boldness`
-    above 1 discounts the loss of fit, since a wrong structure biases its own parameters.
+    The posterior is taken as normal, so the result must be refitted and scored. The loss of log
+    likelihood is divided by `temperature`, since a wrong structure biases its own parameters.
     """
     if not posterior.slots:
         return fit.form
-    params, covariance = fit.params.copy(), covariance_of(posterior)
+    params, covariance = fit.params.copy(), _covariance(posterior)
     widths = posterior.widths.tolist()
     waiting = {
         index: _choices(problem, fit.form, slot, float(params[index]))
@@ -44,8 +44,8 @@ def snap(problem: Problem, fit: Fit, posterior: Posterior, boldness: float, most
                 continue
             saved = PARAMETER_COST + max(math.log(widths[index]) - 0.5 * math.log(variance), 1)
             for option, cost in choices:
-                miss = value - option
-                gain = saved - cost - miss * miss / (2 * variance * boldness)
+                shift = value - option
+                gain = saved - cost - shift * shift / (2 * variance * temperature)
                 if gain > best:
                     best, chosen, target = gain, index, option
         if chosen < 0:
@@ -86,8 +86,8 @@ def _nearest(costs: Mapping[float, float], value: float) -> list[tuple[float, fl
 
 
 def weakest(fit: Fit, posterior: Posterior) -> list[Slot]:
-    """Order the parameters by their re-estimated α, as a share of their own precision."""
+    """Order the parameters by their squared t statistics, the smallest first."""
     if not posterior.slots:
         return []
-    support = fit.params**2 / (covariance_of(posterior).diagonal() + 1e-300)
-    return [posterior.slots[index] for index in support.argsort()]
+    t_squared = fit.params**2 / (_covariance(posterior).diagonal() + 1e-300)
+    return [posterior.slots[index] for index in t_squared.argsort()]
