@@ -20,7 +20,7 @@ from mars.symbolic.front import distinct
 from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar
 from mars.symbolic.operators import OPERATORS, grow, growth_base, mutate, offspring
 from mars.symbolic.pool import Candidate
-from mars.symbolic.problem import Budget, Problem, Setting, Whitened
+from mars.symbolic.problem import Budget, Problem, Setting
 from mars.symbolic.search import Search
 from mars.symbolic.simplify import simplify
 from mars.symbolic.trees import to_form, to_tree
@@ -61,9 +61,9 @@ def fitted():
 def problem():
     X, y = observed("a*c", 200)
     coder = Coder(Grammar(DEFAULT_FUNCTIONS, X.to_numpy(), 20), X.to_numpy())
-    rows = Whitened(coder.widen(X.to_numpy()), y, np.ones(len(y)))
+    setting = Setting(coder, coder.widen(X.to_numpy()), Budget(), Workers())
     with np.errstate(all="ignore"):
-        yield Problem(Setting(coder, rows.matrix, Budget(), Workers()), rows, len(y))
+        yield Problem(setting, Rows(X.to_numpy(), y), y, np.ones(len(y)))
 
 
 @parametrize_with_checks(

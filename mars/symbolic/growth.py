@@ -103,11 +103,11 @@ def _linearised(problem: Problem, form: Form, random: Random) -> tuple[Floats, F
     rows, padded = problem.screen, _with_every_coefficient(form)
     program, params = problem.coder.encode(padded)
     values, jacobian = linearise(program, rows.matrix, params)
-    jacobian = jacobian * rows.roots[:, None]
+    jacobian = jacobian * problem.screen_roots[:, None]
     index = {slot: position for position, slot in enumerate(slots(padded))}
     present = jacobian[:, [index[slot] for slot in slots(form)]]
     basis = np.linalg.qr(np.nan_to_num(present / np.abs(present).max(axis=0)))[0]
-    residuals = (rows.y - values) * rows.roots
+    residuals = (rows.y - values) * problem.screen_roots
     sites, options = [], []
     for path, terms in sums(form):
         own = [index[Slot(path, t, None)] for t in range(len(terms) + 1)]

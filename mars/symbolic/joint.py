@@ -25,7 +25,6 @@ from mars.symbolic.problem import (
     OutOfBudgetError,
     Problem,
     Setting,
-    Whitened,
     probe_points,
 )
 from mars.symbolic.search import CONSTANT, Search
@@ -155,8 +154,7 @@ class JointSearch:
 
     def _renew(self, hypothesis: Hypothesis, forms: Sequence[Form]) -> Search:
         """Weight the rows afresh, and refit the pool."""
-        rows = Whitened(self.setting.coder.widen(self.rows.matrix), *hypothesis.working(self.rows))
-        search = Search(Problem(self.setting, rows, self.rows.total_weight), self.rng)
+        search = Search(Problem(self.setting, self.rows, *hypothesis.working(self.rows)), self.rng)
         search.inherit(forms, hypothesis.search)
         if search.pool.leaders:
             hypothesis.search = search

@@ -12,6 +12,7 @@ from scipy.linalg.lapack import dpotrf
 from mars._evaluate import Program
 from mars.arrays import Floats
 from mars.expressions.program import values_of
+from mars.rows import Rows
 from mars.symbolic.coding import Coder
 from mars.symbolic.form import ONE, Factors, Form, Slot, slots
 from mars.symbolic.grammar import DIVIDES, Grammar, Measure
@@ -56,15 +57,6 @@ class Setting(NamedTuple):
     workers: Workers
 
 
-class Whitened(NamedTuple):
-    matrix: Floats  # as `Coder.widen` returns it
-    y: Floats
-    roots: Floats  # of the weights
-
-    def head(self, count: int) -> "Whitened":
-        return Whitened(np.asfortranarray(self.matrix[:count]), self.y[:count], self.roots[:count])
-
-
 class Fit(NamedTuple):
     """A form at its best parameters. `params` and `gram` are in the coder's terms."""
 
@@ -93,22 +85,30 @@ _Prepared = tuple[Form, Measure, Program, Floats]
 
 
 class Problem:
-    """Rows in random order, so that the first few are a fair sample of them all."""
+    """Minimising Σ (roots·(y - form))², with a working response y and root weights.
 
-    def __init__(self, setting: Setting, rows: Whitened, n_observations: float) -> None:
+    The rows are in random order, so that the first few are a fair sample of them all.
+    """
+
+    def __init__(self, setting: Setting, rows: Rows, y: Floats, roots: Floats) -> None:
         self.coder, self.probes, self.budget, self.workers = setting
-        self.rows = rows
         self.grammar: Grammar = self.coder.grammar
-        self.n = n_observations
-        self.quick, self.screen = rows.head(_QUICK_ROWS), rows.head(_SCREEN_ROWS)
+        self.n = rows.total_weight
+        self.rows, self.roots = Rows(self.coder.widen(rows.matrix), y), roots
+        self.quick, self.quick_roots = self._head(_QUICK_ROWS)
+        self.screen, self.screen_roots = self._head(_SCREEN_ROWS)
         # Smaller relative errors are rounding, and earn no evidence.
-        single = (rows.y == rows.y.astype(np.float32)).all() and (rows.y * 1024 % 1).any()
+        single = (y == y.astype(np.float32)).all() and (y * 1024 % 1).any()
         resolution = 2e-7 if single else 1e-12
-        self.least_rss = resolution**2 * float(np.sum((rows.y * rows.roots) ** 2)) + 1e-300
-        self.largest = float(np.abs(rows.y).max())
+        self.least_rss = resolution**2 * float(np.sum((y * roots) ** 2)) + 1e-300
+        self.largest = float(np.abs(y).max())
         self.tolerance = 0.1 / self.n  # a twentieth of a nat
         self.size_limit = self.grammar.max_size + 15
         self.seen: set[int] = set()
+
+    def _head(self, count: int) -> tuple[Rows, Floats]:
+        matrix = np.asfortranarray(self.rows.matrix[:count])
+        return Rows(matrix, self.rows.y[:count]), self.roots[:count]
 
     def values(self, form: Form) -> Floats:
         """Return the form's values on the screening rows."""
@@ -151,11 +151,13 @@ class Problem:
         limit = rss_limit(measure.size)
         share = len(self.quick.y) / len(self.rows.y)
         if share < 0.7 and (limit < math.inf or share < 0.1):
-            rss = program.fit(*self.quick, params, 15, 3e-3)
+            rss = program.fit(self.quick.matrix, self.quick.y, self.quick_roots, params, 15, 3e-3)
             if not rss < 1.2 * share * limit:
                 return None
         gram = np.empty((len(params), len(params)))
-        rss = program.fit(*self.rows, params, 20, self.tolerance, gram)
+        rss = program.fit(
+            self.rows.matrix, self.rows.y, self.roots, params, 20, self.tolerance, gram
+        )
         if not rss < limit:
             return None
         try:

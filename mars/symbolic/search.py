@@ -106,8 +106,8 @@ class Search:
 
     def _ranked_columns(self) -> list[int]:
         """Rank the columns, with noise, by Σ corr² of x and x² with the residuals r and |r|."""
-        rows, columns = self.problem.screen, self.grammar.columns
-        residuals = (rows.y - self.problem.values(self.pool.best().fit.form)) * rows.roots
+        problem, rows, columns = self.problem, self.problem.screen, self.grammar.columns
+        residuals = (rows.y - problem.values(self.pool.best().fit.form)) * problem.screen_roots
         x = _standardised(rows.matrix[:, columns])
         trends = _standardised(np.column_stack([residuals, np.abs(residuals)])).T
         association = ((trends @ x) ** 2 + (trends @ _standardised(x**2)) ** 2).sum(axis=0) * len(x)

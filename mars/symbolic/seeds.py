@@ -34,7 +34,7 @@ def power_laws(problem: Problem, columns: Sequence[int]) -> Iterator[Form]:
     """Yield the product of powers of the columns, and the plane, as starts to be pruned."""
     rows, positive = problem.screen, problem.grammar.positive
     yield ((1.0, ()), *((1.0, ((j, Exact(1)),)) for j in columns))
-    sign, target, roots = _transformed(rows.y, rows.roots, 0)
+    sign, target, roots = _transformed(rows.y, problem.screen_roots, 0)
     design = np.ones((len(target), len(columns) + 1))
     design[:, 1:] = rows.matrix[:, [j + problem.coder.width * positive[j] for j in columns]]
     slopes = _least_squares(design, target, roots)[1:].tolist()
@@ -101,7 +101,7 @@ def regress(problem: Problem, library: Library, templates: Sequence[Template]) -
     for template in templates:
         multiplier = problem.product(template.multiplier)
         sign, target, root = _transformed(
-            rows.y / multiplier, rows.roots * np.abs(multiplier), template.power
+            rows.y / multiplier, problem.screen_roots * np.abs(multiplier), template.power
         )
         signs.append(sign)
         targets.append(target)
