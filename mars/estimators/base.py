@@ -185,6 +185,11 @@ class EquationEstimator(BaseEstimator):
         self._fitted()
         loading.save(self, path)
 
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments unchanged, as scikit-learn requires."""
+        for name in [name for name in arguments if name != "self"]:
+            setattr(self, name, arguments[name])
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_result" in vars(self)
 

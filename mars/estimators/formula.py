@@ -170,14 +170,7 @@ class FormulaRegressor(FormulaEstimator):
         weight_type: str = "relative",
         random_state: Any = 0,
     ) -> None:
-        self.formula = formula
-        self.start = start
-        self.family = family
-        self.link = link
-        self.prior = prior
-        self.functions = functions
-        self.weight_type = weight_type
-        self.random_state = random_state
+        self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the parameters.

@@ -109,16 +109,7 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
         terms: Sequence[str] | None = None,
         weight_type: str = "relative",
     ) -> None:
-        self.max_degree = max_degree
-        self.criterion = criterion
-        self.functions = functions
-        self.ridge = ridge
-        self.search = search
-        self.max_layers = max_layers
-        self.max_terms = max_terms
-        self.split = split
-        self.terms = terms
-        self.weight_type = weight_type
+        self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Choose the terms and fit their coefficients.

@@ -99,38 +99,7 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
         new_variable_penalty: float = 0.0,
         smooth: bool = False,
     ) -> None:
-        self.max_degree = max_degree
-        self.max_terms = max_terms
-        self.max_final_terms = max_final_terms
-        self.search = search
-        self.penalty = penalty
-        self.max_knots = max_knots
-        self.minspan = minspan
-        self.endspan = endspan
-        self.pruning = pruning
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.family = family
-        self.link = link
-        self.quantile = quantile
-        self.response_weights = response_weights
-        self.prior = prior
-        self.cv = cv
-        self.categorical_features = categorical_features
-        self.weight_type = weight_type
-        self.extrapolation = extrapolation
-        self.n_bags = n_bags
-        self.random_state = random_state
-        self.hierarchy = hierarchy
-        self.linear_features = linear_features
-        self.monotonic_cst = monotonic_cst
-        self.cyclic_features = cyclic_features
-        self.knots = knots
-        self.interaction_cst = interaction_cst
-        self.forbidden_interactions = forbidden_interactions
-        self.forced_terms = forced_terms
-        self.new_variable_penalty = new_variable_penalty
-        self.smooth = smooth
+        self._keep_parameters(locals())
 
     def fit(
         self,

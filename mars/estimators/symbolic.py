@@ -129,20 +129,7 @@ class SymbolicRegressor(FormulaEstimator):
         weight_type: str = "relative",
         warm_start: bool = False,
     ) -> None:
-        self.functions = functions
-        self.family = family
-        self.initial_models = initial_models
-        self.max_size = max_size
-        self.max_evaluations = max_evaluations
-        self.max_time = max_time
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.criteria = criteria
-        self.min_distance = min_distance
-        self.link = link
-        self.weight_type = weight_type
-        self.warm_start = warm_start
+        self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Search. On Ctrl-C, stop and keep the best models so far.
