@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from math import isinf
 from textwrap import fill
 from typing import ClassVar
 
 from mars.export.plan import Limits, Plan, has_text, make_plan
-from mars.export.writer import ELEMENTARY, ProgramWriter, column_index
+from mars.export.writer import ELEMENTARY, ProgramWriter
 from mars.expressions.node import Node
 from mars.model import Model
 
@@ -78,11 +77,16 @@ class _C(ProgramWriter):
         "abs": "fabs",
         "arctan": "atan",
     }
+    templates: ClassVar[dict[str, str]] = {
+        "offset": "offset",
+        "missing": "(isnan({}) ? 1.0 : 0.0)",
+        "below": "({} < {} ? {} : {})",
+    }
     assignment = "const double {name} = {code};"
+    infinity = "INFINITY"
 
     def __init__(self, plan: Plan, name: str) -> None:
-        super().__init__(plan)
-        self.name = name
+        super().__init__(plan, name)
         self.tables: list[str] = []
 
     def function(self) -> str:
@@ -100,53 +104,39 @@ class _C(ProgramWriter):
             parameters += ", double *out"
         lines = ["(void)x;"] * (not plan.used) + self.statements + ends
         body = "".join(f"    {line}\n" for line in lines)
-        return f"{kind} {self.name}({parameters})\n{{\n{body}}}"
+        return f"{kind} {self.prefix}({parameters})\n{{\n{body}}}"
 
     def label_tables(self) -> list[str]:
-        columns = self.plan.schema.columns
-        tables = [self._strings("columns", self.plan.schema.names)]
-        cases = ""
-        for index, column in enumerate(columns):
-            if has_text(column):
-                levels = column.levels if index in self.plan.used else ()
+        tables, cases = [self._strings("columns", self.plan.schema.names)], ""
+        for index, column in enumerate(self.plan.schema.columns):
+            # An unused category gets an empty table, so that a caller may still code its labels.
+            levels = column.levels if index in self.plan.labelled else ()
+            if has_text(column) if levels else column.has_levels:
                 tables.append("static " + self._strings(f"labels{index}", levels))
-                cases += f"    case {index}: levels = {self.name}_labels{index}; break;\n"
-        return [*tables, _LEVEL.format(name=self.name, cases=cases)]
+                cases += f"    case {index}: levels = {self.prefix}_labels{index}; break;\n"
+        return [*tables, _LEVEL.format(name=self.prefix, cases=cases)]
 
     def _strings(self, suffix: str, items: Iterable[object]) -> str:
         lines = "".join(f"    {_literal(str(item))},\n" for item in items)
-        return f"const char *const {self.name}_{suffix}[] = {{\n{lines}    NULL\n}};"
+        return f"const char *const {self.prefix}_{suffix}[] = {{\n{lines}    NULL\n}};"
 
     def _numbers(self, values: Iterable[float]) -> str:
-        name = f"{self.name}_table{len(self.tables)}"
+        name = f"{self.prefix}_table{len(self.tables)}"
         numbers = fill(", ".join(map(self.signed, values)), 96, break_on_hyphens=False)
         self.tables.append(f"static const double {name}[] = {{{numbers}}};")
         return name
 
-    def _helper(self, helper: str, *args: str) -> str:
-        self.helpers.add(helper)
-        return f"{self.name}_{helper}({', '.join(args)})"
-
-    def number(self, value: float) -> str:
-        return "INFINITY" if isinf(value) else repr(value)
-
     def op_column(self, node: Node) -> str:
         return f"x[{node.value}]"
 
-    def op_offset(self, node: Node) -> str:
-        return "offset"
-
     def op_max(self, node: Node) -> str:
-        return self._helper(node.op, *map(self.write, node.args))
+        return self.helper(node.op, *map(self.write, node.args))
 
     op_min = op_max
 
     def op_fill(self, node: Node) -> str:
         x = self.write(node.args[0])
         return f"(isnan({x}) ? {self.signed(node.value)} : {x})"
-
-    def op_missing(self, node: Node) -> str:
-        return f"(isnan(x[{column_index(node)}]) ? 1.0 : 0.0)"
 
     def op_lookup(self, node: Node) -> str:
         column, x = self.column_of(node), self.write(node.args[0])
@@ -157,16 +147,13 @@ class _C(ProgramWriter):
             levels = [float(level) for level in column.levels]
             if len(set(levels)) < count:
                 raise ValueError(f"A double cannot tell the levels of {column.name!r} apart.")
-            code = self._helper("find", x, self._numbers(levels), str(count))
+            code = self.helper("find", x, self._numbers(levels), str(count))
         return f"{self._numbers([*node.value[:count], node.value[-1]])}[{code}]"
-
-    def op_below(self, node: Node) -> str:
-        return "({} < {} ? {} : {})".format(*map(self.write, node.args))
 
     def op_argmax(self, node: Node) -> str:
         self.tables.append(self._strings("classes", node.value))
         scores = ", ".join(map(self.write, node.args))
-        return self._helper("argmax", f"(const double[]){{{scores}}}", str(len(node.args)))
+        return self.helper("argmax", f"(const double[]){{{scores}}}", str(len(node.args)))
 
 
 def _literal(text: str) -> str:

@@ -10,14 +10,15 @@ from mars.export.plan import (
     LARGEST_EXPONENT,
     Limits,
     Plan,
-    chunks,
+    column_index,
     has_text,
     level_groups,
     make_plan,
     tests_presence,
 )
-from mars.export.writer import ELEMENTARY, SUM, Text, Writer, column_index
+from mars.export.writer import ELEMENTARY, Writer, chunks
 from mars.expressions.node import Node, apply, const
+from mars.expressions.printer import SUM, Text
 from mars.model import Model
 from mars.tables.column import Level
 from mars.tables.table import listed
@@ -97,7 +98,7 @@ class _Excel(Writer):
         "floor": "INT",
         "pow": "POWER",
     }
-    space = ""
+    space = product_space = ""
 
     def __init__(self, plan: Plan, cells: dict[int, str], offset: str, spare: str | None) -> None:
         super().__init__(plan)
@@ -146,8 +147,7 @@ class _Excel(Writer):
             if _CONTROL.fullmatch(piece):
                 parts.append(f"CHAR({ord(piece)})")
             else:  # a string in a formula holds 255 UTF-16 units
-                short = (piece[start : start + 127] for start in range(0, len(piece), 127))
-                parts += ['"' + text.replace('"', '""') + '"' for text in short]
+                parts += ['"' + text.replace('"', '""') + '"' for text in chunks(piece, 127)]
         return "&".join(parts) or '""'
 
     def op_column(self, node: Node) -> Text:
@@ -215,16 +215,13 @@ class _Excel(Writer):
             case (Node("sub", (left, right)), Node("const", _, 0.0)):
                 rising = right.op == "const"
                 x, knot = (left, right) if rising else (right, left)
-                match x, knot:
-                    case (
-                        Node(
-                            "min",
-                            (Node("max", (raw, Node("const", _, low))), Node("const", _, high)),
-                        ),
-                        Node("const", _, at),
-                    ) if low <= at <= high:
+                match x:
+                    case Node("min", (Node("max", (raw, low)), high)) if (
+                        low.op == knot.op == high.op == "const"
+                        and low.value <= knot.value <= high.value
+                    ):
                         distance = apply("sub", raw, knot) if rising else apply("sub", knot, raw)
-                        reach = high - at if rising else at - low
+                        reach = high.value - knot.value if rising else knot.value - low.value
                         return f"MEDIAN(0,{self.write(distance)},{self.signed(reach)})"
         return self.call("max", *map(self.write, node.args))
 

@@ -5,8 +5,9 @@ from math import isinf
 from typing import ClassVar
 
 from mars.export.plan import Limits, Plan, level_groups, make_plan, tests_presence
-from mars.export.writer import ATOM, PRODUCT, SUM, Text, Writer
+from mars.export.writer import Writer
 from mars.expressions.node import Node
+from mars.expressions.printer import ATOM, PRODUCT, SUM, Text
 from mars.model import Model
 from mars.tables import Column
 
@@ -23,9 +24,9 @@ _ESCAPES = str.maketrans(
     }
 )
 _UNITS = {
-    "datetime": "in seconds since 1970-01-01 UTC",
-    "duration": "in seconds",
-    "time": "in seconds since midnight",
+    "datetime": "seconds since 1970-01-01 UTC",
+    "duration": "seconds",
+    "time": "seconds since midnight",
 }
 
 
@@ -45,12 +46,11 @@ def to_latex(
     if plan.results[0].op != "eta":
         lines += [f"{writer.eta_name(k)} &= {writer.rows(eta)}" for k, eta in enumerate(plan.etas)]
     lines += writer.definitions
-    lines += [writer.limit(plan.schema.columns[j], *ends) for j, ends in (limits or {}).items()]
-    for column in (plan.schema.columns[j] for j in plan.used):
-        if column.kind in _UNITS:
-            lines.append(
-                f"{escaped_text(column.name)} &\\ {escaped_text('is ' + _UNITS[column.kind])}"
-            )
+    columns = plan.schema.columns
+    lines += [writer.limit(columns[j], *ends) for j, ends in (limits or {}).items()]
+    for j in plan.used:
+        if unit := _UNITS.get(columns[j].kind):
+            lines.append(rf"{escaped_text(columns[j].name)} &\ \text{{is in {unit}}}")
     return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
 
@@ -73,6 +73,12 @@ class _Latex(Writer):
     functions: ClassVar[dict[str, str]] = {
         op: f"\\{op}" for op in ("exp", "sin", "cos", "tan", "tanh", "arctan", "max", "min")
     } | {"log": r"\ln"}
+    templates: ClassVar[dict[str, str]] = {
+        "offset": r"\text{{offset}}",
+        "sqrt": r"\sqrt{{{}}}",
+        "abs": r"\left|{}\right|",
+        "missing": r"\left[{}\text{{ is missing}}\right]",
+    }
     longest_chain = 10**9
 
     def __init__(self, plan: Plan, digits: int | None) -> None:
@@ -131,9 +137,6 @@ class _Latex(Writer):
     def bracket(self, code: str) -> str:
         return rf"\left({code}\right)"
 
-    def call(self, op: str, *args: str) -> str:
-        return self.functions[op] + self.bracket(", ".join(args))
-
     def number(self, value: float) -> str:
         if isinf(value):
             return r"\infty"
@@ -151,9 +154,6 @@ class _Latex(Writer):
     def op_column(self, node: Node) -> str:
         return escaped_text(self.column_of(node).name)
 
-    def op_offset(self, node: Node) -> str:
-        return r"\text{offset}"
-
     def op_mul(self, node: Node) -> Text:
         first, *rest = node.args
         negative = first.op == "const" and first.value < 0
@@ -161,28 +161,16 @@ class _Latex(Writer):
         parts += [self.write(arg, PRODUCT) for arg in rest]
         return Text(r" \cdot ".join(parts), SUM if negative else PRODUCT)
 
-    def op_div(self, node: Node) -> str:
-        return r"\frac{{{}}}{{{}}}".format(*map(self.write, node.args))
+    def op_div(self, node: Node) -> Text:
+        return Text(r"\frac{{{}}}{{{}}}".format(*map(self.write, node.args)))
 
     def op_pow(self, node: Node) -> str:
         base, power = map(self.write, node.args)
         plain = node.args[0].op == "column" or base.replace(".", "").isdecimal()
         return f"{base if plain else self.bracket(base)}^{{{power}}}"
 
-    def op_sqrt(self, node: Node) -> str:
-        return rf"\sqrt{{{self.write(node.args[0])}}}"
-
-    def op_abs(self, node: Node) -> str:
-        return rf"\left|{self.write(node.args[0])}\right|"
-
     def op_mod(self, node: Node) -> Text:
         return Text(r" \bmod ".join(self.write(arg, ATOM) for arg in node.args), SUM)
-
-    def _is_missing(self, node: Node) -> str:
-        return self.write(node.args[0]) + r"\text{ is missing}"
-
-    def op_missing(self, node: Node) -> str:
-        return rf"\left[{self._is_missing(node)}\right]"
 
     def op_fill(self, node: Node) -> str:
         filled = self.signed(node.value), r"\text{if missing}"

@@ -1,12 +1,12 @@
 """What an export has to compute, in no particular language."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from mars.expressions.node import Node, apply, column, const
+from mars.expressions.node import Node, apply, column, const, walk
 from mars.model import Model
 from mars.stats.families import Multinomial
 from mars.tables import Column, Schema
@@ -17,7 +17,6 @@ Written = TypeVar("Written")
 Limits = Mapping[int, tuple[float, float]]
 
 LARGEST_EXPONENT = 700.0  # exp of this, or of its negative, is safe in every target
-_COLUMN_READERS = ("fill", "missing", "lookup")
 
 
 @dataclass(frozen=True)
@@ -33,18 +32,26 @@ class Plan:
     results: tuple[Node, ...]
     has_offset: bool
     single: bool  # there is one result, and it is not a list of one
-    outside: Node | None  # positive where a row breaks a limit, and so has no result
+    outside: Node | None  # positive where a row lies beyond a limit, and so has no result
 
     @cached_property
     def used(self) -> list[int]:
         """The columns that the model reads."""
+        return self._columns_read_by("column")
+
+    @cached_property
+    def labelled(self) -> list[int]:
+        """The columns whose levels the model tells apart. No other's labels may be written."""
+        return self._columns_read_by("lookup")
+
+    def _columns_read_by(self, op: str) -> list[int]:
         trees = [*self.etas, self.outside] if self.outside else self.etas
-        return sorted({node.value for node in nodes(trees) if node.op == "column"})
+        return sorted({column_index(node) for node in walk(*trees) if node.op == op})
 
     @cached_property
     def required(self) -> list[int]:
         """The columns that have no rule for missing values."""
-        bare = nodes(self.etas, skip=_COLUMN_READERS)
+        bare = walk(*self.etas, skip=("fill", "missing", "lookup"))
         return sorted({node.value for node in bare if node.op == "column"})
 
     def shaped(self, results: list[Written]) -> Written | list[Written]:
@@ -63,12 +70,12 @@ def make_plan(model: Model, output: str, limits: Limits | None, add_offset: bool
     if has_offset:
         etas = tuple(apply("add", eta, Node("offset")) for eta in etas)
     results = _results(model, [Node("eta", value=k) for k in range(len(etas))], output)
-    breaches = [_breach(j, model.schema.columns[j], *ends) for j, ends in (limits or {}).items()]
-    outside = apply("add", *breaches) if breaches else None
+    tests = [_out_of_range(j, model.schema.columns[j], *ends) for j, ends in (limits or {}).items()]
+    outside = apply("add", *tests) if tests else None
     return Plan(model.schema, etas, results, has_offset, model.flat and len(results) == 1, outside)
 
 
-def _breach(index: int, described: Column, low: float, high: float) -> Node:
+def _out_of_range(index: int, described: Column, low: float, high: float) -> Node:
     raw = column(index)
     if described.has_levels:
         unseen = Node("lookup", (raw,), (*[0.0] * len(described.levels), 1.0))
@@ -97,19 +104,9 @@ def _softmax(own: Node, etas: list[Node]) -> Node:
     return apply("div", 1, apply("add", 1, *(apply("exp", gap) for gap in gaps)))
 
 
-def nodes(trees: Iterable[Node], skip: tuple[str, ...] = ()) -> Iterator[Node]:
-    """Yield every node, except at and below the operations in `skip`."""
-    waiting = list(trees)
-    while waiting:
-        node = waiting.pop()
-        if node.op not in skip:
-            yield node
-            waiting += node.args
-
-
-def is_link(node: Node) -> bool:
-    """Whether a node belongs to the link, and not to the equation."""
-    return any(part.op == "eta" for part in nodes([node]))
+def column_index(node: Node) -> int:
+    """Return the column that a "column", "fill", "missing" or "lookup" reads."""
+    return (node.args[0] if node.args else node).value
 
 
 def level_groups(node: Node, described: Column) -> dict[float, list[Level]]:
@@ -124,10 +121,6 @@ def level_groups(node: Node, described: Column) -> dict[float, list[Level]]:
 def has_text(described: Column) -> bool:
     """Whether some levels are text, which makes a typed column hold them all as text."""
     return any(isinstance(level, str) for level in described.levels)
-
-
-def chunks(items: list[Any], size: int) -> list[list[Any]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def tests_presence(node: Node) -> bool:

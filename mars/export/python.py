@@ -1,10 +1,9 @@
 """A model as the source of a Python function that needs only NumPy."""
 
-from math import isinf
 from typing import ClassVar
 
 from mars.export.plan import Limits, make_plan
-from mars.export.writer import ELEMENTARY, ProgramWriter, column_index
+from mars.export.writer import ELEMENTARY, ProgramWriter
 from mars.expressions.node import Node
 from mars.model import Model
 from mars.tables.column import TIME_KINDS
@@ -38,14 +37,14 @@ def _absent(value):
 '''
 
 _HELPERS = {
-    "_numbers": """
+    "numbers": """
 def _numbers(values):
     values = np.asarray(values)
     if values.dtype == object:
         return np.array([np.nan if _absent(value) else float(value) for value in values])
     return values.astype(float)
 """,
-    "_seconds": """
+    "seconds": """
 def _seconds(values):
     def convert(value):
         if _absent(value):
@@ -64,7 +63,7 @@ def _seconds(values):
     whole = values.astype(values.dtype.kind + "8[s]")
     return whole.astype(np.int64) + (values - whole) / np.timedelta64(1, "s")
 """,
-    "_codes": """
+    "codes": """
 def _codes(values, levels):
     def convert(value):
         if _absent(value):
@@ -76,7 +75,7 @@ def _codes(values, levels):
     values = values.to_list() if hasattr(values, "to_list") else np.asarray(values, dtype=object)
     return np.array([convert(value) for value in values], dtype=float)
 """,
-    "_lookup": """
+    "lookup": """
 def _lookup(codes, table):
     return np.array(table)[np.nan_to_num(codes, nan=-1).astype(int)]
 """,
@@ -110,45 +109,37 @@ class _Python(ProgramWriter):
         "max": "np.maximum",
         "min": "np.minimum",
     }
+    templates: ClassVar[dict[str, str]] = {
+        "missing": "np.isnan({}).astype(float)",
+        "below": "np.where({} < {}, {}, {})",
+    }
     assignment = "{name} = {code}"
+    infinity = "np.inf"
 
     def read(self, index: int) -> None:
         column, code = self.plan.schema.columns[index], f"column({index})"
         if (column.source or column.kind) in TIME_KINDS:
-            code = self._helper("_seconds", code)
+            code = self.helper("seconds", code)
         elif not column.has_levels:
-            code = self._helper("_numbers", code)
+            code = self.helper("numbers", code)
         if column.has_levels:
-            code = self._helper("_codes", code, repr(list(column.levels)))
+            levels = list(column.levels) if index in self.plan.labelled else []
+            code = self.helper("codes", code, repr(levels))
         self.assign(f"x{index}", f"{code}  # {column.name!r}")
-
-    def _helper(self, name: str, *args: str) -> str:
-        self.helpers.add(name)
-        return f"{name}({', '.join(args)})"
-
-    def number(self, value: float) -> str:
-        return "np.inf" if isinf(value) else repr(value)
 
     def op_column(self, node: Node) -> str:
         return f"x{node.value}"
 
     def op_offset(self, node: Node) -> str:
-        return self._helper("_numbers", "np.ravel(offset)")
+        return self.helper("numbers", "np.ravel(offset)")
 
     def op_fill(self, node: Node) -> str:
-        return "np.where(np.isnan({0}), {1}, {0})".format(
-            self.write(node.args[0]), self.signed(node.value)
-        )
-
-    def op_missing(self, node: Node) -> str:
-        return f"np.isnan(x{column_index(node)}).astype(float)"
+        x = self.write(node.args[0])
+        return f"np.where(np.isnan({x}), {self.signed(node.value)}, {x})"
 
     def op_lookup(self, node: Node) -> str:
         table = ", ".join(map(self.signed, node.value))
-        return self._helper("_lookup", self.write(node.args[0]), f"[{table}]")
-
-    def op_below(self, node: Node) -> str:
-        return "np.where({} < {}, {}, {})".format(*map(self.write, node.args))
+        return self.helper("lookup", self.write(node.args[0]), f"[{table}]")
 
     def op_argmax(self, node: Node) -> str:
         scores = ", ".join(f"np.full(n_rows, {self.write(arg)})" for arg in node.args)

@@ -9,18 +9,10 @@ from contextlib import closing
 from math import isinf
 from typing import ClassVar
 
-from mars.export.plan import (
-    Limits,
-    Plan,
-    has_text,
-    is_link,
-    level_groups,
-    make_plan,
-    nodes,
-    tests_presence,
-)
-from mars.export.writer import ATOM, ELEMENTARY, Text, Writer
-from mars.expressions.node import Node, apply
+from mars.export.plan import Limits, Plan, has_text, level_groups, make_plan, tests_presence
+from mars.export.writer import ELEMENTARY, Writer
+from mars.expressions.node import Node, apply, walk
+from mars.expressions.printer import ATOM, Text
 from mars.model import Model
 from mars.tables import Column
 from mars.tables.column import TIME_KINDS, Level
@@ -62,7 +54,7 @@ class _Sql(Writer):
     def __init__(self, plan: Plan, offset: str) -> None:
         super().__init__(plan)
         self.offset = Column(offset)
-        self.may_give_nan = any(node.op in _MAY_GIVE_NAN for node in nodes(plan.etas))
+        self.may_give_nan = any(node.op in _MAY_GIVE_NAN for node in walk(*plan.etas))
         self._refuse_ambiguous_names()
 
     def expression(self, result: Node) -> str:
@@ -180,13 +172,13 @@ class _Sql(Writer):
         negatives = (apply("neg", arg) for arg in node.args)  # LEAST would drop a NaN
         return self.op_neg(apply("neg", apply("max", *negatives)))
 
-    def op_div(self, node: Node) -> Text | str:
-        quotient = Text(*super().op_div(node))
+    def op_div(self, node: Node) -> Text:
+        quotient = super().op_div(node)
         top, bottom = node.args
         if _is_positive(bottom) or (bottom.op == "const" and bottom.value):
             return quotient
         pole = f"{self.write(top, ATOM)} * {self.infinity}"
-        return f"CASE WHEN {self.write(bottom)} = 0 THEN {pole} ELSE {quotient.code} END"
+        return Text(f"CASE WHEN {self.write(bottom)} = 0 THEN {pole} ELSE {quotient.code} END")
 
     def op_sqrt(self, node: Node) -> str:
         x = self.write(node.args[0])
@@ -207,7 +199,7 @@ class _Postgres(_Sql):
     def __init__(self, plan: Plan, offset: str) -> None:
         super().__init__(plan, offset)
         # Small enough to count as zero, yet the product of all of them cannot underflow.
-        count = sum(node.op == "exp" for node in nodes(plan.etas))
+        count = sum(node.op == "exp" for node in walk(*plan.etas))
         self.lowest_exponent = -650 // max(count, 1)
 
     def name_key(self, name: str) -> bytes:
@@ -219,7 +211,8 @@ class _Postgres(_Sql):
         return super().literal(level)
 
     def op_exp(self, node: Node) -> str:
-        if is_link(node):  # the argument is the whole equation, so write it only once
+        # In an inverse link the argument is the whole equation, so write it only once.
+        if any(part.op == "eta" for part in walk(node)):
             bounded = apply("min", apply("max", node.args[0], -745), _OVERFLOW)
             return f"EXP({self.write(bounded)})"
         x = self.write(node.args[0], ATOM)

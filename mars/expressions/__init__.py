@@ -1,1 +1,1 @@
-"""Expression trees: parsing, printing, simplifying and evaluating."""
+"""Expression trees: parsing, printing and evaluating."""

@@ -49,11 +49,14 @@ def param(index: int) -> Node:
     return Node("param", value=index)
 
 
-def walk(tree: Node) -> Iterator[Node]:
-    """Yield every node, each before its arguments."""
-    yield tree
-    for arg in tree.args:
-        yield from walk(arg)
+def walk(*trees: Node, skip: tuple[str, ...] = ()) -> Iterator[Node]:
+    """Yield every node before its arguments, except at and below the operations in `skip`."""
+    waiting = list(trees[::-1])
+    while waiting:
+        node = waiting.pop()
+        if node.op not in skip:
+            yield node
+            waiting += node.args[::-1]
 
 
 def substitute(tree: Node, **leaves: Sequence[Node]) -> Node:
