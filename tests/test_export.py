@@ -1,5 +1,6 @@
 import datetime as dt
 import pickle
+import re
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -13,17 +14,19 @@ import polars as pl
 import pytest
 import sympy
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from write_saved_models import KINDS, fitted
 
 import mars
 from mars import export
+from mars.export.plan import make_plan
 from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import apply, column
 from mars.expressions.parser import parse
 from mars.model import Model
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.stats.families import Binomial, Gamma, Gaussian, InverseGaussian, Multinomial, Poisson
-from mars.tables import learn_schema
+from mars.tables import Column, learn_schema
 from mars.terms import Hinge, Linear, Missing, SmoothHinge, Subset, Tent, Term
 
 ROWS = 24
@@ -342,6 +345,80 @@ def test_every_estimator_exports_what_it_predicts(kind):
     assert estimator.to_excel(spare="Z2") == export.to_excel(model, spare="Z2")
     assert estimator.to_latex(digits=3) == export.to_latex(model, digits=3)
     assert estimator.to_sympy(output="link") == export.to_sympy(model, "link")
+
+
+TARGETS = ["sql", "python", "c", "excel", "latex", "sympy"]
+ESTIMATORS = {
+    "splines": mars.MARSRegressor(),
+    "bags": mars.MARSRegressor(n_bags=3, random_state=0),
+    "monotone": mars.MARSRegressor(monotonic_cst={"x": 1, "dose": 1}),
+    "classifier": mars.MARSClassifier(),
+    "formula": mars.FormulaRegressor("a + b*abs(x)"),
+    "symbolic": mars.SymbolicRegressor(max_evaluations=300, random_state=0),
+    "gmdh": mars.GMDHRegressor(),
+}
+
+
+def written(model, target):
+    options = {"spare": "Z2"} if target == "excel" else {}
+    return str(getattr(export, f"to_{target}")(model, **options))
+
+
+@cache
+def fitted_with_unused_columns(kind):
+    """Only x matters. The other columns vary among rows that share both x and y."""
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.uniform(-1, 2, 20), 4)
+    X = pd.DataFrame({"x": x, "dose": np.tile([7301.25, 7302.5, 7303.75, 7309.5], 20)})
+    X["account"] = 8_675_000 + 100 * np.tile([0, 1, 2, 3], 20) + np.repeat(np.arange(20), 4)
+    if isinstance(ESTIMATORS[kind], mars.MARSRegressor | mars.MARSClassifier):
+        X["person"] = [f"secret{k}" for k in range(80)]
+        X["town"] = ["secret_a", "secret_b"] * 40
+        X["grade"] = pd.Categorical(["secret_c", "secret_c", "secret_d", None] * 20, ordered=True)
+        X["branch"] = pd.Categorical([424_201, 424_202] * 40)
+    y = 1 + 2 * abs(x) + np.repeat(rng.normal(0, 0.1, 20), 4)
+    return clone(ESTIMATORS[kind]).fit(X, y > 2.5 if kind == "classifier" else y).model_, X
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_an_export_knows_only_the_name_and_kind_of_an_unused_column(kind, target):
+    model, _ = fitted_with_unused_columns(kind)
+    assert make_plan(model, "mean", None).used == [0]
+    used, *unused = model.schema.columns
+    columns = used, *(Column(own.name, own.kind) for own in unused)
+    blank = replace(model, schema=replace(model.schema, columns=columns))
+    if isinstance(model.equation, SplineEquation):
+        table = model.equation.rules.table.copy()
+        table[1:] = 0
+        blank = replace(blank, equation=replace(model.equation, rules=ColumnRules(*table.T)))
+    assert written(model, target) == written(blank, target)
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_an_export_holds_no_training_values_but_knots_bounds_and_the_fill(kind):
+    model, X = fitted_with_unused_columns(kind)
+    allowed = []
+    if isinstance(model.equation, SplineEquation):
+        factors = [factor for term in model.equation.terms for factor in term.factors]
+        knots = [f.origin if isinstance(f, Linear) else f.knot for f in factors]
+        allowed = [*knots, *model.equation.rules.table[0]]
+    private = np.setdiff1d(abs(X.select_dtypes("number")), np.abs(allowed))
+    for target in TARGETS:
+        text = written(model, target)
+        numbers = np.array(re.findall(r"\d+\.?\d*", text), dtype=float)
+        assert not np.isclose(numbers[:, None], private, rtol=1e-12).any()
+        assert "secret" not in text
+
+
+def test_a_column_used_only_for_being_missing_shows_no_labels():
+    grade = pd.Categorical(["secret_a", "secret_b", None] * 20, ordered=True)
+    X = pd.DataFrame({"grade": grade, "town": ["secret_c", "secret_d"] * 30})
+    estimator = mars.MARSRegressor().fit(X, 5.0 * grade.isna())
+    assert not any("secret" in written(estimator.model_, target) for target in TARGETS)
+    table = {"grade": ["secret_b", None], "town": ["secret_c", "new"]}
+    for run in runners.in_python, runners.in_c:  # C codes both columns by predict_level
+        assert_allclose(run(estimator.model_, table, "mean"), [[0, 5]], atol=1e-9)
 
 
 def test_the_notebook_display_keeps_names_as_text():

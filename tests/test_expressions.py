@@ -149,6 +149,13 @@ def test_printed_trees_parse_back_to_the_same_values():
 
 
 @pytest.mark.parametrize(
+    "text", ["-2*x - a/x - (x - 1)", "x/(a*b)*(-x)", "(-x)**(a**2) + (x**a)**(-2)", "-(x + pi)"]
+)
+def test_the_printer_writes_brackets_and_signs_as_a_person_would(text):
+    assert to_text(parse(text, COLUMNS, PARAMS)[0], COLUMNS, PARAMS) == text
+
+
+@pytest.mark.parametrize(
     ("text", "value"),
     [("-2**2", -4), ("2^3^2", 512), ("2**-1", 0.5), ("8/4/2", 1), ("1-2-3-4", -8), (".5e1*+2", 10)],
 )

@@ -139,7 +139,7 @@ class _C(ProgramWriter):
         return f"(isnan({x}) ? {self.signed(node.value)} : {x})"
 
     def op_lookup(self, node: Node) -> str:
-        column, x = self.column_of(node), self.write(node.args[0])
+        column, x = self.plan.column_of(node), self.write(node.args[0])
         count = len(column.levels)
         if has_text(column) or not count:
             code = f"{x} >= 0 && {x} < {count} ? (int){x} : {count}"

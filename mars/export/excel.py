@@ -6,16 +6,7 @@ from functools import reduce
 from itertools import accumulate
 from typing import ClassVar
 
-from mars.export.plan import (
-    LARGEST_EXPONENT,
-    Limits,
-    Plan,
-    column_index,
-    has_text,
-    level_groups,
-    make_plan,
-    tests_presence,
-)
+from mars.export.plan import LARGEST_EXPONENT, Limits, Plan, has_text, make_plan, tests_presence
 from mars.export.writer import ELEMENTARY, Writer, chunks
 from mars.expressions.node import Node, apply, const
 from mars.expressions.printer import SUM, Text
@@ -59,17 +50,17 @@ def to_excel(
     return writer.placed
 
 
-def _input_cells(plan: Plan, cells: Cells | None) -> dict[int, str]:
+def _input_cells(plan: Plan, cells: Cells | None) -> dict[str, str]:
     names = plan.schema.names
     if cells is None:
-        return {j: f"{_letters(j)}2" for j in range(len(names))}
+        return {name: f"{_letters(j)}2" for j, name in enumerate(names)}
     if not isinstance(cells, Mapping):
         if len(cells) != len(names):
             raise ValueError(f"cells must have {len(names)} entries, one for each column.")
         cells = dict(zip(names, cells, strict=True))
     if absent := [names[j] for j in plan.used if names[j] not in cells]:
         raise ValueError(f"cells does not say where to find {listed(absent)}.")
-    return {j: _checked(cells[name]) for j, name in enumerate(names) if name in cells}
+    return {name: _checked(cells[name]) for name in names if name in cells}
 
 
 def _checked(cell: str) -> str:
@@ -100,7 +91,7 @@ class _Excel(Writer):
     }
     space = product_space = ""
 
-    def __init__(self, plan: Plan, cells: dict[int, str], offset: str, spare: str | None) -> None:
+    def __init__(self, plan: Plan, cells: dict[str, str], offset: str, spare: str | None) -> None:
         super().__init__(plan)
         self.cells, self.offset = cells, offset
         self.start = None if spare is None else _position(spare)
@@ -111,7 +102,8 @@ class _Excel(Writer):
 
     def formula(self, result: Node) -> str:
         code = self.write(result)
-        needed = [self.cells[j] for j in self.plan.required] + [self.offset] * self.plan.has_offset
+        needed = [self.cells[self.plan.schema.names[j]] for j in self.plan.required]
+        needed += [self.offset] * self.plan.has_offset
         faults = [f'({cell}="")' for cell in needed]  # a blank cell would count as zero
         if self.plan.outside:
             faults.append(self.write(self.plan.outside))
@@ -151,8 +143,8 @@ class _Excel(Writer):
         return "&".join(parts) or '""'
 
     def op_column(self, node: Node) -> Text:
-        cell, column = self.cells[node.value], self.column_of(node)
-        kind = column.source or column.kind
+        column = self.plan.column_of(node)
+        cell, kind = self.cells[column.name], column.source or column.kind
         if kind == "datetime":  # a date is a count of days, good to about a microsecond
             return Text(f"ROUND(({cell}-DATE(1970,1,1))*86400,5)")
         if kind in ("duration", "time"):
@@ -163,8 +155,8 @@ class _Excel(Writer):
         return self.offset
 
     def _is_missing(self, node: Node) -> str:
-        cell = self.cells[column_index(node)]
-        return f"ISBLANK({cell})" if "" in self.column_of(node).codes else f'{cell}=""'
+        cell = self.cells[(column := self.plan.column_of(node)).name]
+        return f"ISBLANK({cell})" if "" in column.codes else f'{cell}=""'
 
     def op_fill(self, node: Node) -> str:
         return f"IF({self._is_missing(node)},{self.signed(node.value)},{self.write(node.args[0])})"
@@ -183,14 +175,14 @@ class _Excel(Writer):
         unseen = node.value[-1]
         steps = [
             apply("mul", value - unseen, Node("among", node.args, tuple(some)))
-            for value, levels in level_groups(node, self.column_of(node)).items()
+            for value, levels in self.plan.level_groups(node).items()
             for some in chunks(levels, 25)
         ]
         return self.op_add(apply("add", unseen, *steps))
 
     def op_among(self, node: Node) -> str:
-        cell = self.cells[column_index(node)]
-        if has_text(self.column_of(node)):  # the = operator would ignore case
+        cell = self.cells[(column := self.plan.column_of(node)).name]
+        if has_text(column):  # the = operator would ignore case
             tests = [f"EXACT({cell},{self.literal(str(level))})" for level in node.value]
         else:
             tests = [f"({self.write(node.args[0])}={self.signed(level)})" for level in node.value]

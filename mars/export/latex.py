@@ -4,7 +4,7 @@ from itertools import count
 from math import isinf
 from typing import ClassVar
 
-from mars.export.plan import Limits, Plan, level_groups, make_plan, tests_presence
+from mars.export.plan import Limits, Plan, make_plan, tests_presence
 from mars.export.writer import Writer
 from mars.expressions.node import Node
 from mars.expressions.printer import ATOM, PRODUCT, SUM, Text
@@ -122,7 +122,7 @@ class _Latex(Writer):
         self._defining, self._written = False, outer
         while node.op != "column":
             node = node.args[0]
-        name = f"u_{{{next(self._inputs)}}}({escaped_text(self.column_of(node).name)})"
+        name = f"u_{{{next(self._inputs)}}}({escaped_text(self.plan.column_of(node).name)})"
         self.definitions.append(f"{name} &= {code}")
         return Text(name)
 
@@ -152,7 +152,7 @@ class _Latex(Writer):
         return Text(self.eta_name(node.value))
 
     def op_column(self, node: Node) -> str:
-        return escaped_text(self.column_of(node).name)
+        return escaped_text(self.plan.column_of(node).name)
 
     def op_mul(self, node: Node) -> Text:
         first, *rest = node.args
@@ -177,10 +177,10 @@ class _Latex(Writer):
         return _cases(filled, (self.write(node.args[0]), r"\text{otherwise}"))
 
     def _level_rows(self, node: Node) -> list[tuple[str, str]]:
-        column = self.column_of(node)
+        column = self.plan.column_of(node)
         rows = [
             (self.signed(value), r"\text{if in } \{" + _labels(column, levels) + r"\}")
-            for value, levels in level_groups(node, column).items()
+            for value, levels in self.plan.level_groups(node).items()
         ]
         return [*rows, (self.signed(node.value[-1]), r"\text{otherwise}")]
 

@@ -46,13 +46,25 @@ class Plan:
 
     def _columns_read_by(self, op: str) -> list[int]:
         trees = [*self.etas, self.outside] if self.outside else self.etas
-        return sorted({column_index(node) for node in walk(*trees) if node.op == op})
+        return sorted({_column_index(node) for node in walk(*trees) if node.op == op})
 
     @cached_property
     def required(self) -> list[int]:
         """The columns that have no rule for missing values."""
         bare = walk(*self.etas, skip=("fill", "missing", "lookup"))
         return sorted({node.value for node in bare if node.op == "column"})
+
+    def column_of(self, node: Node) -> Column:
+        """Return the column that a "column", "fill", "missing" or "lookup" reads."""
+        return self.schema.columns[_column_index(node)]
+
+    def level_groups(self, node: Node) -> dict[float, list[Level]]:
+        """Group the levels of a "lookup" by value, leaving out those that equal an unseen one."""
+        groups = defaultdict(list)
+        for level, value in zip(self.column_of(node).levels, node.value, strict=False):
+            if value != node.value[-1]:
+                groups[float(value)].append(level)
+        return groups
 
     def shaped(self, results: list[Written]) -> Written | list[Written]:
         return results[0] if self.single else results
@@ -104,18 +116,8 @@ def _softmax(own: Node, etas: list[Node]) -> Node:
     return apply("div", 1, apply("add", 1, *(apply("exp", gap) for gap in gaps)))
 
 
-def column_index(node: Node) -> int:
-    """Return the column that a "column", "fill", "missing" or "lookup" reads."""
+def _column_index(node: Node) -> int:
     return (node.args[0] if node.args else node).value
-
-
-def level_groups(node: Node, described: Column) -> dict[float, list[Level]]:
-    """Group the levels of a "lookup" by value, leaving out those that equal an unseen one."""
-    groups = defaultdict(list)
-    for level, value in zip(described.levels, node.value, strict=False):
-        if value != node.value[-1]:
-            groups[float(value)].append(level)
-    return groups
 
 
 def has_text(described: Column) -> bool:

@@ -9,7 +9,7 @@ from contextlib import closing
 from math import isinf
 from typing import ClassVar
 
-from mars.export.plan import Limits, Plan, has_text, level_groups, make_plan, tests_presence
+from mars.export.plan import Limits, Plan, has_text, make_plan, tests_presence
 from mars.export.writer import ELEMENTARY, Writer
 from mars.expressions.node import Node, apply, walk
 from mars.expressions.printer import ATOM, Text
@@ -19,7 +19,6 @@ from mars.tables.column import TIME_KINDS, Level
 
 MAX_LENGTH = 20_000_000
 _OVERFLOW = 709.78  # exp of more is not finite
-_MAY_GIVE_NAN = ("div", "pow", "sqrt", "log", "exp")
 
 
 def to_sql(
@@ -49,18 +48,19 @@ class _Sql(Writer):
     }
     infinity = "CAST('Infinity' AS DOUBLE PRECISION)"
     nan = "CAST('NaN' AS DOUBLE PRECISION)"
+    nan_sources: tuple[str, ...] = ("div", "pow", "sqrt", "log", "exp")
     name_quote = '"'
 
     def __init__(self, plan: Plan, offset: str) -> None:
         super().__init__(plan)
         self.offset = Column(offset)
-        self.may_give_nan = any(node.op in _MAY_GIVE_NAN for node in walk(*plan.etas))
+        self.may_give_nan = any(node.op in self.nan_sources for node in walk(*plan.etas))
         self._refuse_ambiguous_names()
 
     def expression(self, result: Node) -> str:
         code = self.write(result, ATOM)
         if self.may_give_nan and result.op != "argmax":
-            code = self.nan_to_null(code)
+            code = f"NULLIF({code}, {self.nan})"
         needed = [self.plan.schema.columns[j] for j in self.plan.required]
         needed += [self.offset] * self.plan.has_offset
         # GREATEST and LEAST skip a NULL, so it would not reach the result by itself.
@@ -108,9 +108,6 @@ class _Sql(Writer):
             return self.infinity
         return digits if "e" in digits else digits.removesuffix(".0") + "e0"
 
-    def nan_to_null(self, code: str) -> str:
-        return f"NULLIF({code}, {self.nan})"
-
     def value(self, column: Column) -> str:
         """Read a column as a double, which is NULL where it is missing."""
         code = self.name(column)
@@ -121,7 +118,7 @@ class _Sql(Writer):
         return f"NULLIF(CAST({code} AS DOUBLE PRECISION), 'NaN')"
 
     def op_column(self, node: Node) -> str:
-        return self.value(self.column_of(node))
+        return self.value(self.plan.column_of(node))
 
     def op_offset(self, node: Node) -> str:
         return self.value(self.offset)
@@ -133,16 +130,16 @@ class _Sql(Writer):
         return f"CASE WHEN {self._is_missing(node)} THEN 1e0 ELSE 0e0 END"
 
     def _is_missing(self, node: Node) -> str:
-        column = self.column_of(node)
+        column = self.plan.column_of(node)
         numeric = not column.has_levels or {type(x) for x in column.levels} <= {int, float}
         return f"{self.value(column) if numeric else self.name(column)} IS NULL"
 
     def op_lookup(self, node: Node) -> str:
-        column, unseen = self.column_of(node), self.signed(node.value[-1])
+        column, unseen = self.plan.column_of(node), self.signed(node.value[-1])
         subject = self.value(column) if column.source else self.name(column)
         as_text = has_text(column)
         cases = []
-        for value, levels in level_groups(node, column).items():
+        for value, levels in self.plan.level_groups(node).items():
             members = ", ".join(self.member(level, as_text) for level in levels)
             cases.append(f"WHEN {subject} IN ({members}) THEN {self.signed(value)}")
         return f"CASE {' '.join(cases)} ELSE {unseen} END" if cases else f"({unseen})"
@@ -238,11 +235,8 @@ class _Sqlite(_Sql):
     functions: ClassVar[dict[str, str]] = _Sql.functions | {"max": "MAX", "min": "MIN"}
     infinity = "9e999"
     nan = "NULL"
+    nan_sources = ()
     name_quote = "`"  # in double quotes, a misspelt name would silently be a string
-
-    def __init__(self, plan: Plan, offset: str) -> None:
-        super().__init__(plan, offset)
-        self.may_give_nan = False
 
     def expression(self, result: Node) -> str:
         code = super().expression(result)

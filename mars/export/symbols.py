@@ -5,7 +5,7 @@ from functools import cache
 from math import nan
 from typing import Any
 
-from mars.export.plan import Limits, Plan, level_groups, make_plan
+from mars.export.plan import Limits, Plan, make_plan
 from mars.expressions.node import Node, apply
 from mars.extras import require
 from mars.model import Model
@@ -66,7 +66,7 @@ def _builder(plan: Plan, offset: str, missing: bool) -> Callable[[Node], Any]:
 
     def lookup(node: Node) -> Any:
         x, unseen = build(node.args[0]), node.value[-1]
-        groups = level_groups(node, plan.schema.columns[node.args[0].value]).items()
+        groups = plan.level_groups(node).items()
         steps = (number(value - unseen) * among(x, *map(label, some)) for value, some in groups)
         return sympy.Add(number(unseen), *steps)
 

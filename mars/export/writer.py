@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from math import isinf
 from typing import Any, ClassVar
 
-from mars.export.plan import Plan, column_index
+from mars.export.plan import Plan
 from mars.expressions.node import Node, apply, const
 from mars.expressions.printer import Printer, Text
-from mars.tables import Column
 
 ELEMENTARY = ("abs", "sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "arctan", "floor")
 
@@ -30,9 +29,6 @@ class Writer(Printer):
 
     def signed(self, value: float) -> str:
         return self.write(const(value))
-
-    def column_of(self, node: Node) -> Column:
-        return self.plan.schema.columns[column_index(node)]
 
     def op_eta(self, node: Node) -> Text:
         self.write(eta := self.plan.etas[node.value])
