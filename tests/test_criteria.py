@@ -53,6 +53,26 @@ def test_bad_splits_are_refused(data, split):
         mars.regularity(*data[:2], split)
 
 
+def test_bad_data_are_named(data):
+    X, y, a = data
+    for arguments, weights, message in [
+        ((X[:, 0], y), None, "2 dimensions"),
+        ((X * [1, np.nan, 1], y), None, "'x1' of X contains missing"),
+        ((X, y[1:]), None, "inconsistent numbers of samples"),
+        ((X, y + np.inf), None, "y contains infinity"),
+        ((X, y), -np.ones(40), "must not be negative"),
+        ((X, y, a), a, "positive weight in each"),
+        ((X[:1], y[:1]), None, "all 1 sample"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            mars.regularity(*arguments, sample_weight=weights)
+
+
+def test_the_empty_model_predicts_zero(data):
+    X, y, a = data
+    assert mars.regularity(X[:, :0], y, a) == pytest.approx(y[~a] @ y[~a])
+
+
 @pytest.mark.parametrize("width", [1, 2, 3, 5])
 def test_pareto_front_matches_brute_force(width):
     rng = np.random.default_rng(width)

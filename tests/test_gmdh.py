@@ -11,9 +11,9 @@ import mars
 from mars import GMDHRegressor
 from mars.gmdh.combinatorial import score_all_subsets, subset_at
 from mars.gmdh.factors import Factors
-from mars.gmdh.inputs import choose_inputs
 from mars.gmdh.monomials import all_monomials
-from mars.gmdh.sample import split_sample
+from mars.gmdh.split import split_in_two
+from mars.rows import Rows
 from mars.stats.criteria import linear_criteria
 
 TRUE_TERMS = {"x0", "x1", "x2*x3", "x4**2"}
@@ -69,18 +69,18 @@ def test_finds_next_to_nothing_in_noise(columns):
 def test_every_subset_scores_as_the_public_criteria_say():
     X, y = quadratic(rows=60, noise=0.3)
     weights = np.random.default_rng(0).uniform(0.5, 2, 60)
-    X, sample = split_sample(X[:, :4], y, weights, "relative", None)
-    sample = sample._replace(values=choose_inputs(X, [], 2)[1])
+    inputs = np.column_stack([X[:, :4], np.ones(60)])
+    rows, split = split_in_two(Rows(inputs, y, weights), None, "relative")
     terms = all_monomials(range(4), 2)
-    factors = Factors(sample, terms, 0.0)
+    factors = Factors(rows, split, terms, 0.0)
     scores = score_all_subsets(factors)
     assert len(scores) == 2**14
     for index in range(0, 2**14, 331):
         subset = subset_at(index)
         design = np.column_stack([X[:, list(terms[j])].prod(axis=1) for j in subset])
-        expected = linear_criteria(design, y, sample.in_a, sample_weight=weights)
+        expected = linear_criteria(design, y, split.in_a, sample_weight=weights)
         assert scores[index, 1:] == pytest.approx(expected)
-        assert factors.score(factors.solve([subset]))[0] == pytest.approx(scores[index])
+        assert factors.score_subsets([subset])[0] == pytest.approx(scores[index])
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)
@@ -142,6 +142,37 @@ def test_units_and_order_change_nothing():
     scaled = (X * 10.0 ** np.array([-9, 9, 120, -120, 50, 0, 3, -3, 200, -200]))[::-1, ::-1]
     model = GMDHRegressor().fit(scaled, 1e6 + 1e-3 * y[::-1])
     np.testing.assert_allclose((model.predict(scaled)[::-1] - 1e6) * 1e3, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("y_unit", [1e-99, 1e-69, 1e68, 1e98])
+@pytest.mark.parametrize("x_unit", [1e-29, 1e-15, 1, 1e15, 1e29])
+@pytest.mark.parametrize("columns", [5, 30])  # all candidates at once, and screened
+def test_y_may_have_any_size_that_the_reader_takes(columns, x_unit, y_unit):
+    X, y = quadratic(rows=200, columns=columns, noise=0.1)
+    plain, scaled = GMDHRegressor().fit(X, y), GMDHRegressor().fit(X * x_unit, y * y_unit)
+    for kind in "observation", "mean":
+        found = scaled.predict_interval(X * x_unit, kind=kind) / y_unit
+        np.testing.assert_allclose(found, plain.predict_interval(X, kind=kind), atol=1e-9)
+    assert scaled.log_evidence_ + 200 * np.log(y_unit) == pytest.approx(plain.log_evidence_)
+    assert [scaled.rss_ / y_unit**2, scaled.rsq_] == pytest.approx([plain.rss_, plain.rsq_])
+
+
+@pytest.mark.parametrize("y_unit", [1e-99, 1e98])
+def test_exact_and_constant_responses_of_extreme_size(y_unit):
+    X, y = quadratic(rows=200, noise=0)
+    for response, terms in (y, TRUE_TERMS), (np.ones(200), set()):
+        model = GMDHRegressor().fit(X, response * y_unit)
+        assert set(model.terms_) == terms and np.isfinite(model.log_evidence_)
+        np.testing.assert_allclose(model.predict_interval(X).T / y_unit, [response] * 2, atol=1e-9)
+
+
+@pytest.mark.parametrize("y_unit", [1e-102, 1e101])
+def test_a_y_beyond_the_readers_limit_is_refused(y_unit):
+    X, y = quadratic(rows=30)
+    with pytest.raises(ValueError, match="rescale y"):
+        GMDHRegressor().fit(X, y * y_unit)
+    with pytest.raises(ValueError, match="rescale y"):
+        GMDHRegressor().fit(X, np.append(1, y[1:] * y_unit), np.arange(30) > 0)
 
 
 @pytest.mark.parametrize("columns", [10, 30])

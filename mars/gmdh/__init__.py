@@ -1,1 +1,1 @@
-"""The policy of the polynomial search by the group method of data handling."""
+"""The polynomial search by the group method of data handling."""

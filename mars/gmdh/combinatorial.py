@@ -11,9 +11,9 @@ _AT_ONCE = 11  # terms whose subsets are fitted in one batch, which stays in the
 def score_all_subsets(factors: Factors) -> Floats:
     """Return `Factors.score` of each subset, in the order of `subset_at`."""
     count = len(factors.terms)
-    # Under each column stand the coefficients that make it, so elimination solves as it goes.
+    # Under each column stand the coefficients that make it, so projecting solves as it goes.
     tracked = np.concatenate([factors.penalized, np.tile(np.eye(count, count + 1), (3, 1, 1))], 1)
-    states = _eliminate(tracked.transpose(0, 2, 1)[:, None], count)
+    states = _gram_schmidt_step(tracked.transpose(0, 2, 1)[:, None], count)
     for _ in range(count - 1 - _AT_ONCE):
         states = _branch(states, count)
     scores = []
@@ -32,11 +32,11 @@ def subset_at(index: int) -> Subset:
 
 def _branch(states: Floats, count: int) -> Floats:
     """Double the subsets, shape (3, subsets, columns left, entries), on the next column."""
-    return np.concatenate([states[:, :, 1:], _eliminate(states, count)], axis=1)
+    return np.concatenate([states[:, :, 1:], _gram_schmidt_step(states, count)], axis=1)
 
 
-def _eliminate(states: Floats, count: int) -> Floats:
-    """One step of Gram–Schmidt. A dependent column changes nothing."""
+def _gram_schmidt_step(states: Floats, count: int) -> Floats:
+    """Project the first column out of the others. A dependent column changes nothing."""
     dots = np.einsum("psce,pse->psc", states[..., : count + 1], states[:, :, 0, : count + 1])
     lengths = np.where(dots[..., :1] > DEPENDENT**2, dots[..., :1], np.inf)
     return states[:, :, 1:] - (dots[..., 1:] / lengths)[..., None] * states[:, :, :1]

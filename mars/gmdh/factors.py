@@ -6,8 +6,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from mars.arrays import Floats, Ints
-from mars.gmdh.monomials import Monomial, factor_table, multiply
-from mars.gmdh.sample import Sample
+from mars.gmdh.monomials import Monomial, input_table, multiply
+from mars.gmdh.split import Split
+from mars.rows import Rows
 
 # A unit column closer than this to the span of the others is rounding error. NIST's Filip
 # polynomial, about the worst that float64 can still fit, comes within 1e-9.
@@ -24,10 +25,10 @@ class Factors:
     `penalized` has the ridge folded in, and `norms` has scaled its terms to unit length.
     """
 
-    def __init__(self, sample: Sample, terms: Sequence[Monomial], ridge: float) -> None:
+    def __init__(self, rows: Rows, split: Split, terms: Sequence[Monomial], ridge: float) -> None:
         self.terms = terms
-        table = factor_table(terms)
-        halves = [_reduce(sample, table, np.flatnonzero(r)) for r in (sample.in_a, ~sample.in_a)]
+        table = input_table([*terms, ()])  # the last makes room for y
+        halves = [_reduce(rows, table, np.flatnonzero(half)) for half in (split.in_a, ~split.in_a)]
         plain = np.array([*halves, _merge(*halves)])
         self.norms = np.linalg.norm(plain[2, :, :-1], axis=0)
         self.norms[1:] = np.hypot(self.norms[1:], ridge)
@@ -48,6 +49,9 @@ class Factors:
                 part[i, columns] = solution[:size, 0]
         return coefs
 
+    def score_subsets(self, subsets: Sequence[Subset]) -> Floats:
+        return self.score(self.solve(subsets))
+
     def score(self, coefs: Floats) -> Floats:
         """Return RSS, regularity, consistency and noise immunity, shape (subsets, 4)."""
         _, b, whole = self.plain
@@ -62,9 +66,9 @@ class Factors:
 
 
 def triangular(matrix: Floats) -> Floats:
-    """Return the square R of a QR decomposition."""
+    """Return the square R of a QR decomposition. It may overwrite `matrix`."""
     height, width = matrix.shape
-    packed = lapack.dgeqrt(min(16, height, width), matrix)[0]
+    packed = lapack.dgeqrt(min(16, height, width), matrix, overwrite_a=True)[0]
     factor = np.zeros((width, width))
     factor[:height] = np.triu(packed[:width])
     return factor
@@ -79,11 +83,12 @@ def _merge(first: Floats, second: Floats) -> Floats:
     return lapack.dtpqrt(len(first), min(16, len(first)), first, second)[0]
 
 
-def _reduce(sample: Sample, table: Ints, rows: Ints) -> Floats:
-    factor = np.zeros((table.shape[1] + 1,) * 2)
-    for start in range(0, len(rows), BLOCK_ROWS):
-        block = rows[start : start + BLOCK_ROWS]
-        columns = np.vstack([multiply(sample.values.take(block, axis=1), table), sample.y[block]])
-        columns *= np.sqrt(sample.weights[block])
+def _reduce(rows: Rows, table: Ints, half: Ints) -> Floats:
+    factor = np.zeros((table.shape[1],) * 2)
+    for start in range(0, len(half), BLOCK_ROWS):
+        block = half[start : start + BLOCK_ROWS]
+        columns = multiply(rows.matrix.T.take(block, axis=1), table)
+        columns[-1] = rows.y[block]
+        columns *= np.sqrt(rows.weight[block])
         factor = _merge(factor, triangular(columns.T)) if start else triangular(columns.T)
     return factor

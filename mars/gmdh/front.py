@@ -1,7 +1,8 @@
-"""What a search leaves behind: enough to build each model on its front without the rows."""
+"""The Pareto front of a search, with enough to build each of its models without the rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import frexp, log
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +13,15 @@ from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import Node, apply, param
 from mars.gmdh.factors import Subset, triangular, with_ridge
 from mars.gmdh.inputs import product_tree
-from mars.gmdh.sample import Sample
-from mars.gmdh.search import Outcome
+from mars.gmdh.search import Result
 from mars.model import Model
 from mars.stats.evidence import Expansion, posterior
 from mars.stats.families import Gaussian
 from mars.tables import Schema
 
 _GAUSSIAN = Gaussian()
+
+_SAFE_EXPONENT = 232  # of y, in base 2; within it, σ² stays above the families' least dispersion
 
 
 class Polynomial(NamedTuple):
@@ -35,21 +37,22 @@ class Polynomial(NamedTuple):
 class Front:
     terms: tuple[Node, ...]  # all that any member uses, without the intercept
     factor: Floats  # of [1, terms, y - level] on all rows
-    level: float
+    level: float  # the mean of y
     n_rows: float
     ridge: float
     subsets: tuple[Subset, ...]
     criteria: Floats  # (members, 3)
 
     @classmethod
-    def of(cls, outcome: Outcome, inputs: Sequence[Node], sample: Sample, ridge: float) -> "Front":
-        factors, used = outcome.factors, sorted(set().union(*outcome.front))
+    def of(
+        cls, result: Result, inputs: Sequence[Node], mean: float, n_rows: float, ridge: float
+    ) -> "Front":
+        factors, used = result.factors, sorted(set().union(*result.front))
         factor = triangular(factors.plain[2][:, [*used, -1]]) * [*factors.norms[used], 1]
         terms = tuple(product_tree(factors.terms[j], inputs) for j in used[1:])
         place = {j: i for i, j in enumerate(used)}
-        subsets = tuple(tuple(place[j] for j in subset) for subset in outcome.front)
-        n_rows = float(sample.weights.sum())
-        return cls(terms, factor, sample.level, n_rows, ridge, subsets, outcome.scores[:, 1:])
+        subsets = tuple(tuple(place[j] for j in subset) for subset in result.front)
+        return cls(terms, factor, mean, n_rows, ridge, subsets, result.scores[:, 1:])
 
     def only(self, member: int) -> "Front":
         return replace(self, subsets=(self.subsets[member],), criteria=self.criteria[[member]])
@@ -57,6 +60,10 @@ class Front:
     def polynomial(self, member: int, schema: Schema) -> Polynomial:
         subset, rows = self.subsets[member], self.n_rows
         plain = triangular(self.factor[:, [*subset, -1]])
+        # The evidence works with 1 / σ², so an extreme y is brought nearer to 1 by a power of two.
+        exponent = frexp(max(abs(self.level), np.abs(plain[:, -1]).max()))[1]
+        unit = 2.0 ** (exponent // 2) if abs(exponent) > _SAFE_EXPONENT else 1.0
+        plain[:, -1] /= unit
         design, y = plain[:, :-1], plain[:, -1]
         penalized = with_ridge(plain, np.full(len(subset) - 1, self.ridge))
         coefs = lapack.dtrtrs(penalized[:-1, :-1], penalized[:-1, -1])[0]
@@ -71,13 +78,15 @@ class Front:
         expansion = Expansion(design.T @ design, residual @ design, deviance, rows)
         evidence = posterior(_GAUSSIAN, expansion, coefs, likelihood).log_evidence
 
+        rsq, evidence = 1 - rss / total if total else 1.0, evidence - rows * log(unit)
+        coefs, dispersion, rss = coefs * unit, dispersion * unit**2, rss * unit**2
         coefs[0] += self.level
         terms = [self.terms[j - 1] for j in subset[1:]]
         names = tuple(f"w{i}" for i in range(len(coefs)))
         equation = FormulaEquation(_weighted_sum(terms), coefs, names)
         covariance = dispersion * (inverse @ inverse.T)[None]
         model = Model(schema, equation, _GAUSSIAN, dispersion, covariance, dof)
-        return Polynomial(model, terms, coefs, rss, 1 - rss / total if total else 1.0, evidence)
+        return Polynomial(model, terms, coefs, rss, rsq, evidence)
 
 
 def _weighted_sum(terms: Sequence[Node]) -> Node:

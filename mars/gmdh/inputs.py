@@ -1,6 +1,6 @@
 """The inputs of the polynomial: the columns, and generating functions of them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from math import floor, log10
 
@@ -9,20 +9,26 @@ import numpy as np
 from mars.arrays import Floats
 from mars.expressions.functions import GeneratingFunction
 from mars.expressions.node import Node, apply, column, walk
+from mars.expressions.parser import parse
 from mars.expressions.program import evaluate
 from mars.gmdh.monomials import Monomial
+from mars.tables import Schema
+
+# A coefficient's variance is about (y / term)², and must stay well inside float64.
+_TERM_DECADES = 60  # how far from 1 a term may lie
+_COEFFICIENT_DECADES = 130  # likewise for y / term
 
 
 def choose_inputs(
     matrix: Floats,
+    schema: Schema,
     functions: Iterable[GeneratingFunction],
     degree: int,
-    dates: Collection[int] = (),
+    y_size: float,
 ) -> tuple[list[Node], Floats]:
     """Return the usable inputs, and their values in rows, above a last row of ones.
 
     An input is left out if it is constant, or undefined anywhere in the range of the data.
-    `dates` are the columns whose zero means nothing.
     """
     trees = [column(j) for j in range(matrix.shape[1])]
     for function in functions:
@@ -33,13 +39,15 @@ def choose_inputs(
             )
         applied = (function(column(j)) for j in range(matrix.shape[1]))
         trees += [tree for tree in applied if not _has_pole(tree, matrix)]
-    values = values_of_inputs(trees, matrix)
+    values = _values(trees, matrix)
     ranges = zip(values.min(axis=1).tolist(), values.max(axis=1).tolist(), strict=True)
+    dates = {column(j) for j, own in enumerate(schema.columns) if own.kind == "datetime"}
+    decades = min(_TERM_DECADES, _COEFFICIENT_DECADES - abs(log10(y_size or 1)))
     inputs: list[Node] = []
     for tree, row, (low, high) in zip(trees, values, ranges, strict=False):
         # Values that differ in their last bits alone are one constant, rounded in several ways.
         if 1e-15 * max(-low, high) < high - low < np.inf:
-            origin, unit = _origin_and_unit(low, high, degree, tree.value in dates)
+            origin, unit = _origin_and_unit(low, high, degree, tree in dates, decades)
             values[len(inputs)] = (row - origin) / unit
             if origin:
                 tree = apply("sub" if origin > 0 else "add", tree, abs(origin))
@@ -48,20 +56,32 @@ def choose_inputs(
     return inputs, values[: len(inputs) + 1]
 
 
-def values_of_inputs(trees: Sequence[Node], matrix: Floats) -> Floats:
+def given_inputs(matrix: Floats, schema: Schema, terms: Sequence[str]) -> tuple[list[Node], Floats]:
+    """Return the user's own terms as inputs, in the form of `choose_inputs`."""
+    inputs = [parse(term, schema.names, params=())[0] for term in terms]
+    values = _values(inputs, matrix)
+    for term, row in zip(terms, values, strict=False):
+        if not np.isfinite(row).all():
+            raise ValueError(f"The term {term!r} is undefined or infinite on some rows of X.")
+    return inputs, values
+
+
+def _values(trees: Sequence[Node], matrix: Floats) -> Floats:
     values = np.ones((len(trees) + 1, len(matrix)))
     for row, tree in zip(values, trees, strict=False):
         row[:] = matrix[:, tree.value] if tree.op == "column" else evaluate(tree, matrix)
     return values
 
 
-def _origin_and_unit(low: float, high: float, degree: int, dated: bool) -> tuple[float, float]:
-    """Keep the user's zero and unit, in which laws are short, unless powers would lose digits."""
+def _origin_and_unit(
+    low: float, high: float, degree: int, dated: bool, decades: float
+) -> tuple[float, float]:
+    """Keep the user's zero and unit, which give short formulas, unless powers lose digits."""
     middle, reach = low / 2 + high / 2, (high - low) / 2
     magnitude = floor(log10(reach))
     far = abs(middle) > reach * min(50, 1e8 ** (1 / degree) / 4)
     origin = round(middle, -magnitude) if far or dated else 0.0
-    extreme = abs(magnitude) * degree > 60
+    extreme = abs(magnitude) * degree > decades
     return origin, float(f"1e{magnitude}") if extreme else 1.0
 
 

@@ -30,7 +30,7 @@ def divisors(terms: Iterable[Monomial]) -> set[Monomial]:
     return found
 
 
-def factor_table(terms: Sequence[Monomial]) -> Ints:
+def input_table(terms: Sequence[Monomial]) -> Ints:
     """Return shape (degree, terms), padded with -1, which `multiply` reads as the constant."""
     degree = max(1, *map(len, terms))
     return np.array([term + (-1,) * (degree - len(term)) for term in terms]).T
@@ -39,6 +39,6 @@ def factor_table(terms: Sequence[Monomial]) -> Ints:
 def multiply(values: Floats, table: Ints) -> Floats:
     """Return shape (terms, rows) from `values` of shape (inputs + 1, rows), whose last is 1."""
     products = values[table[0]]
-    for factors in table[1:]:
-        products *= values[factors]
+    for inputs in table[1:]:
+        products *= values[inputs]
     return products

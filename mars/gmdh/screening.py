@@ -1,4 +1,4 @@
-"""Finding, among more products than can be stored, those that look like the residual."""
+"""Finding, among more products than can be stored, those that correlate with the residual."""
 
 from collections.abc import Iterator, Sequence
 from math import comb
@@ -11,26 +11,26 @@ from mars.gmdh.monomials import (
     Monomial,
     all_monomials,
     divisors,
-    factor_table,
+    input_table,
     multiply,
     simplest_first,
 )
-from mars.gmdh.sample import Sample
+from mars.rows import Rows
 
-_NEW_TERMS = 40  # a round, from each of the two screens
+_NEW_TERMS = 40  # in each round, from each of the two screens
 _MAX_SIDE = 1200  # products on one side of the table of scores
 _MAX_WORK = 4e9  # rows × scores; past it the screen sees evenly spaced rows
 
 
-def promising(
-    sample: Sample, residual: Floats, kept: Sequence[Monomial], degree: int
+def screen_products(
+    rows: Rows, residual: Floats, kept: Sequence[Monomial], degree: int
 ) -> set[Monomial]:
     """Return new candidates of up to `degree`, beside the terms `kept`.
 
     Each is the product of a left and a right part, so one matrix product scores them all.
     """
-    weights = sample.weights / sample.weights.sum()
-    centred = sample.values - (sample.values @ weights)[:, None]
+    values, weights = rows.matrix.T, rows.weight / rows.total_weight
+    centred = values - (values @ weights)[:, None]
     centred[-1] = 1
     linear = np.abs(centred[:-1] @ (weights * residual)) / np.sqrt(centred[:-1] ** 2 @ weights)
     ranked = np.argsort(-linear, kind="stable").tolist()
@@ -46,7 +46,7 @@ def promising(
     limit = len(found) + _NEW_TERMS
     # Multiples of the kept terms, and of their parts, can replace several terms by one.
     inputs = _side(ranked, 1, set())
-    for term in _by_score(sample.values, residual, weights, simplest_first(parts), inputs, degree):
+    for term in _by_score(values, residual, weights, simplest_first(parts), inputs, degree):
         found.add(term)
         if len(found) >= limit:
             break
@@ -73,7 +73,7 @@ def _by_score(
 ) -> Iterator[Monomial]:
     """Yield the products of `left` and `right` that correlate best with the residual."""
     step = int(len(residual) * len(left) * len(right) / _MAX_WORK) + 1
-    tables = factor_table(left), factor_table(right)
+    tables = input_table(left), input_table(right)
     dots, sums, squares = np.zeros((3, len(left), len(right)))
     for start in range(0, len(residual), BLOCK_ROWS * step):
         rows = slice(start, start + BLOCK_ROWS * step, step)

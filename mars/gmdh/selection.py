@@ -1,4 +1,4 @@
-"""Choosing among scored structures: by the external criteria, allowing for chance."""
+"""Choosing among scored structures: by the external criteria, with a penalty on each term."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Bools, Floats, Ints
-from mars.gmdh.sample import Sample
+from mars.gmdh.split import Split
+from mars.rows import Rows
 from mars.stats.criteria import Criteria, pareto_front
 
+TOLERANCE = 1e-6  # a smaller fall in the internal criterion may be rounding error
 _SIZES_PAST_THE_BEST = 3  # on the front; larger models differ only in the noise that they fit
-_FEW_ROWS = 100  # with more, a real term that its price shuts out adds little to the error
+_FEW_ROWS = 100  # with more, a real term that the penalty excludes adds little to the error
 
 
 def criterion_weights(criterion: Any) -> Floats:
@@ -29,73 +31,75 @@ def criterion_weights(criterion: Any) -> Floats:
     )
 
 
-class Judge:
-    """Prices a term at what the best of `n_candidates` useless ones would gain by chance."""
+class Selector:
+    """Penalises a term by 2σ²(1 + log p), about what the best of p null candidates would gain."""
 
-    def __init__(self, sample: Sample, n_candidates: int, max_terms: int) -> None:
-        self.n_rows, self._n_inputs = sample.n_rows, len(sample.values) - 1
+    def __init__(self, rows: Rows, split: Split, n_candidates: int, max_terms: int) -> None:
+        self.n_rows, self._n_inputs = rows.total_count, rows.matrix.shape[1] - 1
         # With more inputs than this, a linear model is itself one of very many.
         self.few_rows = 2 * self._n_inputs <= self.n_rows < _FEW_ROWS
-        self.max_terms = max(1, int(min(max_terms, n_candidates, sample.n_rows_a)))
-        self._chance = 2 * (1 + np.log(float(n_candidates)))  # in units of the noise's variance
+        self.max_terms = max(1, int(min(max_terms, n_candidates, split.count_a)))
+        self._null_gain = 2 * (1 + np.log(float(n_candidates)))  # in units of σ²
         self._dof = np.maximum(self.n_rows - np.arange(self.max_terms + 1), 1)
-        self._price = np.cumsum(self._chance / self._dof)
-        # Below this an RSS is rounding error, which must not buy terms on exact data.
-        self.floor = max(1e-27 * float(sample.weights @ sample.y**2), 1e-300)
-        # A useless term with z-scores a and b on the halves lowers Δ² by 2ab√ρ − ρa², where
+        self._penalty = np.append(np.cumsum(self._null_gain / self._dof), np.inf)
+        # Below this an RSS is rounding error, which must not admit terms on exact data.
+        self._least_rss = max(1e-27 * float(rows.weight @ rows.y**2), 1e-300)
+        # A null term with z-scores a and b on the halves lowers Δ² by 2ab√ρ − ρa², where
         # ρ = |B|/|A|. Its tail is that of a χ² times this form's larger eigenvalue.
-        ratio = sample.n_rows / sample.n_rows_a - 1
-        self._chance_on_b = self._chance * (np.sqrt(ratio**2 + 4 * ratio) - ratio) / 2
+        ratio = self.n_rows / split.count_a - 1
+        self._null_gain_on_b = self._null_gain * (np.sqrt(ratio**2 + 4 * ratio) - ratio) / 2
 
-    def misfit(self, rss: Any, size: Any) -> Any:
-        """Return log RSS plus the price of the terms. It is infinite past the largest size."""
-        price = self._price[np.minimum(size, self.max_terms)]
-        return np.log(np.maximum(rss, self.floor)) + np.where(size > self.max_terms, np.inf, price)
+    def internal_criterion(self, rss: Any, size: Any) -> Any:
+        """Return log RSS on all rows, plus the penalty on `size` terms: infinite past the limit."""
+        return np.log(np.maximum(rss, self._least_rss)) + self._penalty.take(size, mode="clip")
 
-    def _discounts(self, sizes: Ints, linear: Bools) -> tuple[Floats, Floats]:
-        """Return what each structure is let off its price, and the same in terms.
+    def _reductions(self, sizes: Ints, linear: Bools) -> tuple[Floats, Floats]:
+        """Return the reduction in each structure's penalty, in log RSS and as a number of terms.
 
-        On few rows the full price also shuts out real terms. A linear model is one of few, and the
-        more of the inputs it has, the less was left to chance in picking them.
+        On few rows the full penalty also excludes real terms. So the k-th term of a linear model
+        in m inputs counts as the best of only p = (m − k + 1) / k candidates.
         """
-        counts = np.arange(1, self.max_terms)
-        rivals = np.maximum((self._n_inputs - counts + 1) / counts, 1)
-        off = np.append([0, 0], np.maximum(self._chance - 2 * (1 + np.log(rivals)), 0))
+        k = np.arange(1, self.max_terms)
+        candidates = np.maximum((self._n_inputs - k + 1) / k, 1)
+        less = np.append([0, 0], np.maximum(self._null_gain - 2 * (1 + np.log(candidates)), 0))
         sizes = np.minimum(sizes, self.max_terms) * (linear & self.few_rows)
-        return np.cumsum(off / self._dof)[sizes], np.cumsum(off / self._chance)[sizes]
+        return np.cumsum(less / self._dof)[sizes], np.cumsum(less / self._null_gain)[sizes]
 
-    def choose(self, sizes: Ints, linear: Bools, scores: Floats, alpha: Floats) -> tuple[int, Ints]:
-        """Return the best row of `scores`, and the front in order of size.
+    def choose(
+        self, sizes: Ints, linear: Bools, scores: Floats, alpha: Floats
+    ) -> tuple[list[int], int]:
+        """Return the rows of `scores` on the front, in order of size, and the best one's position.
 
         `linear` marks the structures without products. The rows are those of `Factors.score`.
         Of equal ones, the first is taken.
         """
-        discount, free_terms = self._discounts(sizes, linear)
-        misfit = self.misfit(scores[:, 0], sizes) - discount
-        reference = misfit.argmin()
+        reduction, free_terms = self._reductions(sizes, linear)
+        internal = self.internal_criterion(scores[:, 0], sizes) - reduction
+        reference, allowed = internal.argmin(), np.isfinite(internal)
+        rss, criteria = (np.maximum(s, self._least_rss) for s in (scores[:, 0], scores[:, 1:]))
         dof = self._dof[sizes[reference]]
-        variance = max(scores[reference, 0], self.floor) / dof
-        criteria = np.maximum(scores[:, 1:], self.floor)
-        value = criteria @ alpha + alpha[0] * self._chance_on_b * variance * (sizes - free_terms)
+        penalty = alpha[0] * self._null_gain_on_b * (rss[reference] / dof)
+        external = criteria @ alpha + penalty * (sizes - free_terms)
         # The more the choice rests on criteria that favour the empty model, the better it must fit.
         # So it must on few rows, where the halves are too small to be trusted alone.
-        excess = np.where(np.isfinite(misfit), misfit - misfit[reference], np.nan)
+        excess = np.where(allowed, internal - internal[reference], np.nan)
         strictness = 1 if self.few_rows else 1 - alpha[0] / alpha.sum()
-        fits = excess * strictness <= self._chance / dof / 2
-        best = _first_least(np.where(fits, value, np.inf))
+        fits = excess * strictness <= self._null_gain / dof / 2
+        best = _first_least(np.where(fits, external, np.inf))
 
         largest = min(max(sizes[best], sizes[reference]) + _SIZES_PAST_THE_BEST, self.max_terms)
-        rankings = criteria[:, 0], value, np.maximum(scores[:, 0], self.floor)
-        listed = {best} | _leaders(np.where(np.isfinite(misfit), sizes, 0), largest, rankings)
-        rows = np.array(sorted(listed, key=lambda row: (sizes[row], value[row])))
+        listed = {best} | _best_of_each_size(
+            sizes * allowed, largest, criteria[:, 0], external, rss
+        )
+        rows = np.array(sorted(listed, key=lambda row: (sizes[row], external[row])))
         table = np.column_stack([sizes[rows], criteria[rows]])
-        # One that beats the best on every count was turned down for a poor fit or a lucky one.
+        # One that dominates the best was rejected for its fit to all rows, or by the penalty.
         kept = (rows == best) | (table > table[rows == best]).any(axis=1)
-        return int(best), rows[kept][pareto_front(table[kept])]
+        front = rows[kept][pareto_front(table[kept])].tolist()
+        return front, front.index(best)
 
 
-def _leaders(sizes: Ints, largest: int, rankings: Sequence[Floats]) -> set[int]:
-    """Return the rows that are first in any ranking among those of their size."""
+def _best_of_each_size(sizes: Ints, largest: int, *rankings: Floats) -> set[int]:
     groups = (np.flatnonzero(sizes == size) for size in range(1, largest + 1))
     return {rows[_first_least(by[rows])] for rows in groups if len(rows) for by in rankings}
 

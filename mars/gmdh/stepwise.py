@@ -1,130 +1,127 @@
 """Proposing good subsets of each size, where there are too many to try them all."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from mars.arrays import Floats
 from mars.gmdh.factors import DEPENDENT, Subset, triangular
-from mars.gmdh.selection import Judge
+from mars.gmdh.selection import TOLERANCE, Selector
 from mars.stats.subsets import eliminate
 
 _PATIENCE = 4  # forward steps past the best model
-_RIVALS = 3  # swaps of one term of the best model that the criteria get to see
+_RUNNERS_UP = 3  # swaps of one term of the best model that the external criteria also score
+_MOST_TERMS_PER_ROW = 0.8  # in the model from which backward steps start
+
+Path = list[tuple[float, Subset]]  # subsets, each after its internal criterion
 
 
-def propose(factor: Floats, judge: Judge) -> tuple[Subset, list[Subset]]:
-    """Return the subset that fits best for its price, and all that are worth scoring.
+def propose(factor: Floats, selector: Selector) -> tuple[Subset, list[Subset]]:
+    """Return the subset with the lowest internal criterion, and all that are worth scoring.
 
     Forward steps miss terms that only help together, such as x and x² far from 0. Backward
-    steps find those, but need rows to spare and are unsure among collinear terms.
+    steps find those, but need more rows than terms and are unstable among collinear terms.
     """
     # A slight preference for earlier, simpler terms settles ties between equal spans.
     preference = 1 - 1e-9 * np.arange(len(factor) - 1)
-    ahead = _forward(factor, (0,), judge, preference)
-    behind = _backward(factor, _widest(factor, judge, preference), judge)
-    starts = {subset for _, subset in (min(ahead), min(behind))}
-    _, best, rivals = min(_polish(factor, start, judge, preference) for start in starts)
-    paths = ahead if min(ahead)[1] == best else ahead + _forward(factor, best, judge, preference)
-    paths += behind if min(behind)[1] == best else _backward(factor, best, judge)
-    found = {subset for _, subset in paths} | {best, *rivals}
-    largest = min(len(best) + _PATIENCE, judge.max_terms)
+    forward = _forward(factor, (0,), selector, preference)
+    backward = _backward(factor, _full_model(factor, selector, preference), selector)
+    starts = {subset for _, subset in (min(forward), min(backward))}
+    _, best, runners_up = min(_exchange(factor, start, selector, preference) for start in starts)
+    if min(forward)[1] != best:
+        forward += _forward(factor, best, selector, preference)
+    if min(backward)[1] != best:
+        backward = _backward(factor, best, selector)
+    found = {subset for _, subset in forward + backward} | {best, *runners_up}
+    largest = min(len(best) + _PATIENCE, selector.max_terms)
     return best, sorted(subset for subset in found if len(subset) <= largest)
 
 
-def nested(factor: Floats, judge: Judge) -> list[Subset]:
+def nested(factor: Floats, selector: Selector) -> list[Subset]:
     """Return one subset of each size, by backward steps from all the columns that fit."""
-    start = _widest(factor, judge, np.ones(len(factor) - 1))
-    path = _backward(factor, start, judge, patience=len(start))
-    return [subset for _, subset in path[: judge.max_terms]]
+    start = _full_model(factor, selector, np.ones(len(factor) - 1))
+    path = _backward(factor, start, selector, patience=len(start))
+    return [subset for _, subset in path[: selector.max_terms]]
 
 
-Path = list[tuple[float, Subset]]
-
-
-def _priced(order: list[int], rss: list[float], judge: Judge) -> Path:
-    """Pair the leading parts of `order`, which have these RSS, with their misfit."""
-    sizes = np.arange(len(order) - len(rss), len(order)) + 1
-    misfits = judge.misfit(np.array(rss), sizes).tolist()
-    return [(m, tuple(sorted(order[:size]))) for m, size in zip(misfits, sizes, strict=True)]
-
-
-def _take(rest: Floats, column: int) -> Floats:
+def _project_out(rest: Floats, column: int) -> Floats:
     """Project one column out of all the columns, in place."""
     pivot = rest[:, column].copy()
     return blas.dger(-1 / (pivot @ pivot), pivot, pivot @ rest, a=rest, overwrite_a=True)
 
 
-def _gains(rest: Floats, preference: Floats) -> Floats:
-    """Return the fall in RSS from adding each column, or -1 for a dependent one."""
-    lengths = np.einsum("ij,ij->j", rest, rest)[:-1]
-    gains = (rest[:, -1] @ rest)[:-1] ** 2 * preference / np.maximum(lengths, DEPENDENT**2)
-    gains[lengths <= DEPENDENT**2] = -1
-    return gains
-
-
-def _forward(factor: Floats, start: Subset, judge: Judge, preference: Floats) -> Path:
+def _forward_steps(
+    factor: Floats, start: Subset, preference: Floats
+) -> Iterator[tuple[list[int], float]]:
+    """Yield the columns and the RSS of `start`, then after each best independent column enters."""
     rest, order = np.array(factor, order="F"), list(start)
     for column in start:
-        rest = _take(rest, column)
-    rss = [rest[:, -1] @ rest[:, -1]]
-    least, best_size = judge.misfit(rss[0], len(order)), len(order)
-    while len(order) < min(judge.max_terms, best_size + _PATIENCE):
-        gains = _gains(rest, preference)
+        rest = _project_out(rest, column)
+    while True:
+        yield order, rest[:, -1] @ rest[:, -1]
+        lengths = np.einsum("ij,ij->j", rest, rest)[:-1]
+        gains = (rest[:, -1] @ rest)[:-1] ** 2 * preference / np.maximum(lengths, DEPENDENT**2)
+        gains[lengths <= DEPENDENT**2] = -1
         column = int(gains.argmax())
         if gains[column] < 0:
+            return
+        rest, order = _project_out(rest, column), [*order, column]
+
+
+def _forward(factor: Floats, start: Subset, selector: Selector, preference: Floats) -> Path:
+    path: Path = []
+    for order, rss in _forward_steps(factor, start, preference):
+        path.append((selector.internal_criterion(rss, len(order)), tuple(sorted(order))))
+        if len(order) >= min(selector.max_terms, len(min(path)[1]) + _PATIENCE):
             break
-        rest = _take(rest, column)
-        order.append(column)
-        rss.append(rest[:, -1] @ rest[:, -1])
-        least, best_size = min((least, best_size), (judge.misfit(rss[-1], len(order)), len(order)))
-    return _priced(order, rss, judge)
+    return path
 
 
-def _widest(factor: Floats, judge: Judge, preference: Floats) -> Subset:
-    """Return as many independent columns as leave the fit some rows to spare."""
-    count, room = len(factor) - 1, int(0.8 * judge.n_rows)
-    if count <= room and np.abs(factor.diagonal()[:-1]).min() > DEPENDENT:
+def _full_model(factor: Floats, selector: Selector, preference: Floats) -> Subset:
+    """Return as many independent columns as leave some residual degrees of freedom."""
+    count, most = len(factor) - 1, max(int(_MOST_TERMS_PER_ROW * selector.n_rows), 1)
+    if count <= most and np.abs(factor.diagonal()[:-1]).min() > DEPENDENT:
         return tuple(range(count))
-    rest, order = _take(np.array(factor, order="F"), 0), [0]
-    while len(order) < room and (gains := _gains(rest, preference)).max() >= 0:
-        order.append(int(gains.argmax()))
-        rest = _take(rest, order[-1])
+    *_, (order, _) = islice(_forward_steps(factor, (0,), preference), most)
     return tuple(sorted(order))
 
 
-def _backward(factor: Floats, start: Subset, judge: Judge, patience: int = _PATIENCE) -> Path:
+def _backward(factor: Floats, start: Subset, selector: Selector, patience: int = _PATIENCE) -> Path:
     reduced = factor if len(start) == len(factor) - 1 else triangular(factor[:, [*start, -1]])
     order, rise = eliminate(reduced[:-1, :-1].T, reduced[:-1, -1:])
     rss = np.cumsum([reduced[-1, -1] ** 2, *rise[:0:-1]])[::-1]
-    kept = judge.misfit(rss, np.arange(len(rss)) + 1).argmin() + 1 + patience
-    return _priced([start[i] for i in order[:kept]], rss[:kept].tolist(), judge)
+    values = selector.internal_criterion(rss, np.arange(len(rss)) + 1)
+    columns = [start[i] for i in order[: values.argmin() + 1 + patience]]
+    return [(values[k], tuple(sorted(columns[: k + 1]))) for k in range(len(columns))]
 
 
-def _polish(
-    factor: Floats, subset: Subset, judge: Judge, preference: Floats
+def _exchange(
+    factor: Floats, subset: Subset, selector: Selector, preference: Floats
 ) -> tuple[float, Subset, list[Subset]]:
-    """Add, drop or swap one term while that helps. Return the misfit, subset and next best."""
+    """Add, drop or swap one term while that helps. Return the criterion, subset and runners-up."""
     result: tuple[float, Subset, list[Subset]] = np.inf, subset, []
     while True:
         rss = _rss_of_neighbours(factor, subset) / np.append(preference, 1)
         sizes = np.full(rss.shape, len(subset))
         sizes[0] += 1
         sizes[:, -1] -= 1
-        misfits = judge.misfit(rss, sizes)
-        here, misfits[0, -1] = misfits[0, -1], np.inf
+        values = selector.internal_criterion(rss, sizes)
+        here, values[0, -1] = values[0, -1], np.inf
         if here >= result[0]:  # the predicted gain was rounding error
             return result
-        moves = np.argpartition(misfits, min(_RIVALS, misfits.size - 1), axis=None)[:_RIVALS]
-        ranked = sorted((misfits.flat[move], *divmod(int(move), len(factor))) for move in moves)
-        rivals = [
+        moves = np.argpartition(values, min(_RUNNERS_UP, values.size - 1), axis=None)[:_RUNNERS_UP]
+        ranked = sorted((values.flat[move], *divmod(int(move), len(factor))) for move in moves)
+        runners_up = [
             tuple(sorted({*subset[:out], *subset[out + 1 :], 0, new} - {len(factor) - 1}))
-            for misfit, out, new in ranked
-            if misfit < np.inf
+            for value, out, new in ranked
+            if value < np.inf
         ]
-        result = here, subset, rivals
-        if ranked[0][0] >= here - 1e-6:
+        result = here, subset, runners_up
+        if ranked[0][0] >= here - TOLERANCE:
             return result
-        subset = rivals[0]
+        subset = runners_up[0]
 
 
 def _rss_of_neighbours(factor: Floats, subset: Subset) -> Floats:
@@ -137,6 +134,7 @@ def _rss_of_neighbours(factor: Floats, subset: Subset) -> Floats:
     freed[0] = 0
     lengths = np.einsum("ij,ij->j", outside, outside) + freed**2
     dots = outside[:, -1] @ outside + freed * freed[:, -1:]
+    dots[:, -1] = 0  # y is no candidate, and its fourth power may overflow
     rss = lengths[:, -1:] - dots**2 / np.maximum(lengths, DEPENDENT**2)
     rss = np.maximum(rss, 1e-14 * lengths[:, -1:])  # all that the subtraction can resolve
     rss[lengths <= DEPENDENT**2] = np.inf

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mars.arrays import Bools, Floats, Ints
+from mars.tables import check_target, check_weights, learn_schema
 
 
 class Criteria(NamedTuple):
@@ -126,9 +127,16 @@ def split_rows(split: Any, X: Floats, y: Floats) -> Bools:
     in_a = _as_mask(split[0] if is_pair else split, len(y))
     if is_pair and (in_a == _as_mask(split[1], len(y))).any():
         raise ValueError("split must put each row in exactly one of A and B.")
-    if in_a.all() or not in_a.any():
-        raise ValueError("split must leave at least one row in each of A and B.")
     return in_a
+
+
+def refuse_empty_half(in_a: Bools) -> None:
+    """`in_a` marks A among the rows of positive weight."""
+    if in_a.all() or not in_a.any():
+        raise ValueError(
+            "The split needs a row of positive weight in each of A and B, "
+            f"but one half has all {len(in_a)} sample(s)."
+        )
 
 
 def _as_mask(rows: ArrayLike, n_rows: int) -> Bools:
@@ -184,22 +192,16 @@ def linear_criteria(
     sample_weight: ArrayLike | None = None,
 ) -> Criteria:
     """Return all three criteria of the design `X`. The parameters are those of `regularity`."""
-    design, target = np.asarray(X, dtype=float), np.asarray(y, dtype=float)
-    if design.ndim != 2 or target.shape != design.shape[:1] or len(target) < 2:
-        raise ValueError(
-            "X must have shape (n_rows, n_terms) and y (n_rows,), with at least two rows; "
-            f"got {design.shape} and {target.shape}."
-        )
-    if not (np.isfinite(design).all() and np.isfinite(target).all()):
-        raise ValueError("X and y must not hold NaN or infinity.")
+    design = np.asarray(X, dtype=float)
+    if design.shape[1:] != (0,):  # the empty model has no columns to check
+        learn_schema(design, allow_missing=False)
+    target = check_target(y, len(design))[0][:, 0]
+    weights = check_weights(sample_weight, len(design))
+    weights = np.ones(len(design)) if weights is None else weights
     if not 0 <= ridge < np.inf:
         raise ValueError(f"ridge must be a finite number, 0 or more, not {ridge!r}.")
-    weights = np.ones(len(target)) if sample_weight is None else np.asarray(sample_weight, float)
-    if weights.shape != target.shape or not ((weights >= 0) & (weights < np.inf)).all():
-        raise ValueError("sample_weight must hold one finite number, 0 or more, for each row.")
     in_a = split_rows(split, design, target)
-    if not (weights[in_a].any() and weights[~in_a].any()):
-        raise ValueError("Both halves of the split need a row of positive weight.")
+    refuse_empty_half(in_a[weights > 0])
     from_a, from_b, from_all = (
         design @ _ridge_fit(design[rows], target[rows], weights[rows], ridge)
         for rows in (in_a, ~in_a, slice(None))

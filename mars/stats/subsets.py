@@ -21,7 +21,7 @@ def eliminate(
     prices: Floats | None = None,
     noise: Floats | None = None,
 ) -> Elimination:
-    """Drop, one at a time, the column whose loss raises the RSS least for its price and noise.
+    """Backward elimination: drop in turn the column with the least rise in RSS / (price × noise).
 
     `factor` is the lower Cholesky factor L of the Gram matrix, and `projections` is L⁻¹Bᵀy, with a
     column for each response. `noise` is the covariance of the projections, as a multiple of what
@@ -42,12 +42,12 @@ def eliminate(
     for last in range(size - 1, kept - 1, -1):
         active = stack[kept : last + 1]
         own, along = active[:, :size], active[:, second:]
-        reach = np.vecdot(along, along)
+        squares = np.vecdot(along, along)
         variances = np.vecdot(own, active[:, second - size : second])
-        weakest = int((reach / variances * weights[kept : last + 1]).argmin())
+        weakest = int((squares / variances * weights[kept : last + 1]).argmin())
         gone = active[weakest].copy()
         overlaps = own @ gone[:size]
-        rise[last] = reach[weakest] / overlaps[weakest]
+        rise[last] = squares[weakest] / overlaps[weakest]
         dger(-1 / overlaps[weakest], gone, overlaps, a=active.T, overwrite_a=1)
         active[weakest] = active[-1]
         place = kept + weakest
