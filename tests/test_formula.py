@@ -1,20 +1,16 @@
-from pathlib import Path
-
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.optimize import curve_fit
+from scipy.optimize import curve_fit, least_squares
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mars
 from mars import FormulaRegressor
-
-NIST = Path(__file__).parents[2] / "shared/data/nist"
-needs_nist = pytest.mark.skipif(not NIST.exists(), reason="NIST's data sets are absent")
 
 
 def saturating(n=200, seed=0):
@@ -23,33 +19,93 @@ def saturating(n=200, seed=0):
     return x[:, None], 240 * (1 - np.exp(-0.004 * x)) + rng.normal(0, 2, n)
 
 
-def nist_errors(start):
-    """Yield each set's row of the table, and its relative errors in the parameters and the RSS."""
-    certified = pd.read_csv(NIST / "certified_parameters.csv").fillna(0).set_index("parameter")
-    for row in pd.read_csv(NIST / "certified_models.csv").itertuples():
-        X, own = (
-            pd.read_csv(NIST / f"{row.dataset}.csv"),
-            certified[certified.dataset == row.dataset],
-        )
-        y = X.pop("y") if row.response == "y" else np.log(X.pop("y"))
-        model = FormulaRegressor(row.formula, own[start].to_dict() if start else None).fit(X, y)
-        error = (pd.Series(model.params_) / own.value - 1).abs().max()
-        yield row, error, 0 if row.dataset == "Lanczos1" else abs(model.rss_ / row.rss - 1)
+# The kinds of problem on which least squares solvers fail, as in NIST's reference sets:
+# a formula, the range of x, the noise over y's spread, the true parameters, and a distant start.
+HARD = {
+    "plateau": ("a*(1 - exp(-b*x))", (1, 10), 0.1, [200, 0.5], [1, 1]),
+    "unequal scales": ("a*(1 - (1 + b*x/2)**-2)", (80, 800), 3e-3, [340, 4e-4], [500, 1e-4]),
+    "narrow valley": ("a*exp(b/(x + c))", (50, 125), 3e-4, [6e-3, 6e3, 340], [2, 4e5, 2.5e4]),
+    "flat power": ("a*(b + x)**(-1/c)", (7, 12), 3e-3, [-2500, 47, 0.9], [-2000, 50, 0.8]),
+    "narrow peak": ("a/b*exp(-((x - c)/b)**2/2)", (400, 500), 0.01, [1.5, 4, 450], [1, 10, 500]),
+    "sigmoid": ("a/(1 + exp(b - c*x))**(1/d)", (1, 15), 0.03, [700, 5, 0.8, 1.3], [100, 10, 1, 1]),
+    "rational": (
+        "(a + b*x + c*x**2)/(1 + d*x + f*x**2)",
+        (10, 370),
+        5e-3,
+        [1.7, -0.14, 2.6e-3, -1.7e-3, 2.2e-5],
+        [2, -0.1, 3e-3, -1e-3, 1e-5],
+    ),
+    "close decays": (
+        "a*exp(-b*x) + c*exp(-d*x) + f*exp(-g*x)",
+        (0, 1.2),
+        1e-5,
+        [0.1, 1, 0.9, 3, 1.5, 5],
+        [1.2, 0.3, 5.6, 5.5, 6.5, 7.6],
+    ),
+    "blended peaks": (
+        "a*exp(-b*x) + c*exp(-((x - d)/f)**2) + g*exp(-((x - h)/k)**2)",
+        (1, 250),
+        0.05,
+        [100, 0.011, 100, 110, 23, 74, 148, 20],
+        [95, 0.009, 90, 113, 20, 70, 140, 20],
+    ),
+    "cycles": (
+        "a + b*cos(2*pi*x/c) + d*sin(2*pi*x/c) + f*sin(2*pi*x/g)",
+        (1, 168),
+        0.5,
+        [10, -1.6, 44, 0.5, 1.5, 27],
+        [11, -0.7, 42, -1.3, 1.4, 26],
+    ),
+}
 
 
-@needs_nist
-@pytest.mark.parametrize("start", ["start1", "start2"])
-def test_nist_certified_values(start):
-    limits = {"Longley": 1e-9, "Filip": 1e-7}
-    missed = [
-        r.dataset for r, *errors in nist_errors(start) if max(errors) > limits.get(r.dataset, 1e-6)
-    ]
-    assert not missed
+def hard_problem(name):
+    """Return the formula, the data, the start, and SciPy's solution from the true parameters."""
+    formula, ends, noise, truth, start = HARD[name]
+    x, names = np.linspace(*ends, 60), "abcdfghk"[: len(truth)]
+
+    def curve(params):
+        return eval(formula, vars(np) | {"x": x} | dict(zip(names, params, strict=True)))
+
+    y = curve(truth) + noise * curve(truth).std() * np.random.default_rng(0).normal(size=60)
+    tight = dict.fromkeys(["ftol", "xtol", "gtol"], 1e-15)
+    peer = least_squares(lambda params: curve(params) - y, truth, "cs", x_scale="jac", **tight)
+    return formula, x[:, None], y, dict(zip(names, start, strict=True)), peer
 
 
-@needs_nist
-def test_nist_minima_are_found_without_a_start():
-    assert sum(rss_error < 1e-6 for _, _, rss_error in nist_errors(None)) >= 28
+@pytest.mark.parametrize("name", HARD)
+def test_hard_problems_are_solved_from_a_distant_start(name):
+    formula, X, y, start, peer = hard_problem(name)
+    model = FormulaRegressor(formula, start).fit(X, y)
+    assert model.rss_ == pytest.approx(2 * peer.cost, rel=1e-8)
+    found = [model.params_[key] for key in start]
+    assert_allclose(np.abs(found), np.abs(peer.x), rtol=1e-6)  # a width may take either sign
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_hard_minima_are_found_without_a_start(name):
+    formula, X, y, _, peer = hard_problem(name)
+    assert FormulaRegressor(formula).fit(X, y).rss_ == pytest.approx(2 * peer.cost, rel=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "rtol"), [("polynomial", 1e-5), ("trends", 1e-9)])
+def test_collinear_linear_problems_match_exact_arithmetic(kind, rtol):
+    """The normal equations in float64 get no digit of the polynomial right."""
+    rng = np.random.default_rng(0)
+    if kind == "polynomial":
+        X, terms = rng.uniform(-9, -3, (80, 1)), [f"x0**{k}" for k in range(11)]
+        y = np.tanh(X[:, 0] + 6) + rng.normal(0, 0.01, 80)
+    else:
+        growth = np.arange(16)[:, None] + rng.normal(0, [0.3, 0.2, 3, 0.1, 0], (16, 5))
+        X = [80, 2e5, 2e3, 1e5, 1947] + growth * [2, 2e4, 100, 1e3, 1]
+        terms, y = ["1", "x0", "x1", "x2", "x3", "x4"], 6e4 + 700 * rng.normal(growth[:, 0], 0.3)
+    with mpmath.workdps(60):
+        rows = ({f"x{j}": mpmath.mpf(value) for j, value in enumerate(row)} for row in X)
+        design = mpmath.matrix([[eval(term, row) for term in terms] for row in rows])
+        exact = mpmath.lu_solve(design.T * design, design.T * mpmath.matrix(y))
+    formula = " + ".join(f"b{k}*{term}" for k, term in enumerate(terms))
+    found = FormulaRegressor(formula).fit(X, y).params_
+    assert_allclose(list(found.values()), list(map(float, exact)), rtol=rtol)
 
 
 @parametrize_with_checks([FormulaRegressor("a + b*x0")])
