@@ -9,32 +9,17 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_scalar
 
-from mars.arrays import Floats
 from mars.estimators.base import EquationEstimator
-from mars.expressions.custom import resolve_functions
-from mars.expressions.node import Node
-from mars.expressions.parser import parse
 from mars.expressions.printer import to_text
-from mars.gmdh.front import Front
-from mars.gmdh.inputs import choose_inputs, values_of_inputs
+from mars.gmdh.fit import fit_polynomials
 from mars.gmdh.result import PolynomialFit
-from mars.gmdh.sample import Sample, split_sample
-from mars.gmdh.search import (
-    SMALL,
-    Outcome,
-    count_candidates,
-    fit_given,
-    search_combinatorial,
-    search_stepwise,
-)
+from mars.gmdh.search import MAX_DEGREE, Settings
 from mars.gmdh.selection import criterion_weights
 from mars.reading import read_numbers
 from mars.rows import Rows
-from mars.tables import Schema
 from mars.threads import one_blas_thread
 
 _SEARCHES = ("auto", "combinatorial", "stepwise", "multilayer")
-_MAX_DEGREE = 32
 
 
 class GMDHRegressor(RegressorMixin, EquationEstimator):
@@ -122,17 +107,22 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
         sample_weight : array of shape (rows,), optional
         """
         self._check_parameters()
-        alpha = criterion_weights(self.criterion)
+        settings = Settings(
+            max_degree=int(self.max_degree),
+            criterion=criterion_weights(self.criterion),
+            functions=self.functions,
+            ridge=float(self.ridge),
+            search=self.search,
+            max_layers=self.max_layers,
+            max_terms=self.max_terms,
+            split=self.split,
+            terms=self.terms,
+            weight_type=self.weight_type,
+        )
         rows, about = read_numbers(Rows(X, y, sample_weight), self.weight_type)
-        schema, (matrix, target, weights) = about.schema, rows[:3]
         with one_blas_thread():
-            matrix, sample = split_sample(matrix, target, weights, self.weight_type, self.split)
-            if self.terms is None:
-                inputs, outcome = self._search(matrix, sample, schema, alpha)
-            else:
-                inputs, outcome = self._fit_terms(self.terms, matrix, sample, schema)
-            front = Front.of(outcome, inputs, sample, float(self.ridge))
-            return self._adopt(PolynomialFit.of(front, outcome.best, schema, about.response_names))
+            front, best = fit_polynomials(rows, about.schema, settings)
+            return self._adopt(PolynomialFit.of(front, best, about.schema, about.response_names))
 
     def _attributes(self, result: PolynomialFit) -> dict[str, Any]:
         equation: Any = result.model.equation
@@ -186,29 +176,5 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
             raise ValueError(f"search must be one of {_SEARCHES}; got {self.search!r}.")
         if isinstance(self.terms, str):
             raise TypeError(f"terms must be a list of strings, such as [{self.terms!r}].")
-        if self.max_degree > _MAX_DEGREE:
-            raise ValueError(f"max_degree must be at most {_MAX_DEGREE}; got {self.max_degree}.")
-
-    def _search(
-        self, matrix: Floats, sample: Sample, schema: Schema, alpha: Floats
-    ) -> tuple[list[Node], Outcome]:
-        degree, layers = int(self.max_degree), self.max_layers if self.search == "multilayer" else 1
-        degrees = sorted({min(degree ** (k + 1), _MAX_DEGREE) for k in range(min(layers, 5))})
-        functions = resolve_functions([] if self.functions is None else self.functions)
-        dates = {j for j, column in enumerate(schema.columns) if column.kind == "datetime"}
-        inputs, values = choose_inputs(matrix, functions.values(), degrees[-1], dates)
-        sample, settings = sample._replace(values=values), (alpha, self.ridge, self.max_terms)
-        small = count_candidates(len(inputs), degree) <= SMALL
-        if self.search == "combinatorial" or (self.search == "auto" and small):
-            return inputs, search_combinatorial(sample, degree, *settings)
-        return inputs, search_stepwise(sample, degrees, *settings)
-
-    def _fit_terms(
-        self, terms: Sequence[str], matrix: Floats, sample: Sample, schema: Schema
-    ) -> tuple[list[Node], Outcome]:
-        inputs = [parse(term, schema.names, params=())[0] for term in terms]
-        values = values_of_inputs(inputs, matrix)
-        for term, row in zip(terms, values, strict=False):
-            if not np.isfinite(row).all():
-                raise ValueError(f"The term {term!r} is undefined or infinite on some rows of X.")
-        return inputs, fit_given(sample._replace(values=values), self.ridge)
+        if self.max_degree > MAX_DEGREE:
+            raise ValueError(f"max_degree must be at most {MAX_DEGREE}; got {self.max_degree}.")

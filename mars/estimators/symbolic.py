@@ -193,7 +193,7 @@ class SymbolicRegressor(FormulaEstimator):
         if self.max_evaluations is not None:
             check_scalar(self.max_evaluations, "max_evaluations", Integral, min_val=1)
         if self.max_time is not None and not (
-            isinstance(self.max_time, Real) and 0 < self.max_time < math.inf
+            isinstance(self.max_time, Real) and 0 < float(self.max_time) < math.inf
         ):
             raise ValueError(
                 f"max_time must be a positive number of seconds; got {self.max_time!r}."

@@ -55,7 +55,15 @@ class Front:
         return cls(terms, factor, mean, n_rows, ridge, subsets, result.scores[:, 1:])
 
     def only(self, member: int) -> "Front":
-        return replace(self, subsets=(self.subsets[member],), criteria=self.criteria[[member]])
+        """Return the front of one member, which knows nothing of the others' terms."""
+        subset = self.subsets[member]
+        return replace(
+            self,
+            terms=tuple(self.terms[j - 1] for j in subset[1:]),
+            factor=triangular(self.factor[:, [*subset, -1]]),
+            subsets=(tuple(range(len(subset))),),
+            criteria=self.criteria[[member]],
+        )
 
     def polynomial(self, member: int, schema: Schema) -> Polynomial:
         subset, rows = self.subsets[member], self.n_rows
