@@ -156,6 +156,14 @@ def test_categorical_features(marks):
     assert_array_equal(schema.encode(pl.DataFrame({"a": [0, 0], "b": [30, 5]})), [[0, 1], [0, 2]])
 
 
+def test_a_column_is_found_by_name_or_index():
+    schema, _ = learn_schema({"a": [1], "b": [2]})
+    assert [schema.column_index(key, "knots") for key in ("b", np.int8(1), -1, -2)] == [1, 1, 1, 0]
+    for key in ("c", 2, -3, True, 1.0, ["a"]):
+        with pytest.raises(ValueError, match=r"knots has .* 2 columns of X: 'a', 'b'"):
+            schema.column_index(key, "knots")
+
+
 def test_large_integer_labels_stay_apart():
     for table in (in_pandas([2**60, 2**60 + 1], "Int64"), in_polars([2**60, 2**60 + 1, None])):
         assert learn_schema(table, ["a"])[0].columns[0].levels == (2**60, 2**60 + 1)

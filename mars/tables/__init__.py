@@ -1,8 +1,7 @@
 """Reading and checking users' data: tables become a schema and a matrix of floats."""
 
 from mars.tables.column import Column
-from mars.tables.finite import refuse_nonfinite
-from mars.tables.schema import Schema, learn_schema, merge_schemas
+from mars.tables.schema import Schema, learn_schema, merge_schemas, refuse_nonfinite
 from mars.tables.vectors import (
     check_offset,
     check_target,

@@ -25,7 +25,7 @@ class Cells(NamedTuple):
     zone: object = None
     source: str = ""  # the kind of time that the labels are the seconds of, if they are
 
-    def spread(self, per_label: Any) -> Floats:
+    def per_row(self, per_label: Any) -> Floats:
         """Give each row its label's number, or NaN."""
         return np.append(np.asarray(per_label, dtype=np.float64), np.nan)[self.data]
 
@@ -50,7 +50,7 @@ def _read_array(values: np.ndarray, name: str, as_labels: bool) -> Cells:
         return Cells("number", values)
     if code in "Mm":
         kind = "datetime" if code == "M" else "duration"
-        return _timed(Cells(kind, array_seconds(values)), name, as_labels)
+        return _timed(kind, array_seconds(values), name, as_labels)
     if code == "c":
         raise ValueError(f"Complex data not supported: column {name!r} holds complex numbers.")
     return _read_objects(values.tolist(), name, as_labels)
@@ -65,8 +65,7 @@ def _read_pandas(series: Any, name: str, as_labels: bool) -> Cells:
         codes, labels = series.array.codes, dtype.categories
         if len(codes) < len(labels) and not dtype.ordered:  # a few rows of a big category
             labels, codes = labels[codes], np.where(codes < 0, -1, np.arange(len(codes)))
-        cells = _labelled(codes, labels.tolist(), name)
-        return cells._replace(kind="ordered" if dtype.ordered else "category")
+        return _labelled(codes, labels.tolist(), name, dtype.ordered)
     if isinstance(dtype, pandas.SparseDtype):
         return _read_array(np.asarray(series), name, as_labels)
     if isinstance(dtype, pandas.PeriodDtype):
@@ -86,7 +85,9 @@ def _read_narwhals(series: Any, name: str, as_labels: bool) -> Cells:
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         if series.implementation.is_polars():
             return _read_polars_text(series.to_native())
-        return _read_dictionary(series.to_arrow().dictionary_encode(), name)
+        array = series.to_arrow().dictionary_encode()
+        codes = array.indices.cast("int64").fill_null(-1).to_numpy()
+        return _labelled(codes, array.dictionary.to_pylist(), name, array.type.ordered)
     if dtype == nw.Boolean:
         codes = series.cast(nw.Int8).fill_null(-1).to_numpy()
         return Cells("category", codes, (False, True))
@@ -114,13 +115,6 @@ def _read_polars_text(series: Any) -> Cells:
     return Cells("ordered" if ordered else "category", codes, series.dtype.categories.to_list())
 
 
-def _read_dictionary(array: Any, name: str) -> Cells:
-    cells = _labelled(
-        array.indices.cast("int64").fill_null(-1).to_numpy(), array.dictionary.to_pylist(), name
-    )
-    return cells._replace(kind="ordered" if array.type.ordered else "category")
-
-
 def _read_objects(values: list[Any], name: str, as_labels: bool) -> Cells:
     classes = set(map(type, values))
     if classes == {str}:
@@ -136,10 +130,12 @@ def _read_objects(values: list[Any], name: str, as_labels: bool) -> Cells:
     if kinds == {"boolean", "number"}:
         kinds = {"number"}
     if len(kinds) > 1 and not as_labels:
+        first = {_kind_of_class(type(v), name): v for v in distinct[::-1] if not is_missing(v)}
+        examples = " and ".join(f"{value!r:.40}" for _, value in sorted(first.items()))
         raise ValueError(
-            f"Column {name!r} mixes {' and '.join(sorted(kinds))} values, such as "
-            f"{_examples(distinct, name)}. Convert it to one type, with NaN or None where a value "
-            "is missing, or name it in categorical_features."
+            f"Column {name!r} mixes {' and '.join(sorted(kinds))} values, such as {examples}. "
+            "Convert it to one type, with NaN or None where a value is missing, or name it in "
+            "categorical_features."
         )
     kind = kinds.pop() if len(kinds) == 1 else "text"
     if kind in ("text", "boolean") or (kind == "number" and as_labels):
@@ -147,9 +143,7 @@ def _read_objects(values: list[Any], name: str, as_labels: bool) -> Cells:
     convert = (lambda value: value) if kind == "number" else object_seconds
     numbers = _floats([np.nan if is_missing(value) else convert(value) for value in distinct], name)
     zones = (value.tzinfo for value in distinct if isinstance(value, datetime))
-    return _timed(
-        Cells(kind, numbers[codes], zone=next(filter(None, zones), None)), name, as_labels
-    )
+    return _timed(kind, numbers[codes], name, as_labels, next(filter(None, zones), None))
 
 
 def factorize(values: list[Any], name: str) -> tuple[np.ndarray, list[Any]]:
@@ -185,11 +179,6 @@ def _kind_of_class(cls: type, name: str, as_labels: bool = False) -> str:
     )
 
 
-def _examples(distinct: list[Any], name: str) -> str:
-    by_kind = {_kind_of_class(type(v), name): v for v in distinct[::-1] if not is_missing(v)}
-    return " and ".join(f"{value!r:.40}" for _, value in sorted(by_kind.items()))
-
-
 def _floats(values: list[Any], name: str) -> Floats:
     try:
         return np.array(values, dtype=np.float64)
@@ -197,24 +186,24 @@ def _floats(values: list[Any], name: str) -> Floats:
         raise ValueError(f"Column {name!r} holds a number too large for float64.") from None
 
 
-def _labelled(codes: np.ndarray, labels: list[Any], name: str) -> Cells:
-    classes = set(map(type, labels))
+def _labelled(codes: np.ndarray, labels: list[Any], name: str, ordered: bool = False) -> Cells:
+    kind, classes = "ordered" if ordered else "category", set(map(type, labels))
     if classes <= {str}:
-        return Cells("category", codes, labels)
+        return Cells(kind, codes, labels)
     if len(classes) == 1 and time_kind(*classes):
         times = _read_objects(labels, name, as_labels=True)
-        return times._replace(data=np.append(times.data, -1)[codes])
+        return times._replace(kind=kind, data=np.append(times.data, -1)[codes])
     present = np.array([not is_missing(label) for label in labels])
     if not present.all():
         codes = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[codes]
     levels = [as_level(label) for label in compress(labels, present)]
     if np.inf in levels or -np.inf in levels:
         raise ValueError(f"Column {name!r} of X contains infinity, which cannot be a level.")
-    return Cells("category", codes, levels)
+    return Cells(kind, codes, levels)
 
 
-def _timed(cells: Cells, name: str, as_labels: bool) -> Cells:
+def _timed(kind: str, seconds: Floats, name: str, as_labels: bool, zone: object = None) -> Cells:
     """Turn times into labels if asked, through their seconds, so that the unit does not matter."""
     if not as_labels:
-        return cells
-    return _read_array(cells.data, name, True)._replace(zone=cells.zone, source=cells.kind)
+        return Cells(kind, seconds, zone=zone)
+    return _read_array(seconds, name, True)._replace(zone=zone, source=kind)

@@ -89,7 +89,7 @@ def _encode_numbers(cells: Cells, column: Column) -> Floats:
         if column.kind == (cells.source or "number") and not any(
             isinstance(x, str) for x in cells.labels
         ):
-            return cells.spread(cells.labels)
+            return cells.per_row(cells.labels)
         if present := [cells.labels[rank] for rank in _occurring(cells)]:
             raise _changed(column, _CONTENTS[column.kind], f"labels ({listed(present, 3)})")
     elif not np.isnan(cells.data).all():
@@ -104,18 +104,13 @@ def _encode_levels(cells: Cells, column: Column) -> Floats:
     unseen, code_of = len(column.levels), column.codes.get
     codes = [code_of(label, unseen) for label in cells.labels]
     if unseen and unseen in codes:
-        strangers = [cells.labels[rank] for rank in _occurring(cells) if codes[rank] == unseen]
-        _refuse_other_types(strangers, column)
-    return cells.spread(codes)
-
-
-def _refuse_other_types(strangers: list[Level], column: Column) -> None:
-    """The label 7 is not an unseen level of a column that held "7": the column has changed."""
-    known = {_TYPES[type(level)] for level in (column.levels[0], column.levels[-1])}
-    for label in strangers:
-        if _TYPES[type(label)] not in known:
-            before = f"{' and '.join(sorted(known))} ({listed(column.levels, 3)})"
-            raise _changed(column, before, f"{_TYPES[type(label)]} ({label!r})")
+        # The label 7 is not an unseen level of a column that held "7": the column has changed.
+        known = {_TYPES[type(level)] for level in (column.levels[0], column.levels[-1])}
+        for label in (cells.labels[rank] for rank in _occurring(cells) if codes[rank] == unseen):
+            if _TYPES[type(label)] not in known:
+                before = f"{' and '.join(sorted(known))} ({listed(column.levels, 3)})"
+                raise _changed(column, before, f"{_TYPES[type(label)]} ({label!r})")
+    return cells.per_row(codes)
 
 
 def _changed(column: Column, before: str, now: str) -> ValueError:

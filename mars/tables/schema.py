@@ -12,8 +12,9 @@ from mars.arrays import Floats
 from mars.tables.cells import read_cells
 from mars.tables.coding import encode_cells, learn_column, merge_columns
 from mars.tables.column import Column
-from mars.tables.finite import refuse_nonfinite
 from mars.tables.table import Table, listed, open_table, refuse_duplicates
+
+_CELLS_CHECKED_AT_ONCE = 1 << 16  # so that no mask is the size of the table
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,36 @@ class Schema:
         """Whether every column is of kind "number"."""
         return all(column.kind == "number" for column in self.columns)
 
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {name: j for j, name in enumerate(self.names)}
+
+    def column_index(self, key: Any, parameter: str) -> int:
+        """Return the column that a parameter gives by name or index. -1 is the last."""
+        count = len(self.columns)
+        if isinstance(key, str) and key in self._indices:
+            return self._indices[key]
+        is_index = isinstance(key, int | np.integer) and not isinstance(key, bool)
+        if is_index and -count <= key < count:
+            return int(key) % count
+        raise ValueError(
+            f"{parameter} has {key!r}, which is not the name or index of one of the {count} "
+            f"columns of X: {listed(self.names)}."
+        )
+
+    def column_indices(self, keys: Any, parameter: str) -> set[int]:
+        """Return the columns that a parameter gives by names, indices or a boolean mask."""
+        if keys is None:
+            return set()
+        keys = list(keys) if np.iterable(keys) and not isinstance(keys, str) else [keys]
+        if not keys or not all(isinstance(key, bool | np.bool_) for key in keys):
+            return {self.column_index(key, parameter) for key in keys}
+        if len(keys) != len(self.columns):
+            raise ValueError(
+                f"{parameter} is a mask of {len(keys)} values, but X has {len(self.names)} columns."
+            )
+        return set(np.flatnonzero(keys).tolist())
+
     def encode(self, X: Any, check_finite: bool = True, owner: str = "Model") -> Floats:
         """Turn a table into the matrix that the model reads.
 
@@ -61,13 +92,13 @@ class Schema:
             Floats, with NaN where a value is missing. It may be X itself.
         """
         table = open_table(X)
-        places = self._match(table, owner)
-        if table.numbers and self.all_numbers and places is None:
+        positions = self._match(table, owner)
+        if table.numbers and self.all_numbers and positions is None:
             matrix = table.numbers()
         else:
             matrix = np.empty((table.shape[0], len(self.columns)), order="F")
             for j, column in enumerate(self.columns):
-                source = table.column(places[j] if places else j)
+                source = table.column(positions[j] if positions else j)
                 cells = read_cells(source, column.name, as_labels=column.has_levels)
                 matrix[:, j] = encode_cells(cells, column)
         if check_finite:
@@ -75,18 +106,18 @@ class Schema:
         return matrix
 
     def _match(self, table: Table, owner: str) -> list[int] | None:
-        """Find each column's place in the table; None means that they are in order."""
+        """Find each column's position in the table; None means that they are in order."""
         if table.names == self.names:
             return None
         if table.names is not None:
-            places = {name: place for place, name in enumerate(table.names)}
-            absent = [name for name in self.names if name not in places]
-            # The labels 0, 1, ... are only places, so they cannot show which columns are extra.
-            unclear = not table.named and len(places) > len(self.names) and self._is_array()
-            if not absent and not unclear:
+            positions = {name: position for position, name in enumerate(table.names)}
+            absent = [name for name in self.names if name not in positions]
+            # The labels 0, 1, ... are only positions, and cannot show which columns are extra.
+            ambiguous = not table.named and len(positions) > len(self.names) and self._is_array()
+            if not absent and not ambiguous:
                 wanted = set(self.names)
                 refuse_duplicates([name for name in table.names if name in wanted])
-                return [places[name] for name in self.names]
+                return [positions[name] for name in self.names]
             if not (self._is_array() or table.names == _array_schema(table.shape[1], True).names):
                 raise ValueError(
                     "The feature names should match those that were passed during fit. "
@@ -98,20 +129,17 @@ class Schema:
                 f"{len(self.columns)} features as input."
             )
         if table.names is not None or self.named:
-            _warn_of_position(table, owner)
+            has, fitted = ("has", "without") if table.named else ("does not have valid", "with")
+            warnings.warn(
+                f"X {has} feature names, but {owner} was fitted {fitted} feature names: columns "
+                "are matched by position.",
+                UserWarning,
+                stacklevel=5,
+            )
         return None
 
     def _is_array(self) -> bool:
         return not self.named and self.names == _array_schema(len(self.columns), True).names
-
-
-def _warn_of_position(table: Table, owner: str) -> None:
-    fault = (
-        f"X has feature names, but {owner} was fitted without feature names"
-        if table.named
-        else f"X does not have valid feature names, but {owner} was fitted with feature names"
-    )
-    warnings.warn(f"{fault}: columns are matched by position.", UserWarning, stacklevel=6)
 
 
 @lru_cache(maxsize=8)
@@ -147,13 +175,18 @@ def learn_schema(
         Floats, with NaN where a value is missing. It may be X itself.
     """
     table = open_table(X)
-    _refuse_empty(table.shape)
+    if 0 in table.shape:
+        what = "sample" if table.shape[0] == 0 else "feature"
+        raise ValueError(
+            f"X is empty: it has 0 {what}(s) (shape={table.shape}) while a minimum of 1 is "
+            "required."
+        )
     if table.names is None:
         schema = _array_schema(table.shape[1], allow_missing)
     else:
         refuse_duplicates(table.names)
         schema = Schema(tuple(map(Column, table.names)), table.named, allow_missing)
-    marked = _marked_columns(categorical_features, schema.names)
+    marked = schema.column_indices(categorical_features, "categorical_features")
     if table.numbers and not marked:
         matrix = table.numbers()
     else:
@@ -181,38 +214,27 @@ def merge_schemas(parts: Sequence[Schema]) -> Schema:
     return replace(parts[0], columns=tuple(map(merge_columns, versions)))
 
 
-def _refuse_empty(shape: tuple[int, ...]) -> None:
-    if 0 in shape:
-        what = "sample" if shape[0] == 0 else "feature"
-        raise ValueError(
-            f"X is empty: it has 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
-        )
-
-
-def _marked_columns(features: Any, names: tuple[str, ...]) -> set[int]:
-    if features is None:
-        return set()
-    marks = (
-        list(features) if np.iterable(features) and not isinstance(features, str) else [features]
-    )
-    if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):
-        if len(marks) != len(names):
+def refuse_nonfinite(matrix: Floats, schema: Schema) -> None:
+    """Raise a ValueError that names a column with infinity, or with NaN if that is not allowed."""
+    if not _holds_refused(matrix, schema.allow_missing):
+        return
+    for name, values in zip(schema.names, matrix.T, strict=True):
+        if _holds_refused(values, allow_missing=True):
             raise ValueError(
-                f"categorical_features is a mask of {len(marks)} values, but X has "
-                f"{len(names)} columns."
+                f"Column {name!r} of X contains infinity. Replace it with a finite number"
+                + (", or with NaN to mark it as missing." if schema.allow_missing else ".")
             )
-        return {j for j, mark in enumerate(marks) if mark}
-    places = {name: j for j, name in enumerate(names)}
-    return {_marked_column(mark, places) for mark in marks}
+        if _holds_refused(values, schema.allow_missing):
+            raise ValueError(
+                f"Column {name!r} of X contains missing values (NaN), which this estimator does "
+                "not accept. Drop or fill them, or use MARSRegressor."
+            )
 
 
-def _marked_column(mark: Any, places: dict[str, int]) -> int:
-    if isinstance(mark, str) and mark in places:
-        return places[mark]
-    is_index = isinstance(mark, int | np.integer) and not isinstance(mark, bool)
-    if is_index and -len(places) <= mark < len(places):
-        return int(mark) % len(places)
-    raise ValueError(
-        f"categorical_features has {mark!r}, which is not the name or index of one of the "
-        f"{len(places)} columns of X: {listed(list(places))}."
-    )
+def _holds_refused(values: Floats, allow_missing: bool) -> bool:
+    if values.size > _CELLS_CHECKED_AT_ONCE:
+        blocks = np.nditer(values, ["external_loop", "buffered"], buffersize=_CELLS_CHECKED_AT_ONCE)
+        return any(_holds_refused(np.asarray(block), allow_missing) for block in blocks)
+    if allow_missing:
+        return bool(np.count_nonzero(np.isinf(values)))
+    return bool(np.count_nonzero(np.isfinite(values)) < values.size)

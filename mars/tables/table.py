@@ -105,12 +105,9 @@ def _named(
     numbers: Callable[[], Floats] | None = None,
 ) -> Table:
     named = all(isinstance(label, str) for label in labels)
-    return Table(shape, column, tuple(map(column_name, labels)), named, numbers)
-
-
-def column_name(label: Any) -> str:
-    """Name a column. pandas' default labels 0, 1, ... get the names of an array's columns."""
-    return f"x{label}" if isinstance(label, int | np.integer) else str(label)
+    # pandas' default labels 0, 1, ... get the names of an array's columns.
+    names = [f"x{x}" if isinstance(x, int | np.integer) else str(x) for x in labels]
+    return Table(shape, column, tuple(names), named, numbers)
 
 
 def refuse_duplicates(names: Sequence[str]) -> None:

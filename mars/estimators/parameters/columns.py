@@ -41,7 +41,7 @@ def by_column(value: Any, schema: Schema, parameter: str, holds: str) -> Iterato
         raise ValueError(f"{parameter} must be a dict of columns and {holds}; got {value!r}.")
     seen = set()
     for key, item in value.items():
-        if (j := column_index(key, schema, parameter)) in seen:
+        if (j := schema.column_index(key, parameter)) in seen:
             raise ValueError(f"{parameter} names column {schema.names[j]!r} twice.")
         seen.add(j)
         yield j, item

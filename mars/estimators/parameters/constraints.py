@@ -12,7 +12,6 @@ from mars.arrays import Floats
 from mars.estimators.parameters.columns import (
     as_list,
     by_column,
-    column_index,
     encode_values,
     is_boolean,
     is_collection,
@@ -24,25 +23,10 @@ from mars.tables import Column, Schema
 from mars.tables.column import TIME_KINDS
 from mars.tables.times import object_seconds, time_kind
 
-__all__ = ["column_index", "read_constraints"]
-
-_PARAMETERS = (
-    "linear_features",
-    "monotonic_cst",
-    "cyclic_features",
-    "knots",
-    "interaction_cst",
-    "forbidden_interactions",
-    "forced_terms",
-)
-_NONE = Constraints()
-
 
 def read_constraints(estimator: Any, schema: Schema) -> Constraints:
     if not isinstance(estimator.hierarchy, bool | np.bool_):
         raise ValueError(f"hierarchy must be False or True; got {estimator.hierarchy!r}.")
-    if not estimator.hierarchy and all(getattr(estimator, name) is None for name in _PARAMETERS):
-        return _NONE
     periods = by_column(estimator.cyclic_features, schema, "cyclic_features", "periods")
     knots = by_column(estimator.knots, schema, "knots", "lists of values")
     constraints = Constraints(
@@ -58,17 +42,16 @@ def read_constraints(estimator: Any, schema: Schema) -> Constraints:
     if estimator.forced_terms is None:
         return constraints
     forced = read_forced(estimator.forced_terms, schema, constraints)
-    _refuse_excess(estimator, "max_degree", max((term.degree for term in forced), default=0))
-    _refuse_excess(estimator, "max_terms", len(forced) + 1)
-    _refuse_excess(estimator, "max_final_terms", len(forced) + 1)
+    degree, size = max((term.degree for term in forced), default=0), len(forced) + 1
+    for name, needed in ("max_degree", degree), ("max_terms", size), ("max_final_terms", size):
+        if isinstance(limit := getattr(estimator, name), Integral) and int(limit) < needed:
+            note = "" if name == "max_degree" else ", the intercept included"
+            raise ValueError(f"forced_terms needs {name} of at least {needed}{note}; got {limit}.")
     return replace(constraints, forced=forced)
 
 
 def _linear(value: Any, schema: Schema) -> frozenset[int]:
-    keys = [] if value is None else as_list(value)
-    if len(keys) == len(schema.columns) and all(isinstance(k, bool | np.bool_) for k in keys):
-        keys = np.flatnonzero(keys).tolist()
-    columns = {column_index(key, schema, "linear_features") for key in keys}
+    columns = schema.column_indices(None if value is None else as_list(value), "linear_features")
     columns = {j for j in columns if not is_boolean(schema.columns[j])}  # two values lie on a line
     for j in columns:
         require_order(schema.columns[j], "linear_features")
@@ -126,7 +109,7 @@ def _groups(value: Any, schema: Schema, parameter: str, wanted: str) -> list[fro
     groups: list[Any] = list(value) if is_collection(value) else [None]
     if not all(map(is_collection, groups)):
         raise ValueError(f"{parameter} must be {wanted}, such as [['a', 'b']]; got {value!r}.")
-    return [frozenset(column_index(key, schema, parameter) for key in group) for group in groups]
+    return [frozenset(schema.column_index(key, parameter) for key in group) for group in groups]
 
 
 def _allowed(value: Any, schema: Schema, max_degree: Any) -> tuple[frozenset[int], ...] | None:
@@ -156,19 +139,12 @@ def _forbidden(value: Any, schema: Schema) -> tuple[frozenset[int], ...]:
 
 def _refuse_contradictions(constraints: Constraints, schema: Schema) -> None:
     linear, periods = constraints.linear, constraints.periods.keys()
-    bent = {j for j, knots in constraints.knots.items() if len(knots)}
+    knotted = {j for j, knots in constraints.knots.items() if len(knots)}
     for columns, first, second, reason in (
         (periods & constraints.monotone, "cyclic_features", "monotonic_cst", "a cycle comes back"),
         (periods & linear, "cyclic_features", "linear_features", "a line does not come back"),
-        (bent & linear, "knots", "linear_features", "a line has no knots"),
+        (knotted & linear, "knots", "linear_features", "a line has no knots"),
     ):
         if columns:
             name = schema.names[min(columns)]
             raise ValueError(f"Column {name!r} is in both {first} and {second}, but {reason}.")
-
-
-def _refuse_excess(estimator: Any, name: str, needed: int) -> None:
-    limit = getattr(estimator, name)
-    if isinstance(limit, Integral) and int(limit) < needed:
-        counted = "" if name == "max_degree" else ", the intercept included"
-        raise ValueError(f"forced_terms needs {name} of at least {needed}{counted}; got {limit}.")

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 
-from mars.estimators.parameters.constraints import column_index, read_constraints
+from mars.estimators.parameters.constraints import read_constraints
 from mars.rows import Rows
 from mars.splines.estimation.bounds import MARGINS
 from mars.splines.settings import Settings
@@ -20,19 +20,19 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
     """`from_fit` holds the settings that depend on the arguments of `fit`."""
     classic = _choice(estimator, "search", "penalized", "classic") == "classic"
     prior = _choice(estimator, "prior", "auto", "shared", "degree", "parameter", None)
-    max_knots = inf if estimator.max_knots is None else _count(estimator, "max_knots", "auto")
-    n_bags = _count(estimator, "n_bags") or 1
-    _count(estimator, "verbose", least=0)
+    max_knots = inf if estimator.max_knots is None else _integer(estimator, "max_knots", "auto")
+    n_bags = _integer(estimator, "n_bags") or 1
+    _integer(estimator, "verbose", least=0)
     return Settings(
-        max_degree=_count(estimator, "max_degree") or 1,
-        max_terms=_count(estimator, "max_terms", "auto"),
-        max_final_terms=_count(estimator, "max_final_terms", None),
+        max_degree=_integer(estimator, "max_degree") or 1,
+        max_terms=_integer(estimator, "max_terms", "auto"),
+        max_final_terms=_integer(estimator, "max_final_terms", None),
         classic=classic,
-        penalty=_amount(estimator, "penalty", "auto"),
-        new_variable_penalty=_amount(estimator, "new_variable_penalty") or 0.0,
+        penalty=_nonnegative(estimator, "penalty", "auto"),
+        new_variable_penalty=_nonnegative(estimator, "new_variable_penalty") or 0.0,
         max_knots=max_knots,
-        minspan=_count(estimator, "minspan", "auto"),
-        endspan=_count(estimator, "endspan", "auto"),
+        minspan=_integer(estimator, "minspan", "auto"),
+        endspan=_integer(estimator, "endspan", "auto"),
         pruning=_choice(estimator, "pruning", "gcv", "evidence", "cv", "none"),
         prior=None if classic and prior == "auto" else prior,
         extrapolation=_extrapolation(estimator.extrapolation, schema),
@@ -52,8 +52,8 @@ def read_folds(cv: Any, rows: Rows, groups: Any, classify: bool) -> tuple[Any, .
     if rows.weight is None or rows.weight.all():
         return folds
     kept = rows.weight > 0
-    places = kept.cumsum() - 1
-    renumbered = [tuple(places[side][kept[side]] for side in fold) for fold in folds]
+    positions = kept.cumsum() - 1
+    renumbered = [tuple(positions[side][kept[side]] for side in fold) for fold in folds]
     return tuple(fold for fold in renumbered if all(map(len, fold)))
 
 
@@ -72,7 +72,7 @@ def _choice(estimator: Any, name: str, *options: Any) -> Any:
     return value
 
 
-def _count(estimator: Any, name: str, *others: Any, least: int = 1) -> int | None:
+def _integer(estimator: Any, name: str, *others: Any, least: int = 1) -> int | None:
     """Return a whole number, or None for one of the other values allowed."""
     value = getattr(estimator, name)
     if isinstance(value, int | Integral) and int(value) >= least and not (least and value is True):
@@ -82,7 +82,7 @@ def _count(estimator: Any, name: str, *others: Any, least: int = 1) -> int | Non
     raise _refusal(name, value, f"an integer of at least {least}", others)
 
 
-def _amount(estimator: Any, name: str, *others: Any) -> float | None:
+def _nonnegative(estimator: Any, name: str, *others: Any) -> float | None:
     if _is_among(value := getattr(estimator, name), others):
         return None
     if isinstance(value, float | Real) and isfinite(value) and float(value) >= 0:
@@ -96,5 +96,5 @@ def _extrapolation(value: Any, schema: Schema) -> tuple[str, ...] | str:
             raise _refusal("extrapolation", mode, "a dict of columns and modes", tuple(MARGINS))
     if not isinstance(value, Mapping):
         return value
-    modes = {column_index(key, schema, "extrapolation"): mode for key, mode in value.items()}
+    modes = {schema.column_index(key, "extrapolation"): mode for key, mode in value.items()}
     return tuple(modes.get(j, "bounded") for j in range(len(schema.columns)))
