@@ -134,7 +134,7 @@ def _dask_partitions(given: Rows, workers: Workers) -> Partitioned:
 
 
 def _having_weight(partitions: list[tuple], workers: Workers) -> list[Rows]:
-    """Leave out partitions whose weights are all zero, which is a fault only in the whole."""
+    """Leave out partitions whose weights are all zero, which is an error only if all are."""
     parts = (Rows(X, **dict(zip(_ARGUMENTS, rest, strict=True))) for X, *rest in partitions)
     return [p for p in parts if (w := np.asarray(p.weight)).dtype.kind not in "fiub" or w.any()]
 
@@ -194,14 +194,14 @@ def _recoded(rows: Rows, old: Description, new: Description) -> Rows:
 
 def with_unit_weights(rows: Partitioned) -> Partitioned:
     """Scale the weights to sum to the number of observations that have any."""
-    largest, sums, counts = np.array(rows.gather(_weight_figures)).T
+    largest, sums, counts = np.array(rows.gather(_weight_totals)).T
     if not (top := largest.max()):
         check_weights(0.0, 1)
     factor = counts.sum() / (sums @ (largest / top))
     return rows.map(lambda part: part._replace(weight=part.weight / top * factor))
 
 
-def _weight_figures(part: Rows) -> tuple[float, float, float]:
+def _weight_totals(part: Rows) -> tuple[float, float, float]:
     weight, largest = part.weight, part.weight.max()
     count = np.count_nonzero(weight) if part.counts is None else part.counts[weight > 0].sum()
     return largest, (weight / (largest or 1)).sum(), float(count)  # divided first, against overflow

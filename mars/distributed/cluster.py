@@ -17,7 +17,7 @@ from mars.partitioned import Job, Partitioned, split_parts
 from mars.threads import Workers, one_blas_thread
 
 _FAN_IN = 16  # the most results that one process adds up
-_ROWS_CHECKED = 1024
+_ROWS_CHECKED = 1024  # of each array, evenly spaced, for its checksum
 
 
 @dataclass(eq=False)
@@ -73,11 +73,11 @@ class OnCluster(Partitioned):
     def split(self) -> "OnCluster":
         """Also drop empty shards, and make sure that a rebuilt shard holds the same rows."""
         split = self.transform(split_parts)
-        marks = split.collect(lambda held, _: _fingerprint(held) if held else None)
+        checksums = split.collect(lambda held, _: _checksum(held) if held else None)
         bases = [
-            self.client.submit(_unchanged, shard, mark, pure=False)
-            for shard, mark in zip(split.shards, marks, strict=True)
-            if mark is not None
+            self.client.submit(_unchanged, shard, checksum, pure=False)
+            for shard, checksum in zip(split.shards, checksums, strict=True)
+            if checksum is not None
         ]
         return OnCluster(self.client, bases, self.workers, bases)
 
@@ -109,7 +109,7 @@ def share_out(
     client: Client, blocks: Sequence[Future], sizes: Sequence[int]
 ) -> dict[str, list[int]]:
     """Give each worker some of the blocks: its own, unless that would leave others idle."""
-    threads, homes = client.nthreads(), client.who_has(blocks)
+    threads, holders = client.nthreads(), client.who_has(blocks)
     room = {worker: sum(sizes) * count / sum(threads.values()) for worker, count in threads.items()}
     shares: dict[str, list[int]] = {}
 
@@ -117,21 +117,18 @@ def share_out(
         shares.setdefault(worker, []).append(k)
         room[worker] -= sizes[k]
 
-    strays = []
+    moved = []
     for k in sorted(range(len(sizes)), key=lambda k: -sizes[k]):
-        home = next(
-            (w for w in homes.get(blocks[k].key, ()) if room.get(w, 0) >= sizes[k] / 2), None
-        )
-        if home:
-            give(k, home)
+        if local := [w for w in holders.get(blocks[k].key, ()) if room.get(w, 0) >= sizes[k] / 2]:
+            give(k, local[0])
         else:
-            strays.append(k)
-    for k in strays:
+            moved.append(k)
+    for k in moved:
         give(k, max(room, key=room.__getitem__))
     return {worker: sorted(share) for worker, share in shares.items()}
 
 
-class _RoomyWorkers(Workers):
+class _HeapReservingWorkers(Workers):
     """Threads that each keep a free stretch of heap while a job runs.
 
     Dask starts its workers with a setting under which glibc maps every array over 128 kB afresh,
@@ -141,17 +138,17 @@ class _RoomyWorkers(Workers):
 
     def __init__(self, count: int) -> None:
         super().__init__(count)
-        self._stoppers: dict[int, np.ndarray] = {}
+        self._anchors: dict[int, np.ndarray] = {}
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        def with_room(item: Any) -> Any:
-            if get_ident() not in self._stoppers:
+        def with_reserve(item: Any) -> Any:
+            if get_ident() not in self._anchors:
                 stretch = [np.empty(100_000, np.uint8) for _ in range(100)]
-                self._stoppers[get_ident()] = max(stretch, key=lambda array: array.ctypes.data)
+                self._anchors[get_ident()] = max(stretch, key=lambda array: array.ctypes.data)
                 del stretch
             return function(item)
 
-        return super().map(with_room, items)
+        return super().map(with_reserve, items)
 
 
 def _build(build: Callable[..., Any], *inputs: Any) -> Shard:
@@ -160,7 +157,7 @@ def _build(build: Callable[..., Any], *inputs: Any) -> Shard:
 
 
 def _apply(job: bytes, shard: Shard, worker: Worker) -> Any:
-    with one_blas_thread(), _RoomyWorkers(worker.state.nthreads) as workers:
+    with one_blas_thread(), _HeapReservingWorkers(worker.state.nthreads) as workers:
         return cloudpickle.loads(job)(shard.held, workers)
 
 
@@ -192,15 +189,15 @@ def _arrays(held: Any) -> Iterator[np.ndarray]:
             yield from _arrays(item)
 
 
-def _fingerprint(held: Any) -> int:
-    mark = 0
+def _checksum(held: Any) -> int:
+    checksum = 0
     for array in _arrays(held):
-        mark = crc32(array[:: len(array) // _ROWS_CHECKED + 1].tobytes(), mark)
-    return mark
+        checksum = crc32(array[:: len(array) // _ROWS_CHECKED + 1].tobytes(), checksum)
+    return checksum
 
 
-def _unchanged(shard: Shard, mark: int) -> Shard:
-    if _fingerprint(shard.held) != mark:
+def _unchanged(shard: Shard, checksum: int) -> Shard:
+    if _checksum(shard.held) != checksum:
         raise RuntimeError(
             "A Dask worker was lost during the fit, and its rows came out differently when they "
             "were computed again. Fit again, on data that is stored or seeded."

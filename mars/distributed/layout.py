@@ -11,6 +11,7 @@ from dask.base import get_scheduler
 from mars.distributed import is_dask
 from mars.partitioned import Partitioned
 from mars.tables.table import as_array
+from mars.tables.vectors import check_length
 from mars.threads import Workers
 
 
@@ -57,29 +58,24 @@ class Layout:
         self.known_lengths += lengths
 
     def cuts(self, lengths: Sequence[int]) -> dict[int, list[Any]]:
-        """For each block of X that has rows, return each companion's `Cut`, or its very values."""
-        edges = self._edges("X", lengths)
-        spans = {k: slice(*edges[k : k + 2]) for k in self.numbers["X"] if lengths[k]}
-        cutters = [self._cutter(name, lengths, edges[-1]) for name in self.companions]
-        return {k: [cut(rows) for cut in cutters] for k, rows in spans.items()}
-
-    def _edges(self, name: str, lengths: Sequence[int]) -> np.ndarray:
-        return np.cumsum([0, *(lengths[k] for k in self.numbers[name])])
-
-    def _cutter(self, name: str, lengths: Sequence[int], rows: int) -> Callable[[slice], Any]:
-        data = self.companions[name]
-        if name in self.numbers:
-            edges = self._edges(name, lengths)
-            count, cutter = edges[-1], partial(_cut, self.numbers[name].start, edges)
-        elif data is None or not (values := as_array(data, name)).ndim:
-            return lambda _: data
-        else:
-            count, cutter = len(values), values.__getitem__  # type: ignore[assignment]
-        if count != rows:
-            raise ValueError(
-                f"X and {name} have inconsistent numbers of samples: {rows} rows and {count}."
-            )
-        return cutter
+        """For each block of X that has rows, return each companion's `Cut`, or its values."""
+        edges = {
+            name: np.cumsum([0, *(lengths[k] for k in numbers)])
+            for name, numbers in self.numbers.items()
+        }
+        spans = {k: slice(*edges["X"][k : k + 2]) for k in self.numbers["X"] if lengths[k]}
+        columns: list[list[Any]] = []
+        for name, data in self.companions.items():
+            if name in self.numbers:
+                check_length(edges[name][-1], edges["X"][-1], name)
+                first = self.numbers[name].start
+                columns.append([_cut(first, edges[name], rows) for rows in spans.values()])
+            elif data is not None and (values := as_array(data, name)).ndim:
+                check_length(len(values), edges["X"][-1], name)
+                columns.append([values[rows] for rows in spans.values()])
+            else:
+                columns.append([data] * len(spans))
+        return {k: each for k, *each in zip(spans, *columns, strict=True)}
 
 
 def _cut(first: int, edges: np.ndarray, rows: slice) -> Cut:
@@ -113,14 +109,14 @@ def load_partitions(X: Any, companions: dict[str, Any], workers: Workers) -> Par
     layout, client = Layout(X, companions), getattr(get_scheduler(), "__self__", None)
     if client is None:
         blocks = dask.compute(*layout.blocks)
-        build, needed = assembly(_some(layout.cuts(list(map(len, blocks)))))
+        build, needed = assembly(_nonempty(layout.cuts(list(map(len, blocks)))))
         return Partitioned(build(*(blocks[k] for k in needed)), workers)
 
     from mars.distributed.cluster import OnCluster, fetch, make_shard, share_out
 
     blocks = client.compute(layout.blocks, optimize_graph=False)
     lengths = fetch(client, client.map(len, blocks, pure=False))
-    cuts = list(_some(layout.cuts(lengths)).items())
+    cuts = list(_nonempty(layout.cuts(lengths)).items())
     shares = share_out(client, [blocks[k] for k, _ in cuts], [lengths[k] for k, _ in cuts])
     shards = []
     for worker, share in sorted(shares.items(), key=lambda item: item[1]):
@@ -129,7 +125,7 @@ def load_partitions(X: Any, companions: dict[str, Any], workers: Workers) -> Par
     return OnCluster(client, shards, workers)
 
 
-def _some(cuts: dict[int, list[Any]]) -> dict[int, list[Any]]:
+def _nonempty(cuts: dict[int, list[Any]]) -> dict[int, list[Any]]:
     if not cuts:
         raise ValueError("X is empty: it has 0 sample(s) while a minimum of 1 is required.")
     return cuts

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import call
 from typing import Any
 from uuid import uuid4
 
@@ -33,7 +34,7 @@ def map_rows(
     for k in layout.numbers["X"]:
         if k in cuts:
             build, needed = assembly({k: cuts[k]})
-            results.append(dask.delayed(_call)(shared, build, *(layout.blocks[n] for n in needed)))
+            results.append(dask.delayed(call)(shared, build, *(layout.blocks[n] for n in needed)))
         else:
             results.append(dask.delayed(empty))
     # Not by concatenation, which drops empty chunks and so would not line up with X.
@@ -56,11 +57,6 @@ def _as_graph(column: Any) -> Any:
     return dask.delayed(np.concatenate)(column.to_delayed(optimize_graph=False))
 
 
-def _call(apply: Callable[..., np.ndarray], build: Callable[..., Any], *blocks: Any) -> np.ndarray:
-    return apply(*build(*blocks)[0])
-
-
-def _apply(
-    function: Callable[..., np.ndarray], empty: np.ndarray, X: Any, *rest: Any
-) -> np.ndarray:
-    return function(X, *rest) if len(X) else empty
+def _apply(function: Callable, empty: np.ndarray, build: Callable, *blocks: Any) -> np.ndarray:
+    X, *companions = build(*blocks)[0]
+    return function(X, *companions) if len(X) else empty

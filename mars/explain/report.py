@@ -39,8 +39,7 @@ class Report(dict[str, np.ndarray]):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         numeric = all(values.dtype.kind in "fiub" for values in self.values())
-        columns = list(self.values())
-        return np.array(columns, dtype=dtype or (None if numeric else object)).T
+        return np.array(list(self.values()), dtype=dtype or (None if numeric else object)).T
 
     def __repr__(self) -> str:
         numeric = [values.dtype.kind in "fiu" for values in self.values()]

@@ -89,7 +89,7 @@ def _response(y: Any, n_rows: int, multi_output: bool) -> np.ndarray:
     if not 1 <= values.ndim <= 1 + multi_output or 0 in values.shape[1:]:
         wanted = "a 1d array" + " or a table of responses" * multi_output
         raise ValueError(f"y should be {wanted}, but it has shape {values.shape}.")
-    _check_length(values, n_rows, "y")
+    check_length(len(values), n_rows, "y")
     return values
 
 
@@ -99,14 +99,14 @@ def _per_row(data: Any, n_rows: int, name: str) -> Floats:
         values = np.full(n_rows, values)
     if values.shape[1:] not in ((), (1,)):
         raise ValueError(f"{name} must hold one number a row, but it has shape {values.shape}.")
-    _check_length(values, n_rows, name)
+    check_length(len(values), n_rows, name)
     return np.ascontiguousarray(_finite_numbers(values.reshape(n_rows), name))
 
 
-def _check_length(values: np.ndarray, n_rows: int, name: str) -> None:
-    if len(values) != n_rows:
+def check_length(length: int, n_rows: int, name: str) -> None:
+    if length != n_rows:
         raise ValueError(
-            f"X and {name} have inconsistent numbers of samples: {n_rows} rows and {len(values)}."
+            f"X and {name} have inconsistent numbers of samples: {n_rows} rows and {length}."
         )
 
 
