@@ -12,29 +12,29 @@ from mars.splines.knots.summary import ColumnSummary, even_ranks, wrapped
 from mars.splines.settings import Settings
 from mars.tables import Schema
 
-_LONE_KNOTS = 8192
-_LEAST_SUMMARY = 1024
+_UNIVARIATE_KNOTS = 8192  # for a table's only numeric column: see `knot_budget`
+_LEAST_QUANTILES = 1024  # so that `denser` has values to add
 
 
 def knot_budget(settings: Settings, schema: Schema, rows: float) -> float:
     """Return the most knots that a variable starts with.
 
-    A lone signal needs every value. Among many columns few knots are quicker and overfit less, and
-    one that proves to need more gets them from `denser`.
+    A univariate fit needs every value. Among many columns few knots are quicker and overfit less,
+    and one that proves to need more gets them from `denser`.
     """
     if settings.max_knots is not None:
         return settings.max_knots
     columns = len(schema.columns)
     numeric = columns if schema.all_numbers else sum(not c.levels for c in schema.columns)
     if numeric <= 1:
-        return _LONE_KNOTS
+        return _UNIVARIATE_KNOTS
     usual = max(1.3 * min(rows, 6400) ** (1 / 3) // 1, 12)
     return min(max(2048 // numeric**3, usual), max(50_000 // columns, 5))
 
 
 def summary_size(settings: Settings, schema: Schema) -> float:
     columns = len(schema.columns)
-    return max(knot_budget(settings, schema, inf) + 2, 16_384 // columns, _LEAST_SUMMARY)
+    return max(knot_budget(settings, schema, inf) + 2, 16_384 // columns, _LEAST_QUANTILES)
 
 
 def training_rules(schema: Schema, summary: ColumnSummary, settings: Settings) -> ColumnRules:
@@ -50,27 +50,27 @@ def training_rules(schema: Schema, summary: ColumnSummary, settings: Settings) -
     return ColumnRules(ranks, fill, period, lower, upper)
 
 
-def _spans(settings: Settings, columns: int, rows: float) -> tuple[float, float, float]:
+def _spans(settings: Settings, columns: int, rows: float) -> tuple[float, tuple[float, float]]:
     """Return the rows between knots, and beyond the last of a main effect and of a product."""
     # Friedman's spans make a run of same-signed noise unlikely, at the 5% level.
     end = 3 + log2(columns / 0.05)
-    between = log2(columns * rows / 0.0513) // 2.5 if settings.classic else 1
+    minspan = log2(columns * rows / 0.0513) // 2.5 if settings.classic else 1
     if settings.endspan is not None:
-        ends = (float(settings.endspan),) * 2
+        endspans = (float(settings.endspan),) * 2
     elif settings.classic:
-        ends = (end // 1,) * 2
+        endspans = (end // 1,) * 2
     elif columns == 1:
-        ends = (2.0, 2.0)  # nothing else can explain a peak near an end
+        endspans = (2.0, 2.0)  # nothing else can explain a peak near an end
     else:
-        ends = max(min(1.25 * end, rows / 20) // 1, 2), max(min(2 * end, rows / 14) // 1, 2)
-    return settings.minspan or max(between, 1), *ends
+        endspans = max(min(1.25 * end, rows / 20) // 1, 2), max(min(2 * end, rows / 14) // 1, 2)
+    return settings.minspan or max(minspan, 1), endspans
 
 
-def _knot_places(size: int, rows: float, budget: float, between: float, end: float) -> Ints:
+def _knot_places(size: int, rows: float, budget: float, minspan: float, endspan: float) -> Ints:
     """Choose among `size` evenly spaced ranks: the least, then the knots."""
     per_row = (size - 1) / max(rows - 1, 1)
-    first = min(max(ceil(end * per_row), 1), size - 1)
-    places = np.arange(first, size - first, max(ceil(between * per_row - 1e-9), 1))
+    first = min(max(ceil(endspan * per_row), 1), size - 1)
+    places = np.arange(first, size - first, max(ceil(minspan * per_row - 1e-9), 1))
     if len(places) > budget:
         even = np.arange(int(budget)) / (budget - 1) if budget > 1 else np.array([0.5])
         # Denser toward the ends, where a few rows of a skewed column span most of its range.
@@ -80,7 +80,7 @@ def _knot_places(size: int, rows: float, budget: float, between: float, end: flo
 
 
 def _tied_knots(values: Floats, chosen: Floats, budget: float) -> Floats:
-    """Spend on other values the knots that ties would waste."""
+    """Replace the knots that coincide, because of ties, by other distinct values."""
     distinct = values[:-1][values[:-1] < values[1:]]
     if len(distinct) <= budget + 1:
         return distinct
@@ -91,8 +91,9 @@ def _tied_knots(values: Floats, chosen: Floats, budget: float) -> Floats:
 def build_grid(schema: Schema, summary: ColumnSummary, settings: Settings) -> KnotGrid:
     quantiles, constraints = summary.quantiles, settings.constraints
     budget = knot_budget(settings, schema, summary.rows)
-    between, *ends = _spans(settings, len(quantiles), summary.rows)
-    picked = quantiles[:, _knot_places(quantiles.shape[1], summary.rows, budget, between, ends[0])]
+    minspan, endspans = _spans(settings, len(quantiles), summary.rows)
+    places = _knot_places(quantiles.shape[1], summary.rows, budget, minspan, endspans[0])
+    picked = quantiles[:, places]
     useful = picked < summary.high[:, None]
     useful[:, 1:] &= picked[:, 1:] > picked[:, :-1]
     sizes = useful.sum(axis=1)
@@ -100,7 +101,7 @@ def build_grid(schema: Schema, summary: ColumnSummary, settings: Settings) -> Kn
     centres = (picked.sum(axis=1) + summary.high) / (picked.shape[1] + 1)
 
     special: dict[int, Floats] = {}
-    if between == 1:
+    if minspan == 1:
         for j in np.flatnonzero((sizes > 0) & (sizes < 0.8 * picked.shape[1])).tolist():
             special[j] = _tied_knots(quantiles[j], picked[j, useful[j]], budget)
     for j in constraints.linear:
@@ -134,7 +135,7 @@ def build_grid(schema: Schema, summary: ColumnSummary, settings: Settings) -> Kn
         sizes, pivots = (np.append(part, np.ones_like(flags)) for part in (sizes, pivots))
     starts = np.concatenate([[0], np.cumsum(sizes)])
     rules = training_rules(schema, summary, settings)
-    return KnotGrid(variables, starts, pivots, knots, rules, summary, (ends[0], ends[1]))
+    return KnotGrid(variables, starts, pivots, knots, rules, summary, endspans)
 
 
 def _categories(schema: Schema, summary: ColumnSummary, slots: dict[int, Floats]) -> list[int]:

@@ -12,20 +12,19 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats, Ints
-from mars.partitioned import Partitioned, add_up
+from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.splines.knots.summary import (
     ColumnSummary,
+    copy_columns,
     count_levels,
     even_ranks,
     summary_length,
-    wrapped,
 )
 from mars.tables import Schema
 from mars.threads import Workers
 
 _MOST_EVEN_PROBES = 31  # in one bracket
-_ROWS_COPIED_AT_ONCE = 4096
 _SIGN = np.int64(-(2**63))
 
 
@@ -33,7 +32,7 @@ class _Sorted(NamedTuple):
     """One column in one place."""
 
     values: Floats  # those that are present
-    reached: Floats | None  # the frequencies summed up to each value, after a leading 0
+    cumulative: Floats | None  # the frequencies summed up to each value, after a leading 0
     missing: float
 
 
@@ -64,15 +63,15 @@ class _Brackets:
         found = np.concatenate([low * (1 - shares) + high * shares, _floats(even)])
         return np.unique(np.fmin(np.fmax(found, low), np.nextafter(high, -np.inf)))
 
-    def narrow(self, reached: Floats, below: Floats, above: Floats) -> None:
+    def narrow(self, cumulative: Floats, below: Floats, above: Floats) -> None:
         """Take in, for rising probes, the rows up to each and the observed values around it."""
-        reached = reached * self.scale
-        place, open_ = reached.searchsorted(self.targets), self.low < self.high
-        upper, lower = np.minimum(place, len(reached) - 1), np.maximum(place - 1, 0)
-        falls = open_ & (place < len(reached)) & (below[upper] < self.high)
+        cumulative = cumulative * self.scale
+        place, open_ = cumulative.searchsorted(self.targets), self.low < self.high
+        upper, lower = np.minimum(place, len(cumulative) - 1), np.maximum(place - 1, 0)
+        falls = open_ & (place < len(cumulative)) & (below[upper] < self.high)
         rises = open_ & (place > 0) & (above[lower] > self.low)
-        self.high[falls], self.through[falls] = below[upper[falls]], reached[upper[falls]]
-        self.low[rises], self.before[rises] = above[lower[rises]], reached[lower[rises]]
+        self.high[falls], self.through[falls] = below[upper[falls]], cumulative[upper[falls]]
+        self.low[rises], self.before[rises] = above[lower[rises]], cumulative[lower[rises]]
 
 
 def _ordinals(values: Floats) -> Ints:
@@ -90,21 +89,21 @@ def summarise_parts(
 ) -> ColumnSummary:
     """Return what `summarise` would, were all the parts one matrix."""
     levels = {j: len(column.levels) for j, column in enumerate(schema.columns) if column.levels}
-    rows, total, *tallies = partitions.reduce(partial(_tally, levels), add_up)
+    rows, total, *tallies = partitions.total(partial(_tally, levels))
     size, by_counts = summary_length(size, rows, total)
 
     columns = partitions.transform(partial(_sort, periods, by_counts))
-    outlines = columns.collect(partial(_outline, size // partitions.places + 2))
-    present, weight, missing = np.sum([figures for figures, _ in outlines], axis=0).T
+    firsts = columns.collect(partial(_first_probes, size // partitions.places + 2))
+    present, weight, missing = np.sum([totals for totals, _ in firsts], axis=0).T
     probes = {
-        j: np.unique(np.concatenate([samples[j] for _, samples in outlines]))
+        j: np.unique(np.concatenate([samples[j] for _, samples in firsts]))
         for j in np.flatnonzero(present).tolist()
     }
     brackets = {
         j: _Brackets(seen[0], seen[-1], present[j], weight[j], size) for j, seen in probes.items()
     }
     while probes:
-        for j, answer in columns.reduce(partial(_answer, probes), _merge_answers).items():
+        for j, answer in columns.reduce(partial(_ranks_at, probes), _merge_ranks).items():
             brackets[j].narrow(*answer)
         probes = {j: more for j in probes if len(more := brackets[j].probes())}
 
@@ -115,28 +114,17 @@ def summarise_parts(
     return ColumnSummary(total, quantiles, missing, tuple(map(counts.get, range(len(quantiles)))))
 
 
-def _tally(levels: dict[int, int], parts: list[Rows], workers: Workers) -> tuple:
-    def tally(part: Rows) -> tuple:
-        counts = (count_levels(part.matrix[:, j], part.counts, n) for j, n in levels.items())
-        return len(part.y), part.total_count, *counts
-
-    return add_up(workers.map(tally, parts))
+def _tally(levels: dict[int, int], part: Rows) -> tuple:
+    counts = (count_levels(part.matrix[:, j], part.counts, n) for j, n in levels.items())
+    return len(part.y), part.total_count, *counts
 
 
 def _sort(
     periods: Mapping[int, float], by_counts: bool, parts: list[Rows], workers: Workers
 ) -> list[_Sorted]:
-    width, rows = parts[0].matrix.shape[1], sum(len(part.y) for part in parts)
     weighted = by_counts and parts[0].counts is not None
     counts = np.concatenate([part.counts for part in parts]) if weighted else None  # type: ignore[misc]
-    block, start = np.empty((width, rows)), 0
-    for part in parts:
-        for first in range(0, len(part.y), _ROWS_COPIED_AT_ONCE):  # transposed within the cache
-            some = part.matrix[first : first + _ROWS_COPIED_AT_ONCE]
-            block[:, start : start + len(some)] = some.T
-            start += len(some)
-    for j, period in periods.items():
-        block[j] = wrapped(block[j], period)
+    block = copy_columns([part.matrix for part in parts], slice(None), periods)
     return workers.map(partial(_sort_column, counts), list(block))
 
 
@@ -146,36 +134,40 @@ def _sort_column(counts: Floats | None, values: Floats) -> _Sorted:
     present = int(values.searchsorted(np.nan))
     if ordered is None:
         return _Sorted(values[:present], None, len(values) - present)
-    reached = np.cumsum(np.append(0.0, ordered[:present]))
-    return _Sorted(values[:present], reached, ordered[present:].sum())
+    cumulative = np.cumsum(np.append(0.0, ordered[:present]))
+    return _Sorted(values[:present], cumulative, ordered[present:].sum())
 
 
-def _outline(size: int, columns: list[_Sorted], workers: Workers) -> tuple[Floats, list[Floats]]:
+def _first_probes(
+    size: int, columns: list[_Sorted], workers: Workers
+) -> tuple[Floats, list[Floats]]:
     """Count each column's rows, and propose the first probes, with the two ends among them."""
-    figures, samples = [], []
-    for values, reached, missing in columns:
-        figures.append((len(values), len(values) if reached is None else reached[-1], missing))
+    totals, samples = [], []
+    for values, cumulative, missing in columns:
+        totals.append((len(values), len(values) if cumulative is None else cumulative[-1], missing))
         samples.append(values[even_ranks(len(values), min(size, len(values)))])
-    return np.array(figures, dtype=float), samples
+    return np.array(totals, dtype=float), samples
 
 
-def _answer(
+def _ranks_at(
     probes: dict[int, Floats], columns: list[_Sorted], workers: Workers
 ) -> dict[int, Floats]:
+    """Return, by column, the rows at or below each probe, and the values on either side of it."""
+
     def answer(j: int) -> Floats:
-        values, reached, _ = columns[j]
+        values, cumulative, _ = columns[j]
         places = values.searchsorted(probes[j], "right")
         below, above = np.full(len(places), -np.inf), np.full(len(places), np.inf)
         below[places > 0] = values[places[places > 0] - 1]
         above[places < len(values)] = values[places[places < len(values)]]
-        return np.array([places if reached is None else reached[places], below, above])
+        return np.array([places if cumulative is None else cumulative[places], below, above])
 
     return dict(zip(probes, workers.map(answer, list(probes)), strict=True))
 
 
-def _merge_answers(answers: list[dict[int, Floats]]) -> dict[int, Floats]:
+def _merge_ranks(answers: list[dict[int, Floats]]) -> dict[int, Floats]:
     merged = {}
     for j in answers[0]:
-        reached, below, above = np.stack([answer[j] for answer in answers], axis=1)
-        merged[j] = np.array([reached.sum(axis=0), below.max(axis=0), above.min(axis=0)])
+        cumulative, below, above = np.stack([answer[j] for answer in answers], axis=1)
+        merged[j] = np.array([cumulative.sum(axis=0), below.max(axis=0), above.min(axis=0)])
     return merged

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from math import ceil
 
 import numpy as np
@@ -12,8 +11,8 @@ from mars.rows import Rows
 from mars.tables import Schema, refuse_nonfinite
 from mars.threads import Workers
 
-_VALUES_SORTED_AT_ONCE = 1 << 19
-_VALUES_COPIED_AT_ONCE = 1 << 14
+_VALUES_SORTED_AT_ONCE = 1 << 19  # by one thread, which holds a copy of them
+_VALUES_COPIED_AT_ONCE = 1 << 14  # so that they are transposed within the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +72,13 @@ def summarise(
     width = max(_VALUES_SORTED_AT_ONCE // rows, min(columns // (4 * workers.count), 8), 1)
     if matrix.size > _VALUES_SORTED_AT_ONCE // 2:
         width = min(width, -(-columns // (2 * workers.count)))
-    sort = partial(
-        _sort_columns, matrix, counts if by_counts else None, periods, quantiles, missing
-    )
-    workers.map(sort, [slice(first, first + width) for first in range(0, columns, width)])
+
+    def sort(first: int) -> None:
+        span = slice(first, first + width)
+        block = copy_columns([matrix], span, periods)
+        _order_statistics(block, counts if by_counts else None, quantiles[span], missing[span])
+
+    workers.map(sort, range(0, columns, width))
     levels = tuple(
         count_levels(matrix[:, j], counts, len(column.levels)) if column.levels else None
         for j, column in enumerate(schema.columns)
@@ -108,28 +110,34 @@ def wrapped(values: Floats, period: float) -> Floats:
     return values - period * np.floor(values / period)
 
 
-def _sort_columns(
-    matrix: Floats,
-    counts: Floats | None,
-    periods: Mapping[int, float],
-    quantiles: Floats,
-    missing: Floats,
-    span: slice,
+def copy_columns(matrices: list[Floats], span: slice, periods: Mapping[int, float]) -> Floats:
+    """Return some columns of the stacked matrices as rows, with the cyclic ones wrapped."""
+    columns = range(matrices[0].shape[1])[span]
+    block, start = np.empty((len(columns), sum(map(len, matrices)))), 0
+    for matrix in matrices:
+        column_major = matrix.strides[0] == matrix.itemsize  # so there is nothing to transpose
+        step = max(len(matrix) if column_major else _VALUES_COPIED_AT_ONCE // len(columns), 64)
+        for first in range(0, len(matrix), step):
+            rows = matrix[first : first + step, span]
+            block[:, start : start + len(rows)] = rows.T
+            start += len(rows)
+    for j, period in periods.items():
+        if j in columns and not np.isinf(values := block[j - columns.start]).any():
+            values[:] = wrapped(values, period)
+    return block
+
+
+def _order_statistics(
+    block: Floats, counts: Floats | None, quantiles: Floats, missing: Floats
 ) -> None:
-    source = matrix[:, span].T
-    block, step = np.empty(source.shape), max(_VALUES_COPIED_AT_ONCE // len(source), 64)
-    for start in range(0, len(matrix), step):  # so that a row's line is read once, not per column
-        block[:, start : start + step] = source[:, start : start + step]
-    quantiles, missing, size = quantiles[span], missing[span], quantiles.shape[1]
-    for column, period in periods.items():
-        if span.start <= column < span.stop and not np.isinf(block[column - span.start]).any():
-            block[column - span.start] = wrapped(block[column - span.start], period)
+    """Fill in `quantiles` and `missing` for the columns that `copy_columns` returned."""
+    rows, size = block.shape[1], quantiles.shape[1]
     if counts is None:
         block.sort()
-        quantiles[:] = block if size == len(matrix) else block[:, even_ranks(len(matrix), size)]
+        quantiles[:] = block if size == rows else block[:, even_ranks(rows, size)]
         for j in np.flatnonzero(np.isnan(block[:, -1])).tolist():
             present = int(np.searchsorted(block[j], np.nan))
-            missing[j] = len(matrix) - present
+            missing[j] = rows - present
             quantiles[j] = block[j, even_ranks(present, size)] if present else 0
         return
     for j, values in enumerate(block):
@@ -137,9 +145,10 @@ def _sort_columns(
         present = len(values) - int(np.isnan(values).sum())
         missing[j] = counts[order[present:]].sum()
         if present:
-            reached = np.cumsum(counts[order[:present]])
+            cumulative = np.cumsum(counts[order[:present]])
             # Fractional frequencies may sum to fewer ranks than there are rows.
-            ranks = max(reached[-1], present)
-            places = np.searchsorted(reached * (ranks / reached[-1]), even_ranks(ranks, size) + 0.5)
+            ranks = max(cumulative[-1], present)
+            targets = even_ranks(ranks, size) + 0.5
+            places = np.searchsorted(cumulative * (ranks / cumulative[-1]), targets)
             places[0], places[-1] = 0, present - 1
             quantiles[j] = values[order[np.minimum(places, present - 1)]]
