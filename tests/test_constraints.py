@@ -269,6 +269,7 @@ def test_a_penalty_on_new_variables_picks_one_of_several_copies(search):
         ({"forced_terms": ["age", "hour"], "max_terms": 2}, "max_terms of at least 3"),
         ({"forced_terms": [["age", "hour"]], "interaction_cst": [["age"]]}, "rules out"),
         ({"forced_terms": [Term((Linear(9),))]}, "has 9"),
+        ({"forced_terms": [Term((Linear(-1),))]}, "has -1, but a Term numbers"),
         ({"forced_terms": [Term((Subset(1, (1.0, 0.0, 0.5, 0.5)),))]}, "other levels"),
     ],
     ids=str,

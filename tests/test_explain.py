@@ -221,7 +221,7 @@ def test_reports_print_and_convert():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda model: model.segments("nope"), "no feature 'nope'"),
+        (lambda model: model.segments("nope"), "features has 'nope'"),
         (lambda model: model.contributions(table(5), by="row"), "by must"),
         (lambda model: model.gradients(table(5), scale="log"), "scale must"),
         (lambda model: model.sobol_indices(distributions={"kind": (0, 1)}), "category"),

@@ -18,7 +18,7 @@ from mars.explain import sensitivity
 from mars.explain.contributions import contributions
 from mars.explain.derivatives import link_gradients, through_link
 from mars.explain.display import as_html
-from mars.explain.labels import by_output, column_index, output_index
+from mars.explain.labels import by_output, output_index
 from mars.explain.paths import error_curves
 from mars.explain.report import Report
 from mars.explain.segments import segments
@@ -330,7 +330,8 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
             and pure interaction.
         """
         matrix = None if X is None else self._predictor().encode(X)
-        given = {self._columns(name)[0]: each for name, each in (distributions or {}).items()}
+        schema, named = self._fitted().model.schema, distributions or {}
+        given = {schema.column_index(key, "distributions"): each for key, each in named.items()}
         parts = decompose(self._fitted(), matrix, given)
         return sensitivity.sobol_indices(self.model_, parts, by)
 
@@ -360,7 +361,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         ax : matplotlib.axes.Axes, optional
         """
         model = self._fitted().model
-        column, shown = column_index(model.schema, feature), self._output(output)
+        column, shown = model.schema.column_index(feature, "feature"), self._output(output)
         rows = self._rows(X, y, offset, shown.place)
         return effects.effect(model, decompose(self._fitted()), column, rows, level, shown, ax)
 
@@ -392,7 +393,8 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         self, first: Feature, second: Feature, *, output: Any = None, ax: Any = None
     ) -> Any:
         """Plot the mean prediction over two features, flat or on 3-D axes. Return the axes."""
-        across, up = self._columns([first, second])
+        schema = self._fitted().model.schema
+        across, up = schema.column_index(first, "first"), schema.column_index(second, "second")
         shown = self._output(output)
         return effects.surface(self.model_, decompose(self._fitted()), (across, up), shown, ax)
 
@@ -429,7 +431,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
 
     def _columns(self, features: Feature | Sequence[Feature]) -> list[int]:
         named = [features] if isinstance(features, str | int | np.integer) else features
-        return [column_index(self._fitted().model.schema, feature) for feature in named]
+        return [self._fitted().model.schema.column_index(feature, "features") for feature in named]
 
     def _output(self, output: Any) -> effects.Output:
         names = (self.model_.classes is None and self.response_names_) or ()

@@ -11,15 +11,6 @@ from mars.tables import Schema
 from mars.tables.table import listed
 
 
-def column_index(schema: Schema, feature: str | int) -> int:
-    count = len(schema.names)
-    if isinstance(feature, int | np.integer) and -count <= feature < count:
-        return int(feature) % count
-    if isinstance(feature, str) and feature in schema.names:
-        return schema.names.index(feature)
-    raise ValueError(f"The model has no feature {feature!r}; it has {listed(schema.names)}.")
-
-
 def group_name(schema: Schema, columns: Iterable[int]) -> str:
     return " × ".join(schema.names[column] for column in columns)
 

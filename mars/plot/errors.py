@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mars.arrays import Floats, Ints
-from mars.explain.labels import column_index, output_index
+from mars.explain.labels import output_index
 from mars.plot.axes import bins_of, label_axis, new_axes, plain, response_of, scatter
 from mars.tables import check_offset
 
@@ -49,7 +49,7 @@ def residuals(
     pearson = model.family.positive or model.family.discrete
     if pearson:
         errors /= np.sqrt(np.maximum(model.family.output(index).variance(mean), 1e-12))
-    j = None if feature is None else column_index(model.schema, feature)
+    j = None if feature is None else model.schema.column_index(feature, "feature")
     x = mean if j is None else matrix[:, j].astype(float)
     known = np.isfinite(x + errors)
     x, errors, codes, ax = x[known], errors[known], None, new_axes(ax)

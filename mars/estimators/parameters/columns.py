@@ -2,7 +2,6 @@
 
 import datetime as dt
 from collections.abc import Iterator, Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,6 @@ from mars.tables.cells import read_cells
 from mars.tables.coding import encode_cells
 
 _FROM_TEXT: dict[str, Any] = {"datetime": dt.datetime, "time": dt.time}
-
-
-def column_index(key: Any, schema: Schema, parameter: str) -> int:
-    if isinstance(key, str) and key in schema.names:
-        return schema.names.index(key)
-    is_index = isinstance(key, Integral) and not isinstance(key, bool)
-    if is_index and 0 <= int(key) < len(schema.names):
-        return int(key)
-    raise ValueError(f"{parameter} has {key!r}, which is not the name or index of a column of X.")
 
 
 def is_collection(value: Any) -> bool:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from mars.estimators.parameters.columns import (
-    column_index,
     encode_values,
     is_boolean,
     is_collection,
@@ -59,7 +58,7 @@ def _term(entry: Any, schema: Schema, constraints: Constraints) -> Term:
 
 def _factor(entry: Any, schema: Schema, constraints: Constraints) -> Factor:
     key, word, value = entry if _is_phrase(entry) else (entry, "line", None)
-    j = column_index(key, schema, _NAME)
+    j = schema.column_index(key, _NAME)
     column = schema.columns[j]
     if word == "line" and is_boolean(column):
         word, value = "is", True
@@ -93,7 +92,10 @@ def _subset(j: int, column: Column, codes: list[Any]) -> Subset:
 
 
 def _check(term: Term, schema: Schema, constraints: Constraints) -> None:
-    names = [schema.names[column_index(j, schema, f"A term in {_NAME}")] for j in term.columns]
+    for j in term.columns:
+        if schema.column_index(j, f"A term in {_NAME}") != j:
+            raise ValueError(f"A term in {_NAME} has {j!r}, but a Term numbers its columns from 0.")
+    names = [schema.names[j] for j in term.columns]
     if len(set(names)) < len(names):
         raise ValueError(f"A term in {_NAME} may use a column only once; got {names}.")
     if not may_join(constraints, term.columns):
