@@ -24,10 +24,9 @@ from mars.rows import Rows
 from mars.stats.criteria import Criteria, pareto_front
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family
-from mars.symbolic.edits import with_odd_numbers_freed
 from mars.symbolic.form import Form
 from mars.symbolic.front import CRITERIA, criteria_of, distinct
-from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar
+from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar, with_unround_constants_freed
 from mars.symbolic.hypothesis import Finalist
 from mars.symbolic.joint import JointSearch
 from mars.symbolic.result import FormulaFit, SearchFit
@@ -213,7 +212,7 @@ class SymbolicRegressor(FormulaEstimator):
             form = simplify(to_form(tree, values), search.grammar)
             if (size := search.grammar.measure(form).size) > self.max_size:
                 raise ValueError(f"An initial model has size {size}; max_size is {self.max_size}.")
-            forms += [form, with_odd_numbers_freed(form)]
+            forms += [form, with_unround_constants_freed(form)]
         return forms
 
     def _survivors(self, about: Description) -> list[Form]:

@@ -10,10 +10,9 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.expressions.program import compile_tree, values_of
-from mars.symbolic.edits import building_blocks, nonlinear_factors
 from mars.symbolic.form import GROUP, MINUS_ONE, ONE, TWO, UNIT, Exact, Form, call, scaled
 from mars.symbolic.grammar import PARAMETER_COST, TERM_COST
-from mars.symbolic.library import Library, Part
+from mars.symbolic.library import Library, Part, building_blocks, nonlinear_factors
 from mars.symbolic.problem import Problem
 
 _REUSED = 16  # building blocks, and nonlinear factors, taken from the pool's models

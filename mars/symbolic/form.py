@@ -109,6 +109,11 @@ def map_terms(form: Form, change: Callable[[Term], Term]) -> Form:
     return tuple([change((c, tuple([(inside(b), p) for b, p in factors]))) for c, factors in form])
 
 
+def with_free_coefficients(form: Form) -> Form:
+    """Let every coefficient be fitted: those snapped in a poorer model may be wrong now."""
+    return map_terms(form, lambda term: (float(term[0]), term[1]))
+
+
 def slots(form: Form, path: Path = ()) -> Iterator[Slot]:
     """Yield the places of the parameters, in the order that numbers them."""
     for t, (coefficient, factors) in enumerate(form):

@@ -12,7 +12,7 @@ import numpy as np
 from mars.arrays import Floats
 from mars.expressions.custom import Functions, resolve_functions
 from mars.expressions.functions import FUNCTIONS, GeneratingFunction
-from mars.symbolic.form import GROUP, Exact, Factors, Form
+from mars.symbolic.form import GROUP, Exact, Factors, Form, Term, map_terms
 
 DEFAULT_FUNCTIONS = (
     *("add", "sub", "mul", "div", "pow", "sqrt"),
@@ -48,6 +48,17 @@ def magnitude_cost(form: Form) -> float:
             if type(base) is tuple:
                 cost += sum(map(magnitude_cost, base[1:]))
     return cost
+
+
+def with_unround_constants_freed(form: Form) -> Form:
+    """Turn the constants that are not round into parameters that start there."""
+
+    def freed(term: Term) -> Term:
+        c, factors = term
+        factors = tuple((b, p if p in EXPONENT_COSTS else float(p)) for b, p in factors)
+        return c if abs(c) in COEFFICIENT_COSTS else float(c), factors
+
+    return map_terms(form, freed)
 
 
 class Measure(NamedTuple):
@@ -87,6 +98,12 @@ class Grammar:
 
     def is_positive(self, factors: Factors) -> bool:
         return all([self.positive[b] if type(b) is int else b[0] == "exp" for b, _ in factors])
+
+    def with_free_exponents(self, factors: Factors) -> Factors:
+        """Let the exponents of the columns that are never negative be fitted."""
+        return tuple(
+            [(b, float(p) if type(b) is int and self.nonnegative[b] else p) for b, p in factors]
+        )
 
     def allows(self, form: Form) -> bool:
         """Say whether every power is one that the user's functions can write."""

@@ -14,8 +14,6 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.expressions.program import linearise
-from mars.symbolic import odds
-from mars.symbolic.edits import with_free_coefficients, with_free_exponents
 from mars.symbolic.form import (
     GROUP,
     MINUS_ONE,
@@ -32,15 +30,21 @@ from mars.symbolic.form import (
     raised,
     slots,
     sums,
+    with_free_coefficients,
     without,
 )
 from mars.symbolic.library import Library
 from mars.symbolic.problem import Problem
 from mars.symbolic.shapes import random_shape, typical_size
-from mars.symbolic.variation import Variation
+from mars.symbolic.variation import FREE_EXPONENTS, Variation
 
 _SITES = 6  # screened at once; two are reserved for those with an `extra` factor
 _COST_MULTIPLIERS = (1, 3, 8)  # one is drawn, so that cheap features sometimes beat close fits
+
+# Probabilities
+_FREE_COEFFICIENTS = 0.4  # inside a new feature: the library's come from a coarse grid
+_DIVIDE_BY_FACTOR = 0.5  # a site divides by a function, else multiplies: f + c, or 1/f + c
+_INVERT_FEATURE = 0.5  # the screen does not tell a function of u from one of 1/u
 
 
 class Site(NamedTuple):
@@ -91,9 +95,9 @@ def insertions(
             change -= basis @ (change @ basis)
             c = float(change @ residuals / (change @ change))
             if c and math.isfinite(c):
-                if random.random() < odds.FREE_EXPONENTS:
-                    factors = with_free_exponents(factors, problem.grammar)
-                if random.random() < odds.FREE_COEFFICIENTS:
+                if random.random() < FREE_EXPONENTS:
+                    factors = problem.grammar.with_free_exponents(factors)
+                if random.random() < _FREE_COEFFICIENTS:
                     factors = with_free_coefficients(((ONE, factors),))[0][1]
                 yield Insertion(site, c, factors, values)
 
@@ -121,7 +125,7 @@ def _linearised(problem: Problem, form: Form, random: Random) -> tuple[Floats, F
                 options += [(sites[-1], base) for base, _ in term[1]]
     sites = random.sample(sites, min(len(sites), _SITES - 2))
     for site, base in random.sample(options, min(len(options), _SITES - len(sites))):
-        divides = type(base) is int or random.random() < odds.DIVIDE_BY_FACTOR
+        divides = type(base) is int or random.random() < _DIVIDE_BY_FACTOR
         extra = ((base, MINUS_ONE if divides else ONE),)
         sites.append(site._replace(extra=extra, slope=site.slope * problem.product(extra)))
     sites = [site for site in sites if 0 < np.abs(site.slope).max() < np.inf]
@@ -193,8 +197,8 @@ def multiply_by_shapes(variation: Variation, insertion: Insertion) -> Iterator[F
     if term := insertion.multiplicand:
         grammar, random, (_, _, factors, values) = variation.grammar, variation.random, insertion
         for _ in range(2):
-            if random.random() < odds.INVERT_FEATURE:
+            if random.random() < _INVERT_FEATURE:
                 factors, values = raised(factors, MINUS_ONE), 1 / values
-            shape = random_shape(grammar, with_free_exponents(factors, grammar), values, random)
+            shape = random_shape(grammar, grammar.with_free_exponents(factors), values, random)
             size = typical_size(variation.problem.product(shape))
-            yield ((term[0] / size, with_free_exponents(term[1], grammar) + shape),)
+            yield ((term[0] / size, grammar.with_free_exponents(term[1]) + shape),)

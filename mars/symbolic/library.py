@@ -1,12 +1,14 @@
-"""A library of candidate features with their values, to be screened in one matrix product."""
+"""Candidate features, to be screened in one matrix product, and those that a form offers."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from mars.arrays import Floats
-from mars.symbolic.form import Factors
+from mars.symbolic.form import GROUP, ONE, Exact, Factors, Form, sums
 
 MONOMIAL = "*"  # the kind of a feature without a function
 _SIZE = 3000  # features: the time of a screen is in proportion
@@ -57,3 +59,28 @@ def _unit_rows(parts: Sequence[Part]) -> Floats:
     values /= np.abs(values).max(axis=1, keepdims=True)
     values[~np.isfinite(values).all(axis=1)] = 0
     return values.astype(np.float32)
+
+
+def building_blocks(form: Form) -> Iterator[Form]:
+    """Yield the sums and products of columns inside the form, and ratios of its terms."""
+    for path, terms in sums(form):
+        if path and len(terms) > 1 and all(type(b) is int for _, fs in terms for b, _ in fs):
+            yield terms
+        for _, factors in terms:
+            plain = tuple(f for f in factors if type(f[0]) is int or (f[0][0] == GROUP and path))
+            if plain and (path or len(terms) > 2):
+                yield ((ONE, plain),)
+        for (_, a), (_, b) in combinations(terms[:3], 2):
+            ratio = Counter({j: p for j, p in a if type(j) is int})
+            ratio.subtract({j: p for j, p in b if type(j) is int})
+            if factors := tuple((j, Exact(p) if p % 1 == 0 else p) for j, p in ratio.items() if p):
+                yield ((ONE, factors),)
+
+
+def nonlinear_factors(form: Form) -> Iterator[Factors]:
+    """Yield each function and bracket of a form, as a product of its own."""
+    for _, terms in sums(form):
+        for _, factors in terms:
+            for base, p in factors:
+                if type(base) is tuple:
+                    yield ((base, ONE if p > 0 and base[0] != GROUP else p),)

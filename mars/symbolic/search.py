@@ -9,10 +9,8 @@ from random import Random
 import numpy as np
 
 from mars.arrays import Floats
-from mars.symbolic import odds
-from mars.symbolic.edits import with_free_coefficients
 from mars.symbolic.enumeration import LibraryBuilder
-from mars.symbolic.form import Form, columns_of
+from mars.symbolic.form import Form, columns_of, with_free_coefficients
 from mars.symbolic.library import Library
 from mars.symbolic.operators import grow, growth_base, offspring
 from mars.symbolic.pool import Candidate, Pool
@@ -28,6 +26,7 @@ _PARENTS = 24  # a round: enough to repay the building of its library
 _NEW_COLUMNS = (4, 0, 1, 0)  # unused columns made active, by round: few keep the library dense
 _CYCLE, _RESTART = 5, 2  # rounds: the last three of each five breed from a fresh pool
 _INHERITED = 60  # models refitted when the weights change, each at the cost of an evaluation
+_PERIODOGRAM = 0.15  # chance to grow by sinusoids: a local fit cannot find a distant frequency
 _IGNORE_DIVERGENCE = suppress(ArithmeticError, np.linalg.LinAlgError)  # parameters can diverge
 
 
@@ -124,7 +123,7 @@ class Search:
             fit = fitted.fit
             if base.relaxed:
                 self._snap(fitted)
-        if variation.chance(odds.PERIODOGRAM):
+        if variation.chance(_PERIODOGRAM):
             self.sinusoids = self.sinusoids or self.builder.sinusoids()
             library = self.sinusoids or library
         self._try(grow(variation, fit.form, library), fit.rss, 3)

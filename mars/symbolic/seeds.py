@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats, Ints
-from mars.symbolic import odds
 from mars.symbolic.enumeration import LibraryBuilder
 from mars.symbolic.form import GROUP, MINUS_ONE, UNIT, Exact, Factors, Form, call
 from mars.symbolic.library import MONOMIAL, Library
@@ -20,6 +19,12 @@ from mars.symbolic.problem import Problem
 
 _STEPS = 8  # of forward selection: more terms would pass the usual size limit
 _RATIOS, _MULTIPLIERS = 16, 32  # the most in a round, which bounds the time of the product
+
+# Probabilities
+_INTERCEPT = 0.3  # forced on a template: selection can also choose it
+_RATIO_INTERCEPT = 0.7  # a denominator usually has a constant term
+_TRANSFORM = 0.5  # of a template with a multiplier, which otherwise stays linear
+_KEEP_FACTOR = 0.7  # of a model's term, as a multiplier: most of it is likely right
 
 
 class Template(NamedTuple):
@@ -59,23 +64,21 @@ def choose_templates(
     powers = [p for p in (1, -1, 2, -2) if 1 / p in grammar.exponents]
     powers += [0] * ("exp" in grammar.offered)
     plain = [
-        Template((), p, cost_multiplier, p == 0 or random.random() < odds.INTERCEPT)
+        Template((), p, cost_multiplier, p == 0 or random.random() < _INTERCEPT)
         for p in powers
         for cost_multiplier in (1, 8)
     ]
     plain += [
-        Template((), 1, random.choice((1, 8)), random.random() < odds.INTERCEPT, kind)
+        Template((), 1, random.choice((1, 8)), random.random() < _INTERCEPT, kind)
         for kind in (GROUP, *grammar.offered, MONOMIAL)
     ]
     templates = plain if thorough else random.sample(plain, 4)
     sums = builder.sums_of_columns() if thorough and grammar.divides else []
     for terms in random.sample(sums, min(len(sums), _RATIOS)):
-        templates.append(
-            Template(call(GROUP, *terms), -1, 2, random.random() < odds.RATIO_INTERCEPT)
-        )
+        templates.append(Template(call(GROUP, *terms), -1, 2, random.random() < _RATIO_INTERCEPT))
         templates.append(Template(call(GROUP, *terms, power=MINUS_ONE), 1, 2, False))
     for multiplier in islice(_multipliers(library, models, builder.rng), _MULTIPLIERS):
-        p = random.choice(powers) if random.random() < odds.TRANSFORM else 1
+        p = random.choice(powers) if random.random() < _TRANSFORM else 1
         templates.append(Template(multiplier, p, random.choice((1, 4, 12)), p == 0))
     return templates
 
@@ -87,7 +90,7 @@ def _multipliers(
     for model in models:
         terms = model or (UNIT,)
         factors = terms[rng.integers(len(terms))][1]
-        yield tuple(factor for factor in factors if rng.random() < odds.KEEP_FACTOR)
+        yield tuple(factor for factor in factors if rng.random() < _KEEP_FACTOR)
     for index in np.argsort(library.costs + 2 * rng.gumbel(size=len(library.costs)))[:200]:
         factors = library.feature(index)[0]
         if len(factors) == 1 and library.kinds[index] in (MONOMIAL, GROUP):

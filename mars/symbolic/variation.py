@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
-from mars.symbolic import odds
-from mars.symbolic.edits import building_blocks, with_free_coefficients, with_free_exponents
 from mars.symbolic.form import (
     GROUP,
     MINUS_ONE,
@@ -27,9 +25,11 @@ from mars.symbolic.form import (
     scaled,
     sum_at,
     sums,
+    with_free_coefficients,
     with_item,
     without,
 )
+from mars.symbolic.library import building_blocks
 from mars.symbolic.pool import Candidate
 from mars.symbolic.problem import Problem
 from mars.symbolic.shapes import random_call, random_shape, typical_size
@@ -37,6 +37,27 @@ from mars.symbolic.simplify import simplify
 from mars.symbolic.snapping import weakest
 
 _POWERS = (ONE, ONE, MINUS_ONE)  # products are commoner than ratios
+
+# Probabilities of the choices inside the operators
+FREE_EXPONENTS = 0.3  # of a new factor's columns: the law's may not be round
+_FREE_FUNCTION_EXPONENT = 0.3  # in `relax_exponents`: rarely needed, and each slows the fit
+_WEAKEST_RATE = 0.7  # exponential in the rank: the weakest parameter goes about half the time
+_ACTIVE_COLUMN = 0.8  # otherwise any column, so that none is shut out
+_SHIFT_AFTER_POWER = 0.3  # x^p + c in place of (x + c)^p
+_SHIFT_DIVISOR = 0.5  # x^-p becomes 1/(x^p + c), as in Hill's equation
+_SHIFT_BY_COLUMN = 0.4  # x + c·z in place of x + c
+_KEEP_SHIFT = 0.5  # in a changed function: the old centre may not suit the new one
+_KEEP_EXPONENT = 0.5  # of a changed function, likewise
+_UNWRAP = 0.7  # wrap a function's argument, not the function: nesting is rare in laws
+_SECOND_COLUMN = 0.3  # multiply by a product or ratio, which may be dimensionless
+_MULTIPLY_BY_SHAPE = 0.7  # not by bare columns, which growth finds better
+_POWER_OF_SUM = 0.4  # `wrap_sum` takes a power, the cheapest nonlinearity
+_RESHAPE_DROPS_COLUMNS = 0.25  # their powers may have stood in for the new shape
+_RESHAPE_FREES_COLUMNS = 0.55  # or they may be needed, with other exponents
+_CROSS_SUM = 0.2  # replace a whole inner sum: the largest change
+_CROSS_TERM = 0.4  # otherwise take a term; or else a factor, the smallest change
+_REPLACE_TERM = 0.5  # replacing keeps the size, and adding keeps what already fits
+_REPLACE_FACTOR = 0.6  # likewise
 
 
 class Base(NamedTuple):
@@ -62,11 +83,9 @@ class Variation:
             factors = tuple(
                 (
                     b,
-                    float(p)
-                    if self.chance(odds.FREE_FUNCTION_EXPONENT) and type(b) is tuple
-                    else p,
+                    float(p) if self.chance(_FREE_FUNCTION_EXPONENT) and type(b) is tuple else p,
                 )
-                for b, p in with_free_exponents(term[1], self.grammar)
+                for b, p in self.grammar.with_free_exponents(term[1])
             )
             return float(term[0]) if factors else term[0], factors
 
@@ -82,7 +101,7 @@ class Variation:
         """Remove the term or the factor of a parameter with a small t statistic."""
         if not (weak := weakest(parent.fit, parent.posterior)):
             return None
-        path, t, f = weak[min(int(self.random.expovariate(odds.WEAKEST_RATE)), len(weak) - 1)]
+        path, t, f = weak[min(int(self.random.expovariate(_WEAKEST_RATE)), len(weak) - 1)]
         terms = sum_at(parent.fit.form, path)
         if f is None:
             return Base(replace(parent.fit.form, path, without(terms, t)))
@@ -114,14 +133,14 @@ class Variation:
         random, donor = self.random, self.random.choice(self.donors)
         path, terms = random.choice(list(sums(form)))
         donated = random.choice(list(sums(donor)))[1]
-        if not terms or not donated or (path and self.chance(odds.CROSS_SUM)):
+        if not terms or not donated or (path and self.chance(_CROSS_SUM)):
             return replace(form, path, donated)
         t, (coefficient, new) = random.randrange(len(terms)), random.choice(donated)
-        if not new or self.chance(odds.CROSS_TERM):
-            kept = without(terms, t) if self.chance(odds.REPLACE_TERM) else terms
+        if not new or self.chance(_CROSS_TERM):
+            kept = without(terms, t) if self.chance(_REPLACE_TERM) else terms
             return replace(form, path, (*kept, (float(coefficient), new)))
         factors = terms[t][1]
-        if factors and self.chance(odds.REPLACE_FACTOR):
+        if factors and self.chance(_REPLACE_FACTOR):
             factors = self._pick(terms[t])[0]
         crossed = self._rescaled(terms[t], (*factors, random.choice(new)))
         return replace(form, path, without(terms, t) + crossed)
@@ -137,11 +156,11 @@ class Variation:
         related = [t for t, term in enumerate(form) if columns_of((term,)) & involved]
         t = random.choice(related or [0])
         plain = tuple(factor for factor in form[t][1] if type(factor[0]) is int)
-        if draw < odds.RESHAPE_DROPS_COLUMNS:
+        if draw < _RESHAPE_DROPS_COLUMNS:
             plain = tuple(factor for factor in plain if factor[0] not in involved)
-        elif draw < odds.RESHAPE_DROPS_COLUMNS + odds.RESHAPE_FREES_COLUMNS:
+        elif draw < _RESHAPE_DROPS_COLUMNS + _RESHAPE_FREES_COLUMNS:
             new = tuple((j, 1e-3) for j in sorted(involved) if self.grammar.positive[j])
-            plain = with_free_exponents(plain, self.grammar) + new
+            plain = self.grammar.with_free_exponents(plain) + new
         others = without(form, t)
         unrelated = tuple(term for term in others if not columns_of((term,)) & involved)
         reshaped = self._rescaled(form[t], plain + self._shape(inner))
@@ -149,7 +168,7 @@ class Variation:
 
     def wrap_sum(self, terms: Form) -> Form:
         whole = call(GROUP, *terms)
-        if self.chance(odds.POWER_OF_SUM):
+        if self.chance(_POWER_OF_SUM):
             return self._rescaled((1.0, whole), raised(whole, self.random.choice((1.01, TWO))))
         return self._rescaled((1.0, whole), self._shape(whole))
 
@@ -170,11 +189,11 @@ class Variation:
 
     def shift_factor(self, term: Term) -> Form:
         rest, base, p = self._pick(term)
-        inner, outer = (p, ONE) if self.chance(odds.SHIFT_AFTER_POWER) and p > 0 else (ONE, p)
-        if p < 0 and self.chance(odds.SHIFT_DIVISOR):
+        inner, outer = (p, ONE) if self.chance(_SHIFT_AFTER_POWER) and p > 0 else (ONE, p)
+        if p < 0 and self.chance(_SHIFT_DIVISOR):
             inner, outer = -float(p), MINUS_ONE
         own: Factors = ((base, inner),)
-        other = self._column(inner) if self.chance(odds.SHIFT_BY_COLUMN) else ()
+        other = self._column(inner) if self.chance(_SHIFT_BY_COLUMN) else ()
         shift = self._rescaled((self.random.gauss(0, 0.5), own), other)
         return self._rescaled(term, rest + call(GROUP, (ONE, own), *shift, power=outer))
 
@@ -186,27 +205,27 @@ class Variation:
         if name == GROUP:
             new = call(GROUP, *base[1], (1.0, ()), power=self.random.choice((ONE, MINUS_ONE, TWO)))
         else:
-            kept = tuple((float(c), fs) for c, fs in base[1] if fs or self.chance(odds.KEEP_SHIFT))
+            kept = tuple((float(c), fs) for c, fs in base[1] if fs or self.chance(_KEEP_SHIFT))
             new = random_call(self.grammar, name, kept, self.random)
-        new = raised(new, p) if self.chance(odds.KEEP_EXPONENT) else new
+        new = raised(new, p) if self.chance(_KEEP_EXPONENT) else new
         return self._rescaled(term, rest + new)
 
     def wrap_factor(self, term: Term) -> Form:
         rest, base, p = self._pick(term)
         inner: Factors = ((base, p),)
-        if isinstance(base, tuple) and self.chance(odds.UNWRAP):
+        if isinstance(base, tuple) and self.chance(_UNWRAP):
             inner = self.random.choice(base[1] or (UNIT,))[1] or inner
         return self._rescaled(term, rest + self._shape(inner))
 
     def multiply(self, term: Term) -> Form:
         new = raised(self._column(), self.random.choice(_POWERS))
-        if self.chance(odds.SECOND_COLUMN):
+        if self.chance(_SECOND_COLUMN):
             new += raised(self._column(), self.random.choice((ONE, MINUS_ONE)))
-        new = self._shape(new) if self.chance(odds.MULTIPLY_BY_SHAPE) else new
+        new = self._shape(new) if self.chance(_MULTIPLY_BY_SHAPE) else new
         return self._rescaled(term, term[1] + new)
 
     def free_numbers(self, term: Term) -> Form:
-        return ((float(term[0]), with_free_exponents(term[1], self.grammar)),)
+        return ((float(term[0]), self.grammar.with_free_exponents(term[1])),)
 
     def duplicate_term(self, term: Term) -> Form:
         """Add the same term at other parameters: a second decay, peak or harmonic."""
@@ -247,11 +266,11 @@ class Variation:
         return without(term[1], f), *term[1][f]
 
     def _column(self, power: float = ONE) -> Factors:
-        columns = self.columns if self.chance(odds.ACTIVE_COLUMN) else self.grammar.columns
+        columns = self.columns if self.chance(_ACTIVE_COLUMN) else self.grammar.columns
         return ((self.random.choice(columns), power),)
 
     def _shape(self, inner: Factors) -> Factors:
         values = self.problem.product(inner)
-        if self.chance(odds.FREE_EXPONENTS):
-            inner = with_free_exponents(inner, self.grammar)
+        if self.chance(FREE_EXPONENTS):
+            inner = self.grammar.with_free_exponents(inner)
         return random_shape(self.grammar, inner, values, self.random)
