@@ -1,7 +1,7 @@
 """Compiling forms to the kernel's programs, and reading fitted parameters back."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -96,11 +96,8 @@ class Coder:
         for op, operand in _steps(self.grammar.functions[base[0]].template):
             code += args[int(operand)] if op == _COLUMN else (op, operand)
 
-    def decode(self, form: Form, params: Sequence[float]) -> Form:
+    def decode(self, form: Form, params: Iterator[float]) -> Form:
         """Put parameters in place. Those passed as `Exact` stop being parameters."""
-        return self._filled(form, iter(params))
-
-    def _filled(self, form: Form, params: Iterator[float]) -> Form:
         terms = []
         for coefficient, factors in form:
             free, shift = type(coefficient) is not Exact, 0.0
@@ -109,7 +106,7 @@ class Coder:
             filled = []
             for base, exponent in factors:
                 if type(base) is not int:
-                    base = (base[0], *[self._filled(arg, params) for arg in base[1:]])
+                    base = (base[0], *[self.decode(arg, params) for arg in base[1:]])
                 if type(exponent) is not Exact:
                     exponent = next(params)
                     if free and type(base) is int:

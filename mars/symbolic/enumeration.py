@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import combinations, islice, product
+from itertools import chain, combinations, islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,9 @@ from mars.symbolic.problem import Problem
 
 _REUSED = 16  # building blocks, and nonlinear factors, taken from the pool's models
 _REUSE_COST, _REUSE_SHARE = 4.0, 0.3  # their cost is low: they have fitted once already
+_PAIRED_OTHERS = 25  # inactive columns that enter products and functions: pairs grow as its square
+_MOST_CYCLES = 250  # of the periodogram, shared by the active columns, so that it fits in a library
+_CYCLE_STEP = 0.3  # a peak of the periodogram is about one cycle wide, so none is missed
 _SINUSOIDS = ("sin", "cos")
 _STEPS_AND_BUMPS = ("gaussian", "sigmoid", "hinge")  # of little use without a centre
 _compiled = lru_cache(maxsize=64)(compile_tree)
@@ -37,11 +40,7 @@ class LibraryBuilder:
     """Makes libraries with all features of the `active` columns, and the simplest of `others`."""
 
     def __init__(
-        self,
-        problem: Problem,
-        active: Sequence[int],
-        others: Sequence[int],
-        rng: np.random.Generator,
+        self, problem: Problem, active: list[int], others: list[int], rng: np.random.Generator
     ) -> None:
         self.grammar, self.matrix, self.rng = problem.grammar, problem.screen.matrix, rng
         self.problem, self.active, self.others = problem, active, others
@@ -66,7 +65,7 @@ class LibraryBuilder:
     def sinusoids(self) -> Library | None:
         """Return sines on a grid of frequencies: screening them is a periodogram."""
         names = [name for name in _SINUSOIDS if name in self.grammar.offered]
-        if not names or not self.arguments:
+        if not names:
             return None
         parts = [part for arg in self.arguments for part in self._frequency_grid(names[0], arg)]
         return Library(self.monomials[:1], parts, self.rng)
@@ -94,15 +93,13 @@ class LibraryBuilder:
                 for j in columns
             ]
 
-        for singles in powers(self.active, (1, -1, 2, -2, 0.5, -0.5, 3, -3, 4)):
-            yield from singles
-        for singles in powers(self.others, (1, -1, 2)):
-            yield from singles
+        yield from chain(*powers(self.active, (1, -1, 2, -2, 0.5, -0.5, 3, -3, 4)))
+        yield from chain(*powers(self.others, (1, -1, 2)))
         rich, plain = powers(self.active, (1, -1, 2, -2)), powers(self.active, (1, -1))
-        few = len(self.active) <= 6
-        every = powers([*self.active, *self.others[:25]], (1,))
+        few = len(self.active) <= 6  # each triple of `rich` makes 64 products, and of `plain`, 8
+        every = powers([*self.active, *self.others[:_PAIRED_OTHERS]], (1,))
         groups = [*combinations(rich, 2), *combinations(rich if few else plain, 3)]
-        groups += islice(combinations(plain, 4), 35)
+        groups += islice(combinations(plain, 4), 35)  # all those of seven columns
         groups += [(every[i], every[j]) for j in range(len(rich), len(every)) for i in range(j)]
         for group in groups:
             for parts in product(*group):
@@ -113,13 +110,11 @@ class LibraryBuilder:
 
     def _arguments(self) -> Iterator[Argument]:
         """Yield columns, their products and ratios in pairs, and their sums and differences."""
-        active = set(self.active)
         for factors, cost, values in self.monomials[1:]:
             powers = [p for _, p in factors]
-            inside = all(j in active for j, _ in factors)
-            if (inside and powers in ([1], [-1], [2], [1, 1], [1, -1], [-1, 1])) or (
-                powers == [1] and factors[0][0] in self.others[:25]
-            ):
+            active = all(j in self.active for j, _ in factors)
+            paired = powers == [1] and factors[0][0] in self.others[:_PAIRED_OTHERS]
+            if paired or (active and powers in ([1], [-1], [2], [1, 1], [1, -1], [-1, 1])):
                 yield Argument(((ONE, factors),), cost, values, len(factors))
         for (i, j), sign in product(combinations(self.active, 2), (ONE, MINUS_ONE)):
             a, b = self.matrix[:, i], self.matrix[:, j]
@@ -130,7 +125,7 @@ class LibraryBuilder:
     def _shapes(self, argument: Argument) -> Iterator[Part]:
         form, cost, u, _ = argument
         low, high = float(u.min()), float(u.max())
-        typical = float(np.abs(u).mean()) * math.exp(self.rng.normal(0, 0.3))
+        typical = float(np.abs(u).mean()) * math.exp(self.rng.normal(0, 0.3))  # varies the starts
         if not (low < high and typical < math.inf):
             return
         one_signed = self.grammar.divides and (low > 0 or high < 0)
@@ -138,7 +133,7 @@ class LibraryBuilder:
             for power in (ONE, TWO, MINUS_ONE) if one_signed else (ONE, TWO):
                 yield Part(call(GROUP, *form, power=power), cost + 0.5 * (power != 1), u**power)
         elif self.grammar.divides and low >= 0 and form[0][1][0][1] > 0:
-            for c in (1 / typical, -0.7 / high):
+            for c in (1 / typical, -0.7 / high):  # a saturation, and a pole just past the data
                 factors = call(GROUP, UNIT, *scaled(form, c), power=MINUS_ONE)
                 yield Part(factors, cost + PARAMETER_COST, 1 / (1 + c * u))
         for name in self.grammar.offered:
@@ -148,14 +143,13 @@ class LibraryBuilder:
     def _starts(self, name: str, argument: Argument, typical: float) -> list[tuple[float, float]]:
         """Return the slopes and shifts at which to offer a function of an argument."""
         u = argument.values
-        if name in _SINUSOIDS:
+        if name in _SINUSOIDS:  # in radians: over a shorter span it is a line, over a longer, noise
             return [(c, 0) for c in (ONE, TWO) if 0.5 < c * np.ptp(u) < 60]
         if name == "log":
             return [(ONE, 0)] if u.min() > 0 else []
         if name == "exp":
-            return [
-                (c / typical, 0) for c in ((-1, -4, -0.3, 1) if argument.n_columns == 1 else (-1,))
-            ]
+            rates = (-1, -4, -0.3, 1) if argument.n_columns == 1 else (-1,)  # decays are commoner
+            return [(rate / typical, 0) for rate in rates]
         if not argument.is_column:
             return [] if name in _STEPS_AND_BUMPS else [(1 / typical, 0)]
         slopes = self.rng.choice([-1, 1], 4) / (u.std() * self.rng.uniform(0.2, 1))
@@ -165,23 +159,24 @@ class LibraryBuilder:
         return [*zip(slopes, -slopes * centres, strict=True), (1 / typical, 0)]
 
     def _frequency_grid(self, name: str, argument: Argument) -> Iterator[Part]:
-        span = float(np.ptp(argument.values))
-        plain = argument.is_column
-        most = min(len(np.unique(argument.values)) / 2, 250 / len(self.active)) if plain else 4
-        if not 0 < span < math.inf or (
-            argument.cost > _REUSE_COST and not plain and len(self.active) > 5
-        ):
+        """Yield two phases at each frequency: up to Nyquist's for a column, else to 4 cycles."""
+        u, plain = argument.values, argument.is_column
+        span = float(np.ptp(u))
+        most = min(len(np.unique(u)) / 2, _MOST_CYCLES / len(self.active)) if plain else 4
+        crowded = len(self.active) > 5  # the grids of all pairs would fill the library
+        if not 0 < span < math.inf or (crowded and not plain and argument.cost > _REUSE_COST):
             return
         self.problem.budget.check_time()
-        for cycles in np.arange(self.rng.uniform(0.3, 0.6), most, 0.3).tolist():
+        for cycles in np.arange(self.rng.uniform(0.3, 0.6), most, _CYCLE_STEP).tolist():
             slope = 2 * math.pi * cycles / span
-            for phase in (0.1, 0.1 + math.pi / 2):
+            for phase in (0.1, 0.1 + math.pi / 2):  # a phase of 0 would not be fitted
                 yield self._call(name, argument, slope, phase)
 
     def _call(self, name: str, argument: Argument, slope: float, shift: float) -> Part:
         function = self.grammar.functions[name]
         slope = slope if type(slope) is Exact else float(slope)
         form = scaled(argument.form, slope) + (((float(shift), ()),) if shift else ())
+        # Two nats each for the function, a fitted slope and a shift, and one for a doubled angle.
         cost = argument.cost + 2 + (type(slope) is not Exact) * 2 + (slope == 2) + 2 * bool(shift)
         inputs = np.ones((len(self.matrix), function.arity), order="F")
         inputs[:, 0] = slope * argument.values + shift

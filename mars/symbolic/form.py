@@ -26,7 +26,7 @@ Form = tuple[Term, ...]
 Path = tuple[tuple[int, int, int], ...]  # (term, factor, place in the base) at each level
 
 GROUP = ""
-ONE, MINUS_ONE, TWO, HALF = Exact(1), Exact(-1), Exact(2), Exact(0.5)
+ONE, MINUS_ONE, TWO = Exact(1), Exact(-1), Exact(2)
 UNIT: Term = (ONE, ())
 
 

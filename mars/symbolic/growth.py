@@ -7,7 +7,6 @@ library at every site, with all present parameters refitted, and only the best a
 
 import math
 from collections.abc import Iterator
-from random import Random
 from typing import NamedTuple
 
 import numpy as np
@@ -28,17 +27,19 @@ from mars.symbolic.form import (
     call,
     is_free,
     raised,
+    replace,
     slots,
+    sum_at,
     sums,
     with_free_coefficients,
     without,
 )
 from mars.symbolic.library import Library
-from mars.symbolic.problem import Problem
 from mars.symbolic.shapes import random_shape, typical_size
 from mars.symbolic.variation import FREE_EXPONENTS, Variation
 
 _SITES = 6  # screened at once; two are reserved for those with an `extra` factor
+_RUNNERS_UP = 12  # at a site; one is tried at random, since the ranking is only first-order
 _COST_MULTIPLIERS = (1, 3, 8)  # one is drawn, so that cheap features sometimes beat close fits
 
 # Probabilities
@@ -71,23 +72,20 @@ class Insertion(NamedTuple):
         return self.site.term if self.factors and not self.site.extra else None
 
 
-def insertions(
-    problem: Problem, form: Form, library: Library, random: Random
-) -> Iterator[Insertion]:
+def insertions(variation: Variation, form: Form, library: Library) -> Iterator[Insertion]:
     """Yield the features that lower the RSS most for their prior cost, at a few sites."""
-    residuals, basis, sites = _linearised(problem, form, random)
+    residuals, basis, sites = _linearised(variation, form)
     if not sites or not np.isfinite(residuals).all():
         return
     slopes = np.array([site.slope for site in sites])
     losses = _screen(library, slopes, basis, residuals)
-    losses += library.costs * (2 * random.choice(_COST_MULTIPLIERS) / len(residuals))
-    best = losses.min(axis=1)
-    for rank, row in enumerate(best.argsort()):
+    losses += library.costs * (2 * variation.random.choice(_COST_MULTIPLIERS) / len(residuals))
+    count = min(_RUNNERS_UP, len(library.costs) - 1)
+    for rank, row in enumerate(losses.min(axis=1).argsort()):
         site = sites[row]
-        count = min(12, len(library.costs) - 1)
         top = np.argpartition(losses[row], count)[: count + 1]
         top = top[losses[row, top].argsort()].tolist()
-        picks = [*top[: 2 if rank < 2 else 1], random.choice(top)]
+        picks = [*top[: 2 if rank < 2 else 1], variation.random.choice(top)]
         picks.append(int(np.where(library.is_monomial, losses[row], np.inf).argmin()))
         for index in dict.fromkeys(picks):
             factors, values = library.feature(index)
@@ -95,16 +93,19 @@ def insertions(
             change -= basis @ (change @ basis)
             c = float(change @ residuals / (change @ change))
             if c and math.isfinite(c):
-                if random.random() < FREE_EXPONENTS:
-                    factors = problem.grammar.with_free_exponents(factors)
-                if random.random() < _FREE_COEFFICIENTS:
+                if variation.chance(FREE_EXPONENTS):
+                    factors = variation.grammar.with_free_exponents(factors)
+                if variation.chance(_FREE_COEFFICIENTS):
                     factors = with_free_coefficients(((ONE, factors),))[0][1]
                 yield Insertion(site, c, factors, values)
 
 
-def _linearised(problem: Problem, form: Form, random: Random) -> tuple[Floats, Floats, list[Site]]:
+def _linearised(variation: Variation, form: Form) -> tuple[Floats, Floats, list[Site]]:
     """Return the residuals, an orthonormal basis of the Jacobian, and a sample of sites."""
-    rows, padded = problem.screen, _with_every_coefficient(form)
+    problem, random, rows = variation.problem, variation.random, variation.problem.screen
+    padded = with_free_coefficients(form)
+    for path, _ in sums(form):  # a last term of zero gives the derivative by the sum itself
+        padded = replace(padded, path, (*sum_at(padded, path), (0.0, ())))
     program, params = problem.coder.encode(padded)
     values, jacobian = linearise(program, rows.matrix, params)
     jacobian = jacobian * problem.screen_roots[:, None]
@@ -125,21 +126,11 @@ def _linearised(problem: Problem, form: Form, random: Random) -> tuple[Floats, F
                 options += [(sites[-1], base) for base, _ in term[1]]
     sites = random.sample(sites, min(len(sites), _SITES - 2))
     for site, base in random.sample(options, min(len(options), _SITES - len(sites))):
-        divides = type(base) is int or random.random() < _DIVIDE_BY_FACTOR
+        divides = type(base) is int or variation.chance(_DIVIDE_BY_FACTOR)
         extra = ((base, MINUS_ONE if divides else ONE),)
         sites.append(site._replace(extra=extra, slope=site.slope * problem.product(extra)))
     sites = [site for site in sites if 0 < np.abs(site.slope).max() < np.inf]
     return residuals - basis @ (residuals @ basis), basis, sites
-
-
-def _with_every_coefficient(form: Form) -> Form:
-    """Make each coefficient a parameter, and end each sum with one that is zero."""
-
-    def inside(base: int | tuple) -> int | tuple:
-        return base if isinstance(base, int) else (base[0], *map(_with_every_coefficient, base[1:]))
-
-    terms = [(float(c), tuple([(inside(b), p) for b, p in factors])) for c, factors in form]
-    return (*terms, (0.0, ()))
 
 
 def _screen(library: Library, slopes: Floats, basis: Floats, residuals: Floats) -> Floats:
@@ -197,7 +188,7 @@ def multiply_by_shapes(variation: Variation, insertion: Insertion) -> Iterator[F
     if term := insertion.multiplicand:
         grammar, random, (_, _, factors, values) = variation.grammar, variation.random, insertion
         for _ in range(2):
-            if random.random() < _INVERT_FEATURE:
+            if variation.chance(_INVERT_FEATURE):
                 factors, values = raised(factors, MINUS_ONE), 1 / values
             shape = random_shape(grammar, grammar.with_free_exponents(factors), values, random)
             size = typical_size(variation.problem.product(shape))

@@ -4,6 +4,7 @@ To add an operator, write it with the signature of its group and give it a weigh
 To measure one, set its weight to zero. Any change of weights or order changes seeded searches.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -79,9 +80,10 @@ def growth_base(variation: Variation, parent: Candidate) -> Base | None:
 
 def grow(variation: Variation, form: Form, library: Library) -> Iterator[Form]:
     """Yield larger forms, with the features that best explain the form's residuals."""
-    for insertion in growth.insertions(variation.problem, form, library, variation.random):
+    operators = list(Counter(OPERATORS["growth"]).elements())
+    for insertion in growth.insertions(variation, form, library):
         site = insertion.site
-        for operator in _repeated("growth"):
+        for operator in operators:
             for new in operator(variation, insertion):
                 yield replace(form, site.path, site.rest + new)
 
@@ -89,7 +91,7 @@ def grow(variation: Variation, form: Form, library: Library) -> Iterator[Form]:
 def offspring(variation: Variation, form: Form) -> list[Form]:
     """Return a parent's children. A mutation takes the place of an operator that does not apply."""
     children = []
-    for operator in _repeated("offspring"):
+    for operator in Counter(OPERATORS["offspring"]).elements():
         if (child := operator(variation, form)) is not None:
             children.append(child)
         elif OPERATORS["offspring"].get(mutate):
@@ -109,7 +111,3 @@ def _draw(group: str, below: Callable[[int], float], *args: Any) -> Any:
         if weight and point < 0 and (result := operator(*args)) is not None:
             return result
     return None
-
-
-def _repeated(group: str) -> list[Callable[..., Any]]:
-    return [operator for operator, weight in OPERATORS[group].items() for _ in range(weight)]

@@ -9,6 +9,8 @@ from mars.symbolic.grammar import magnitude_cost
 from mars.symbolic.problem import Fit, Posterior, Problem
 
 _PER_NICHE = 3  # few, so that variants of one model cannot fill the population
+_FRONT_WIDTH = 0.3  # in log RMS error: within it, the distance from the front counts for little
+_LARGEST_GAP = 3  # to the best, in log RMS error: small models stay in play beside an exact one
 
 
 @dataclass(eq=False)
@@ -82,12 +84,17 @@ class Pool:
         return [member for niche in self.niches.values() for member in niche]
 
     def draw(self, count: int, rng: np.random.Generator) -> list[Candidate]:
-        """Sample without replacement, favouring small, seldom bred models near the front."""
+        """Sample without replacement, favouring small, seldom bred models near the front.
+
+        This is Gumbel top-k sampling with weights exp(-penalty). The distance from the front is
+        multiplied by the visits, so a poor model never bred overtakes a good one often bred.
+        """
         members = self.members()
         sizes, scores, visits = np.array([(m.size, m.score, m.visits) for m in members]).T
         front = np.array([self.best_score(size) for size in range(int(sizes.max()) + 1)])
         behind_front = (scores - front[sizes.astype(int)]) / self.n  # in log RMS error
-        behind_best = np.minimum((scores - scores.min()) / self.n, 3)
-        penalty = 1.5 * np.log((behind_front + 0.3) * (1 + visits)) + behind_best / 2 + sizes / 5
+        behind_best = np.minimum((scores - scores.min()) / self.n, _LARGEST_GAP)
+        penalty = 1.5 * np.log((behind_front + _FRONT_WIDTH) * (1 + visits)) + behind_best / 2
+        penalty += sizes / 5
         order = np.argsort(penalty - rng.gumbel(size=len(members)))
         return [members[index] for index in order[:count]]

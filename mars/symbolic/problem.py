@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from mars._evaluate import Program
 from mars.arrays import Floats
@@ -74,6 +74,10 @@ class Posterior(NamedTuple):
     slots: list[Slot]
     widths: Floats
     factor: Floats  # the lower Cholesky factor of the precision
+
+    def covariance(self) -> Floats:
+        inverse = dtrtri(self.factor, lower=1)[0] * self.widths
+        return inverse.T @ inverse
 
     def occam_cost(self) -> float:
         """Return -log of the Occam factor, ½ log det(precision), at ≥ 1 nat a parameter."""
@@ -161,7 +165,7 @@ class Problem:
         if not rss < limit:
             return None
         try:
-            form = self.coder.decode(form, params.tolist())
+            form = self.coder.decode(form, iter(params.tolist()))
         except OverflowError:
             return None
         return Fit(form, measure, program, params, gram, max(rss, self.least_rss))

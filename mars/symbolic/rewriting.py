@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from mars.symbolic.form import (
     GROUP,
-    HALF,
     MINUS_ONE,
     ONE,
     UNIT,
     Exact,
     Factor,
+    Factors,
     Form,
     Term,
     call,
@@ -32,6 +32,13 @@ def rewritings(form: Form) -> Iterator[Form]:
         for t, term in enumerate(terms):
             for new in (*_regrouped(term), *_tied_exponents(term), *_as_exponentials(term)):
                 yield replace(form, path, without(terms, t) + new)
+
+
+def _calls(factors: Factors, *names: str) -> Iterator[tuple[Factors, str, Form, float]]:
+    """Yield, for each call of a named function, the other factors, its name, argument and power."""
+    for f, (base, power) in enumerate(factors):
+        if type(base) is tuple and base[0] in names:
+            yield without(factors, f), base[0], base[1], power
 
 
 def _factored(terms: Form) -> Iterator[Form]:
@@ -75,10 +82,7 @@ def _tied_exponents(term: Term) -> Iterator[Form]:
 def _regrouped(term: Term) -> Iterator[Form]:
     """Multiply out a bracket, or divide it through by one of its terms or by a factor."""
     coefficient, factors = term
-    for f, (base, power) in enumerate(factors):
-        if type(base) is int or base[0] != GROUP:
-            continue
-        rest, inner = without(factors, f), base[1]
+    for rest, _, inner, power in _calls(factors, GROUP):
         if power == 1:
             yield scaled(inner, coefficient, rest)
         pivots = [(abs(c), own) for c, own in inner]
@@ -93,13 +97,12 @@ def _regrouped(term: Term) -> Iterator[Form]:
 
 
 def _as_exponentials(term: Term) -> Iterator[Form]:
-    coefficient, factors = term
-    for f, (base, power) in enumerate(factors):
-        if type(base) is tuple and base[0] == "gaussian":
-            square = call(GROUP, *base[1], power=Exact(2))
-            yield ((coefficient, without(factors, f) + call("exp", (-float(power), square))),)
-        elif type(base) is tuple and base[0] == "sigmoid":
-            yield ((coefficient, (*without(factors, f), _without_sigmoid((base, power)))),)
+    for rest, name, inner, power in _calls(term[1], "gaussian", "sigmoid"):
+        if name == "gaussian":
+            new = call("exp", (-float(power), call(GROUP, *inner, power=Exact(2))))
+        else:
+            new = (_without_sigmoid(((name, inner), power)),)
+        yield ((term[0], rest + new),)
 
 
 def _without_sigmoid(factor: Factor) -> Factor:
@@ -114,8 +117,7 @@ def readable(form: Form, positive: list[bool]) -> Form:
     """Return the same function, with as many parameters, as people would write it."""
 
     def conventional(term: Term) -> Term:
-        coefficient, factors = term
-        term = coefficient, tuple(map(_without_sigmoid, factors))
+        term = term[0], tuple(map(_without_sigmoid, term[1]))
         return _under_one_root(_with_plain_signs(_as_saturation(term)), positive)
 
     return map_terms(form, conventional)
@@ -124,16 +126,14 @@ def readable(form: Form, positive: list[bool]) -> Form:
 def _as_saturation(term: Term) -> Term:
     """Write a/(1/x + b) and a·x/(1 + b·x) as v·x/(x + k)."""
     coefficient, factors = term
-    for f, (base, power) in enumerate(factors):
-        if type(base) is int or base[0] != GROUP or is_free(power) or power != -1:
-            continue
-        inner = sorted(base[1], key=lambda own: len(own[1]))
-        if [len(own) for _, own in inner] != [0, 1]:
+    for rest, _, terms, power in _calls(factors, GROUP):
+        inner = sorted(terms, key=lambda own: len(own[1]))
+        if is_free(power) or power != -1 or [len(own) for _, own in inner] != [0, 1]:
             continue
         (a, _), (b, ((column, p),)) = inner
         if type(column) is not int or is_free(p) or not is_free(coefficient) or not a * b > 0:
             continue
-        rest, x = without(factors, f), ((column, Exact(abs(p))),)
+        x = ((column, Exact(abs(p))),)
         if p < 0 and column in dict(rest):
             continue
         if p < 0:
@@ -146,17 +146,16 @@ def _as_saturation(term: Term) -> Term:
 def _with_plain_signs(term: Term) -> Term:
     """Write -(a - b) as b - a, and -log(a/b) as log(b/a)."""
     coefficient, factors = term
-    for f, (base, power) in enumerate(factors):
-        if coefficient > 0 or type(base) is int or is_free(power) or power % 2 != 1:
+    for rest, name, inner, power in _calls(factors, GROUP, "log"):
+        if coefficient > 0 or is_free(power) or power % 2 != 1:
             continue
-        name, inner = base[:2]
         if name == GROUP and any(c < 0 for c, _ in inner):
             inner = scaled(inner, MINUS_ONE)
         elif name == "log" and len(inner) == 1 and any(p < 0 for _, p in inner[0][1]):
             inner = ((type(inner[0][0])(1 / inner[0][0]), raised(inner[0][1], MINUS_ONE)),)
         else:
             continue
-        return times(coefficient, MINUS_ONE), without(factors, f) + call(name, *inner, power=power)
+        return times(coefficient, MINUS_ONE), rest + call(name, *inner, power=power)
     return term
 
 
@@ -170,5 +169,5 @@ def _under_one_root(term: Term, positive: list[bool]) -> Term:
     if len(roots) < 2:
         return term
     sign = _sign(max(p for _, p in roots))
-    root = call(GROUP, (ONE, raised(roots, Exact(2 * sign))), power=times(sign, HALF))
+    root = call(GROUP, (ONE, raised(roots, Exact(2 * sign))), power=Exact(sign / 2))
     return coefficient, tuple(factor for factor in factors if factor not in roots) + root

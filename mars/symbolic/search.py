@@ -26,6 +26,9 @@ _PARENTS = 24  # a round: enough to repay the building of its library
 _NEW_COLUMNS = (4, 0, 1, 0)  # unused columns made active, by round: few keep the library dense
 _CYCLE, _RESTART = 5, 2  # rounds: the last three of each five breed from a fresh pool
 _INHERITED = 60  # models refitted when the weights change, each at the cost of an evaluation
+_NEAR_FRONT = 1.1  # times the best RSS of a size: a fit within it may still win on its prior
+_ROUGH_OCCAM = 2  # nats a parameter, in place of the Occam factor, which takes a factorisation
+_MOST_BEHIND = 0.3  # nats a row, or 35% in RMS error: a model further from the front is not kept
 _PERIODOGRAM = 0.15  # chance to grow by sinusoids: a local fit cannot find a distant frequency
 _IGNORE_DIVERGENCE = suppress(ArithmeticError, np.linalg.LinAlgError)  # parameters can diverge
 
@@ -38,7 +41,6 @@ class Search:
         self.random = Random(int(rng.integers(2**63)))
         self.pool = self.parents = Pool(problem.n)
         self.rounds = 0
-        self.active: list[int] = []
         self.sinusoids: Library | None = None
         self.variation = Variation(problem, self.grammar.columns, self.random)
 
@@ -60,21 +62,21 @@ class Search:
         problem, tried, phase = self.problem, self.problem.budget.used, self.rounds % _CYCLE
         problem.budget.check_time()
         self._rewrite_best()
-        others = self._choose_columns()
+        active, others = self._choose_columns()
+        self.variation.columns = active
         self.rounds += 1
         if phase == 0:
             self.parents = self.pool
         elif phase == _RESTART:  # good approximations crowd out the way to an exact law
             self.parents = Pool(problem.n)
             problem.seen.clear()
-            self.adopt([CONSTANT, *power_laws(problem, self.active)])
-        self.builder = LibraryBuilder(problem, self.active, others, self.rng)
+            self.adopt([CONSTANT, *power_laws(problem, active)])
+        self.builder = LibraryBuilder(problem, active, others, self.rng)
         self.library = self.builder.general([c.fit.form for c in self.parents.draw(12, self.rng)])
         self.sinusoids = self.sinusoids if phase not in (0, _RESTART + 1) else None
         models = [parent.fit.form for parent in self.parents.draw(8, self.rng)]
-        templates = choose_templates(
-            self.builder, self.library, models, phase <= _RESTART, self.random
-        )
+        thorough = phase <= _RESTART
+        templates = choose_templates(self.builder, self.library, models, thorough, self.random)
         with _IGNORE_DIVERGENCE:
             self._try(regress(problem, self.library, templates), math.inf, 8)
         for _ in range(_PARENTS // 2):
@@ -90,8 +92,8 @@ class Search:
         self.pool.best().rewritten = False  # its last rewriting may have been cut short
         self._rewrite_best()
 
-    def _choose_columns(self) -> list[int]:
-        """Make active the best models' columns and a few others. Return the next in rank."""
+    def _choose_columns(self) -> tuple[list[int], list[int]]:
+        """Return the active columns, the best models' and a few new ones, and the next in rank."""
         if not self.rounds:
             self.adopt(power_laws(self.problem, self._ranked_columns()[:_MOST_ACTIVE]))
         votes: Counter[int] = Counter()
@@ -100,8 +102,8 @@ class Search:
         used = [j for j, _ in votes.most_common() if j in self.grammar.columns]
         unused = [j for j in self._ranked_columns() if j not in votes]
         n_new = _NEW_COLUMNS[self.rounds % len(_NEW_COLUMNS) if used else 0]
-        self.variation.columns = self.active = sorted((used + unused[:n_new])[:_MOST_ACTIVE])
-        return [j for j in used + unused if j not in self.active][:_MOST_OTHERS]
+        active = sorted((used + unused[:n_new])[:_MOST_ACTIVE])
+        return active, [j for j in used + unused if j not in active][:_MOST_OTHERS]
 
     def _ranked_columns(self) -> list[int]:
         """Rank the columns, with noise, by Σ corr² of x and x² with the residuals r and |r|."""
@@ -139,20 +141,25 @@ class Search:
         if not candidate.rewritten:
             candidate.rewritten, fit = True, candidate.fit
             again = candidate is self.pool.best()
-            self._try(
-                [with_free_coefficients(fit.form), *rewritings(fit.form)], 1.3 * fit.rss, 1, again
-            )
+            forms = [with_free_coefficients(fit.form), *rewritings(fit.form)]
+            self._try(forms, 1.3 * fit.rss, 1, again)  # tying two parameters may cost some fit
             self._try(self.variation.prunings(fit.form), 2 * fit.rss, 1, again)
 
     def _try(self, forms: Iterable[Form], limit: float, n_best: int, again: bool = False) -> None:
-        """Fit forms and snap the best. The RSS must be below `limit` or near its size's best."""
+        """Fit forms, keep those near the front, and snap the `n_best` and those ahead of it.
+
+        A fit counts only if its RSS is below `limit`, or near the best of its size.
+        """
         problem, parents = self.problem, self.parents
-        fits = problem.fit_all(forms, lambda size: max(limit, 1.1 * parents.best_rss(size)), again)
+        fits = problem.fit_all(
+            forms, lambda size: max(limit, _NEAR_FRONT * parents.best_rss(size)), again
+        )
+        # The cost counts twice, so that the simpler of two close fits comes first.
         fits.sort(key=lambda fit: problem.profile_loss(fit.rss) + 2 * fit.measure.cost)
         for rank, fit in enumerate(fits):
-            rough_score = problem.profile_loss(fit.rss) + fit.measure.cost + 2 * len(fit.params)
-            behind = rough_score - parents.best_score(fit.measure.size)
-            if rank < n_best or behind < 0.3 * problem.n:
+            score = problem.profile_loss(fit.rss) + fit.measure.cost
+            behind = score + _ROUGH_OCCAM * len(fit.params) - parents.best_score(fit.measure.size)
+            if rank < n_best or behind < _MOST_BEHIND * problem.n:
                 candidate = self._keep(fit)
                 if candidate and (rank < n_best or behind < 0):
                     self._snap(candidate)

@@ -100,15 +100,12 @@ def _multipliers(
 def regress(problem: Problem, library: Library, templates: Sequence[Template]) -> Iterator[Form]:
     """Yield, for each number of features, the forms of the templates that fit best."""
     rows = problem.screen
-    signs, targets, roots = [], [], []
-    for template in templates:
-        multiplier = problem.product(template.multiplier)
-        sign, target, root = _transformed(
-            rows.y / multiplier, problem.screen_roots * np.abs(multiplier), template.power
-        )
-        signs.append(sign)
-        targets.append(target)
-        roots.append(root)
+    multipliers = [problem.product(template.multiplier) for template in templates]
+    transforms = [
+        _transformed(rows.y / m, problem.screen_roots * np.abs(m), template.power)
+        for template, m in zip(templates, multipliers, strict=True)
+    ]
+    signs, targets, roots = zip(*transforms, strict=True)
     chosen, rss = _forward_selection(library, templates, np.array(targets), np.array(roots))
     for step in range(_STEPS):
         order = rss[:, step].argsort()
@@ -119,11 +116,13 @@ def regress(problem: Problem, library: Library, templates: Sequence[Template]) -
             factors, values = zip(*map(library.feature, chosen[k, : step + 1]), strict=True)
             coefficients = _least_squares(np.array(values).T, targets[k], roots[k])
             form = tuple(zip(coefficients.tolist(), factors, strict=True))
-            if abs(templates[k].power) == 2:
+            power = templates[k].power
+            if abs(power) == 2:
                 fitted = coefficients @ np.array(values)
                 if fitted.min() < 0.01 * fitted.mean():  # keep the root defined on every row
                     form += ((float(0.01 * fitted.mean() - 2 * fitted.min()), ()),)
-            yield _inverted(templates[k], signs[k], form)
+            inverse = call(GROUP, *form, power=Exact(1 / power)) if power else call("exp", *form)
+            yield ((signs[k], templates[k].multiplier + inverse),)
 
 
 def _transformed(y: Floats, roots: Floats, power: float) -> tuple[float, Floats, Floats]:
@@ -138,12 +137,6 @@ def _transformed(y: Floats, roots: Floats, power: float) -> tuple[float, Floats,
     roots = np.abs(roots * slope)
     usable = np.isfinite(target * roots)
     return sign, np.where(usable, target, 0), np.where(usable, roots, 0)
-
-
-def _inverted(template: Template, sign: float, form: Form) -> Form:
-    power = template.power
-    outer = call(GROUP, *form, power=Exact(1 / power)) if power else call("exp", *form)
-    return ((sign, template.multiplier + outer),)
 
 
 def _least_squares(design: Floats, target: Floats, roots: Floats) -> Floats:

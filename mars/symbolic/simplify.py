@@ -1,7 +1,6 @@
 """Bringing a form to normal form, without algebraically redundant parameters."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -81,12 +80,9 @@ def _product(coefficient: float, factors: Factors, grammar: Grammar) -> Term:
                 calls[base] = plus(calls[base], exponent) if base in calls else exponent
             waiting += released
     ordered = sorted(columns.items())
-    ordered += sorted(calls.items(), key=_name) if len(calls) > 1 else calls.items()
+    if calls:
+        ordered += sorted(calls.items(), key=lambda factor: factor[0][0])  # by function name
     return coefficient, tuple([factor for factor in ordered if factor[1]])
-
-
-def _name(factor: Any) -> str:
-    return factor[0][0]
 
 
 def _power(number: float, exponent: float) -> float:
@@ -142,7 +138,7 @@ def _call(base: Any, exponent: float, grammar: Grammar) -> tuple[float, Any, Fac
     return number, (name, form, *args[1:]), ()
 
 
-def _folded(name: str, args: Sequence[Form], grammar: Grammar) -> float:
+def _folded(name: str, args: list[Form], grammar: Grammar) -> float:
     numbers = [arg[0][0] if arg else Exact(0) for arg in args]
     if name == GROUP:
         return numbers[0]

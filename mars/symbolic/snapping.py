@@ -5,19 +5,12 @@ from bisect import bisect
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
-from mars.arrays import Floats
 from mars.symbolic.form import Exact, Form, Slot, sum_at
 from mars.symbolic.grammar import COEFFICIENT_COSTS, PARAMETER_COST, TERM_COST
 from mars.symbolic.problem import Fit, Posterior, Problem
 
 _COEFFICIENTS = {sign * c: cost for c, cost in COEFFICIENT_COSTS.items() for sign in (1, -1)}
-
-
-def _covariance(posterior: Posterior) -> Floats:
-    inverse = dtrtri(posterior.factor, lower=1)[0] * posterior.widths
-    return inverse.T @ inverse
 
 
 def snap(problem: Problem, fit: Fit, posterior: Posterior, temperature: float, most: int) -> Form:
@@ -28,7 +21,7 @@ def snap(problem: Problem, fit: Fit, posterior: Posterior, temperature: float, m
     """
     if not posterior.slots:
         return fit.form
-    params, covariance = fit.params.copy(), _covariance(posterior)
+    params, covariance = fit.params.copy(), posterior.covariance()
     widths = posterior.widths.tolist()
     waiting = {
         index: _choices(problem, fit.form, slot, float(params[index]))
@@ -57,11 +50,9 @@ def snap(problem: Problem, fit: Fit, posterior: Posterior, temperature: float, m
         del waiting[chosen]
         if not target and posterior.slots[chosen].factor is None:
             break  # the parameters inside a dropped term mean nothing now
-    if not fixed:
-        return fit.form
     values = [fixed.get(index, value) for index, value in enumerate(params.tolist())]
     try:
-        return problem.coder.decode(fit.form, values)
+        return problem.coder.decode(fit.form, iter(values)) if fixed else fit.form
     except OverflowError:
         return fit.form
 
@@ -83,11 +74,3 @@ def _nearest(costs: Mapping[float, float], value: float) -> list[tuple[float, fl
     place = bisect(options, value)
     near = {*options[max(place - 1, 0) : place + 1], float(np.rint(value)), math.copysign(1, value)}
     return [(option, costs[option]) for option in near if option in costs]
-
-
-def weakest(fit: Fit, posterior: Posterior) -> list[Slot]:
-    """Order the parameters by their squared t statistics, the smallest first."""
-    if not posterior.slots:
-        return []
-    t_squared = fit.params**2 / (_covariance(posterior).diagonal() + 1e-300)
-    return [posterior.slots[index] for index in t_squared.argsort()]

@@ -4,19 +4,7 @@ import math
 from collections.abc import Sequence
 
 from mars.expressions.node import Node, apply, column, const, param
-from mars.symbolic.form import (
-    GROUP,
-    HALF,
-    MINUS_ONE,
-    ONE,
-    Exact,
-    Factors,
-    Form,
-    Term,
-    call,
-    is_free,
-    scaled,
-)
+from mars.symbolic.form import GROUP, MINUS_ONE, ONE, Exact, Form, Term, call, is_free, scaled
 from mars.symbolic.grammar import Grammar
 from mars.symbolic.rewriting import readable
 
@@ -93,18 +81,15 @@ def to_form(tree: Node, values: Sequence[float]) -> Form:
     if op in ("add", "sub", "neg"):
         last = args[-1] if op == "add" else scaled(args[-1], MINUS_ONE)
         return sum(args[:-1], ()) + last
-    factors: Factors
     if op in ("mul", "div"):
         powers = [ONE, MINUS_ONE] if op == "div" else [ONE] * len(args)
-        factors = tuple(((GROUP, arg), p) for arg, p in zip(args, powers, strict=True))
-    elif op == "sqrt":
-        factors = call(GROUP, *args[0], power=HALF)
-    elif op == "pow" and len(args[1]) == 1 and not args[1][0][1]:
-        factors = call(GROUP, *args[0], power=args[1][0][0])
-    elif op == "pow":
-        factors = call("exp", *scaled(args[1], ONE, call("log", *args[0])))
-    elif op == "max" and tree.args[1] == const(0):
-        factors = call("hinge", *args[0])
-    else:
-        factors = (((op, *args), ONE),)
-    return ((ONE, factors),)
+        return ((ONE, tuple(((GROUP, arg), p) for arg, p in zip(args, powers, strict=True))),)
+    if op == "sqrt":
+        return ((ONE, call(GROUP, *args[0], power=Exact(0.5))),)
+    if op == "pow" and len(args[1]) == 1 and not args[1][0][1]:
+        return ((ONE, call(GROUP, *args[0], power=args[1][0][0])),)
+    if op == "pow":
+        return ((ONE, call("exp", *scaled(args[1], ONE, call("log", *args[0])))),)
+    if op == "max" and tree.args[1] == const(0):
+        return ((ONE, call("hinge", *args[0])),)
+    return ((ONE, (((op, *args), ONE),)),)

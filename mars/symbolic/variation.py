@@ -34,7 +34,6 @@ from mars.symbolic.pool import Candidate
 from mars.symbolic.problem import Problem
 from mars.symbolic.shapes import random_call, random_shape, typical_size
 from mars.symbolic.simplify import simplify
-from mars.symbolic.snapping import weakest
 
 _POWERS = (ONE, ONE, MINUS_ONE)  # products are commoner than ratios
 
@@ -77,41 +76,38 @@ class Variation:
 
     def relax_exponents(self, parent: Candidate) -> Base:
         """Free the exponents, and multiply one term by every active column to a power near 0."""
-        random = self.random
 
         def relax(term: Term) -> Term:
-            factors = tuple(
-                (
-                    b,
-                    float(p) if self.chance(_FREE_FUNCTION_EXPONENT) and type(b) is tuple else p,
-                )
-                for b, p in self.grammar.with_free_exponents(term[1])
-            )
+            factors: Factors = ()
+            for base, p in self.grammar.with_free_exponents(term[1]):
+                frees = self.chance(_FREE_FUNCTION_EXPONENT) and type(base) is tuple
+                factors += ((base, float(p) if frees else p),)
             return float(term[0]) if factors else term[0], factors
 
         form = map_terms(parent.fit.form, relax)
-        path, terms = random.choice([((), form), *sums(form)])
+        path, terms = self.random.choice([((), form), *sums(form)])
         if terms:
-            t = random.randrange(len(terms))
+            t = self.random.randrange(len(terms))
             new = tuple((j, 1e-4) for j in self.columns if self.grammar.positive[j])
             form = replace(form, path, with_item(terms, t, (float(terms[t][0]), terms[t][1] + new)))
         return Base(form, relaxed=True)
 
     def drop_weak_parameter(self, parent: Candidate) -> Base | None:
         """Remove the term or the factor of a parameter with a small t statistic."""
-        if not (weak := weakest(parent.fit, parent.posterior)):
+        fit, posterior = parent.fit, parent.posterior
+        if not posterior.slots:
             return None
-        path, t, f = weak[min(int(self.random.expovariate(_WEAKEST_RATE)), len(weak) - 1)]
-        terms = sum_at(parent.fit.form, path)
+        t_squared = fit.params**2 / (posterior.covariance().diagonal() + 1e-300)
+        rank = min(int(self.random.expovariate(_WEAKEST_RATE)), len(t_squared) - 1)
+        path, t, f = posterior.slots[t_squared.argsort()[rank]]
+        terms = sum_at(fit.form, path)
         if f is None:
-            return Base(replace(parent.fit.form, path, without(terms, t)))
+            return Base(replace(fit.form, path, without(terms, t)))
         term = (float(terms[t][0]), without(terms[t][1], f))
-        return Base(replace(parent.fit.form, path, with_item(terms, t, term)))
+        return Base(replace(fit.form, path, with_item(terms, t, term)))
 
-    def drop_column(self, parent: Candidate) -> Base | None:
+    def drop_column(self, parent: Candidate) -> Base:
         """Remove a column's terms if others remain, or else its functions and brackets."""
-        if not self.columns:
-            return None
         form, column = parent.fit.form, self.random.choice(self.columns)
         others = tuple(term for term in form if column not in columns_of((term,)))
         if len(others) > 1:
