@@ -15,6 +15,7 @@ directives = [
   'boundscheck=' + checks, 'initializedcheck=' + checks,
 ]
 
+# Cython writes a dependency file, so a change to an included .pxi compiles its kernel again.
 foreach kernel : ['_core', '_evaluate']
   python.extension_module(
     kernel, 'mars' / kernel + '.pyx',

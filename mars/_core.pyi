@@ -1,4 +1,5 @@
 from enum import IntEnum
+from typing import Any, NamedTuple
 
 from mars.arrays import Floats, Ints
 
@@ -14,19 +15,13 @@ class Moment(IntEnum):
     ABOVE = 3
     MOMENT_COUNT = 4
 
-class State(IntEnum):
-    NOISE = 0
-    PRICE = 1
-    CC = 2
-    CL = 3
-    CR = 4
-
-class Move(IntEnum):
-    LINE = 0
-    SINGLE = 1
-    PAIR = 2
-    SUBSET = 3
-    MIRROR = 4
+class Move(NamedTuple):
+    score: float  # the gain, less the noise variance times the price
+    gain: float  # the fall in RSS
+    parent: int  # counted among the parents
+    variable: int
+    factors: list[tuple[int, bool]]  # for each term: its slot, and whether it is mirrored
+    levels: list[int]  # of a subset, which has these in place of a slot
 
 class Table:
     def __init__(self, matrix: Floats, rules: Floats) -> None: ...
@@ -45,8 +40,8 @@ class Grid:
     def __init__(self, variables: Ints, starts: Ints, pivots: Ints, knots: Floats) -> None: ...
 
 class BinnedRows:
-    def __init__(self, table: Table, grid: Grid, codes: Ints | None) -> None: ...
-    def locate(self, first: int, last: int) -> None: ...
+    def __init__(self, table: Table, grid: Grid, codes: Ints) -> None: ...
+    def locate(self, workers: Any) -> None: ...
     def scan(
         self,
         term: Basis,
@@ -54,26 +49,29 @@ class BinnedRows:
         weights: Floats | None,
         counts: Floats | None,
         responses: Floats | None,
-        first: int,
-        last: int,
-        out: Floats,
-    ) -> None: ...
+        workers: Any,
+    ) -> Floats: ...
 
 class Candidates:
-    def __init__(self, grid: Grid, factor: Floats, projections: Floats) -> None: ...
-    def add_parent(self, state: Floats) -> None: ...
-    def absorb_direction(
-        self, m: int, products: Floats, rows: list[int], first: int, last: int
-    ) -> None: ...
-    def absorb_basis(self, size: int, products: Floats, first: int, last: int) -> None: ...
-    def best(
+    absorbed: int
+    bytes_used: int
+    loss: float
+    def __init__(
         self,
-        size: int,
-        prices: Floats,
-        variance: float,
-        least_gain: float,
-        least_rows: float,
-        first: int,
-        last: int,
-    ) -> tuple[float, float, int, int, int, int, int]: ...
-    def ordered_levels(self, parent: int, variable: int, response: int) -> list[int]: ...
+        grid: Grid,
+        factor: Floats,
+        projections: Floats,
+        loss: float,
+        in_span: float,
+        max_terms: int,
+        workers: Any,
+    ) -> None: ...
+    def factored(self) -> tuple[Floats, Floats]: ...
+    def add_parent(self, term: int, sums: Floats, prices: Floats) -> None: ...
+    def set_prices(self, parent: int, prices: Floats) -> None: ...
+    def absorb(self, sums: Floats, full: bool) -> None: ...
+    def best(
+        self, prices: Floats, variance: float, least_gain: float, least_rows: float, reflected: bool
+    ) -> Move | None: ...
+    def main_effect(self, variable: int, level: int) -> Move: ...
+    def append(self, move: Move, slot: int, mirrored: bool) -> bool: ...

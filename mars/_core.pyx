@@ -1,87 +1,45 @@
-"""The spline kernel: scans knots with rank-one Cholesky updates. kernel/ holds its row loops.
+"""The spline kernel: the steps of the forward pass, by rank-one Cholesky updates.
 
-Each function fills arrays that its caller owns, without the GIL. docs/method.md has the algebra.
+kernel/splines/ holds the loops over rows and the scoring of knots. All loops release the GIL.
+docs/method.md has the algebra.
 """
 
-from libc.math cimport INFINITY, log
-from libc.stdlib cimport qsort
+from libc.math cimport INFINITY, sqrt
+from libc.string cimport memcpy, memset
+
+from collections import namedtuple
 
 cdef extern from *:
-    """
-    #if defined(__x86_64__) && defined(__GLIBC__) && defined(__GNUC__) && !defined(__clang__) \\
-        && __GNUC__ >= 12
-    #define VECTORISED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", \\
-        "default"))) void
-    #elif defined(__x86_64__) && defined(__GLIBC__) && defined(__GNUC__) && !defined(__clang__)
-    #define VECTORISED __attribute__((target_clones("avx512f", "avx2", "default"))) void
-    #else
-    #define VECTORISED void
-    #endif
-    #if defined(__GNUC__)
-    #define INLINED __attribute__((always_inline)) void
-    #define keep_loop() __asm__ volatile("")
-    #define prefetch(address) __builtin_prefetch(address, 0, 2)
-    #else
-    #define INLINED void
-    #define keep_loop() ((void)0)
-    #define prefetch(address) ((void)0)
-    #endif
-    """
-    # Return types that mean void, and attach an attribute to the function.
-    ctypedef void VECTORISED
-    ctypedef void INLINED
-    # Stops gcc from vectorising across a loop's iterations, so that it does so within each.
-    void keep_loop() noexcept nogil
-    void prefetch(const void* address) noexcept nogil
+    "#define FUSE_WITH_AVX2 1"
 
-include "kernel/scratch.pxi"
-include "kernel/table.pxi"
-include "kernel/basis.pxi"
-include "kernel/sums.pxi"
+include "kernel/common.pxi"
+include "kernel/splines/table.pxi"
+include "kernel/splines/basis.pxi"
+include "kernel/splines/grid.pxi"
+include "kernel/splines/sums.pxi"
+include "kernel/splines/scoring.pxi"
 
-# A parent b has one array, with a column for each slot. For the slot's candidate c = b * factor,
-# its linear partner l, the projection P off the basis and the residual r, the rows are:
-cpdef enum State:
-    NOISE  # the value of CC at or below which c counts as lying in the basis
-    PRICE  # what the policy charges for this slot; infinite where it is forbidden
-    CC  # |Pc|^2; for a level, |c|^2
-    CL  # Pc . Pl; for a level, its number of rows
-    CR  # c . r, a row for each response. Then q . c for each unit direction q of the basis.
+cdef enum:
+    FIRST_CAPACITY = 64  # terms; most searches end sooner
+    UPDATES_WORTH_THREADS = 400_000  # fewer take less time than waking a thread
+    SCORING_DEPTH = 16  # scoring a slot costs about as much as updating so many numbers
 
-cpdef enum Move:  # the first four are also the columns of `prices`
-    LINE
-    SINGLE  # the slot's own hinge
-    PAIR
-    SUBSET  # priced per unit of the log of the number of subsets of its size
-    MIRROR  # the reflection of the slot's hinge, priced as SINGLE
+cdef struct Parent:
+    double* state  # see scoring.pxi
+    Py_ssize_t term
 
-cdef double TIE = 1e-9  # a later candidate must win by this share, so rounding decides nothing
-
-cdef struct Choice:
-    double score, gain
-    Py_ssize_t parent, variable, slot, move, response
-
-cdef struct Contest:
-    const double* prices
-    double variance, least_gain, least_rows
-    Py_ssize_t parent, variable, stride, outputs, directions
-    double* scratch
-    Choice best
-
-cdef struct Level:
-    double key
-    Py_ssize_t slot
+Move = namedtuple("Move", "score gain parent variable factors levels", module=__name__)
 
 
 cdef VECTORISED absorb(
     double* state, const Slots* slots, Py_ssize_t first, Py_ssize_t last, Py_ssize_t outputs,
-    Py_ssize_t m, const double* products, const double* row, const double* projection,
+    Py_ssize_t m, const double* products, const double* projection,
 ) noexcept nogil:
     """Give each candidate its entry u for direction m, and apply the rank-one update.
 
-    `products` holds term m . c, `row` is the term's row of the Cholesky factor, and `projection`
-    is q . y.
+    `products` holds term m . c. `projection` is q . y, followed by row m of the Cholesky factor.
     """
+    cdef const double* row = projection + outputs
     cdef Py_ssize_t stride = slots.total, start = slots.starts[first], stop = slots.starts[last]
     cdef double* earlier = state + (CR + outputs) * stride
     cdef double* u = earlier + m * stride
@@ -117,274 +75,288 @@ cdef VECTORISED absorb(
                 cl[k] -= u[k] * a
 
 
-cdef inline void offer(
-    Contest* contest, double gain, double price, Py_ssize_t slot, Move move, Py_ssize_t response
-) noexcept nogil:
-    cdef double score = gain - contest.variance * price
-    if price < INFINITY and gain > contest.least_gain and score - TIE * gain > contest.best.score:
-        contest.best = Choice(score, gain, contest.parent, contest.variable, slot, move, response)
-
-
-cdef inline INLINED score_knots(
-    Contest* contest, const double* state, Py_ssize_t size, Py_ssize_t pivot
-) noexcept nogil:
-    """Offer the line, and at each knot both hinges and their pair."""
-    cdef Py_ssize_t k, r, stride = contest.stride
-    cdef const double* noise = state + NOISE * stride
-    cdef const double* price = state + PRICE * stride
-    cdef const double* cc = state + CC * stride
-    cdef const double* cl = state + CL * stride
-    cdef const double* cr
-    cdef double* single = contest.scratch
-    cdef double* mirror = single + size
-    cdef double* pair = mirror + size
-    cdef double ll = cc[0], ll_noise = noise[0], lr, line = 0, sign, rest, norm, top
-    cdef double per_line = 1 / ll if ll > ll_noise else 0  # 0 once the line lies in the basis
-    cdef double variance = contest.variance
-    cdef double single_price = variance * contest.prices[<int>SINGLE]
-    cdef double pair_price = variance * contest.prices[<int>PAIR]
-    cdef long long contenders = 0
-
-    for k in range(3 * size):
-        single[k] = 0
-    for r in range(contest.outputs):
-        cr = state + (CR + r) * stride
-        lr = cr[0]
-        line += lr * lr * per_line
-        for k in range(size):
-            single[k] += cr[k] * cr[k]
-        if per_line:
-            for k in range(size):
-                rest = cr[k] + (lr if k < pivot else -lr)
-                mirror[k] += rest * rest
-            for k in range(size):
-                rest = cr[k] - cl[k] * per_line * lr
-                pair[k] += rest * rest
-    for k in range(size):
-        rest = single[k] / cc[k]
-        single[k] = rest if cc[k] > noise[k] else 0
-    if per_line:
-        for k in range(size):
-            sign = 2 if k < pivot else -2
-            norm = cc[k] + sign * cl[k] + ll
-            rest = mirror[k] / norm
-            mirror[k] = rest if norm > noise[k] + ll_noise else 0
-        for k in range(size):
-            norm = cc[k] - cl[k] * (cl[k] * per_line)
-            rest = line + pair[k] / norm
-            pair[k] = rest if norm > noise[k] else 0
-    else:
-        pair = single  # the line is in, so one hinge spans the pair
-
-    offer(contest, line, price[0] + contest.prices[<int>LINE], 0, LINE, 0)
-    for k in range(size):  # most variables hold no contender, and this loop vectorises
-        top = (single[k] if single[k] > mirror[k] else mirror[k]) - single_price
-        rest = pair[k] - pair_price
-        contenders += (top if top > rest else rest) - variance * price[k] > contest.best.score
-    if contenders:
-        for k in range(1, size):
-            offer(contest, single[k], price[k] + contest.prices[<int>SINGLE], k, SINGLE, 0)
-            offer(contest, mirror[k], price[k] + contest.prices[<int>SINGLE], k, MIRROR, 0)
-            offer(contest, pair[k], price[k] + contest.prices[<int>PAIR], k, PAIR, 0)
-
-
-cdef int by_key(const void* left, const void* right) noexcept nogil:
-    cdef const Level* a = <const Level*>left
-    cdef const Level* b = <const Level*>right
-    if a.key != b.key:
-        return -1 if a.key < b.key else 1
-    return -1 if a.slot < b.slot else 1
-
-
-cdef Py_ssize_t order_levels(
-    const double* state, Py_ssize_t stride, Py_ssize_t size, Py_ssize_t response, Level* levels
-) noexcept nogil:
-    """Sort the levels that occur by mean residual, shrunk by one row, and return their number."""
-    cdef Py_ssize_t k, count = 0
-    cdef double mass = 0, rows = 0
-    for k in range(size):
-        mass += state[CC * stride + k]
-        rows += state[CL * stride + k]
-    for k in range(size):
-        if state[CC * stride + k] > 0:
-            levels[count].key = (
-                state[(CR + response) * stride + k] / (state[CC * stride + k] + mass / rows)
-            )
-            levels[count].slot = k
-            count += 1
-    qsort(levels, count, sizeof(Level), by_key)
-    return count
-
-
-cdef void score_levels(
-    Contest* contest, const double* state, Py_ssize_t size, Py_ssize_t response
-) noexcept nogil:
-    """Offer each subset that is a prefix of the ordered levels; its slot is its length."""
-    cdef Py_ssize_t i, k, stride = contest.stride
-    cdef double* explained = contest.scratch
-    cdef double* reach = explained + size
-    cdef Level* levels = <Level*>(reach + size)
-    cdef Py_ssize_t count = order_levels(state, stride, size, response, levels)
-    cdef double* squares
-    cdef const double* row
-    cdef double total, mass = 0, noise = 0, rows = 0, all_rows = 0, log_subsets = -log(2)
-    for k in range(count):
-        explained[k] = reach[k] = 0
-        all_rows += state[CL * stride + levels[k].slot]
-    for i in range(contest.outputs + contest.directions):
-        row = state + (CR + i) * stride
-        squares = reach if i < contest.outputs else explained
-        total = 0
-        for k in range(count):
-            total += row[levels[k].slot]
-            squares[k] += total * total
-    for k in range(count - 1):
-        mass += state[CC * stride + levels[k].slot]
-        noise += state[NOISE * stride + levels[k].slot]
-        rows += state[CL * stride + levels[k].slot]
-        log_subsets += log((count - k) / (k + 1.0))
-        if mass - explained[k] > noise and min(rows, all_rows - rows) >= contest.least_rows:
-            offer(
-                contest, reach[k] / (mass - explained[k]),
-                state[PRICE * stride] + contest.prices[<int>LINE]
-                + contest.prices[<int>SUBSET] * log_subsets,
-                k + 1, SUBSET, response,
-            )
-
-
-cdef VECTORISED score_parent(
-    Contest* contest, const double* state, const Slots* slots, Py_ssize_t first, Py_ssize_t last
-) noexcept nogil:
-    cdef Py_ssize_t j, r, at, size
-    for j in range(first, last):
-        contest.variable = j
-        at = slots.starts[j]
-        size = slots.starts[j + 1] - at
-        if slots.pivots[j] >= 0:
-            score_knots(contest, state + at, size, slots.pivots[j])
-        elif state[PRICE * contest.stride + at] < INFINITY:
-            for r in range(contest.outputs):
-                score_levels(contest, state + at, size, r)
+cdef double sum_of_squares(const double* values, Py_ssize_t count, Py_ssize_t stride) noexcept:
+    cdef Py_ssize_t i
+    cdef double total = 0
+    for i in range(count):
+        total += values[i * stride] * values[i * stride]
+    return total
 
 
 cdef class Candidates:
-    """Keeps every (parent, variable, knot) up to date with the basis, and finds the best.
+    """A basis B that grows, and every (parent, variable, knot) that could join it.
 
-    `factor` is the basis's Cholesky factor and `projections` holds q . y; the caller fills their
-    row m before direction m is absorbed. Calls on disjoint ranges of variables may overlap.
+    It starts from the Cholesky factor L of B's Gram matrix, L⁻¹Bᵀy and the RSS. A step is `best`,
+    then `append` and `absorb` for each term of the move. A candidate lies in the basis once
+    projection leaves no more than `in_span` of its square.
     """
 
     cdef Grid grid
-    cdef const double[:, ::1] factor
-    cdef const double[:, ::1] projections
-    cdef Scratch storage
-    cdef double** states
-    cdef list owners
-    cdef Py_ssize_t parents, outputs, capacity
+    cdef object workers
+    cdef list ranges  # the same for any number of threads, since ties are broken within each
+    cdef Arena memory
+    cdef list state_memory
+    cdef double* factor  # see `row`
+    cdef Parent* parents
+    cdef double in_span
+    cdef Py_ssize_t size, capacity, max_terms, outputs, parent_count
+    cdef readonly Py_ssize_t absorbed  # the terms that the candidates are up to date with
+    cdef readonly double loss
 
     def __cinit__(
-        self, Grid grid not None, const double[:, ::1] factor, const double[:, ::1] projections
+        self, Grid grid not None, const double[:, :] factor, const double[:, :] projections,
+        double loss, double in_span, Py_ssize_t max_terms, workers,
     ):
-        self.grid, self.factor, self.projections, self.owners = grid, factor, projections, []
-        self.capacity, self.outputs = projections.shape[0], projections.shape[1]
+        cdef Py_ssize_t m, i, size = projections.shape[0]
+        self.grid, self.workers, self.ranges = grid, workers, grid.split(SCORING_DEPTH, 1)
+        self.loss, self.in_span, self.max_terms = loss, in_span, max_terms
+        self.outputs, self.state_memory = projections.shape[1], []
         require(
-            factor.shape[0] == factor.shape[1] == self.capacity and self.outputs > 0,
+            factor.shape[0] == factor.shape[1] == size > 0 and self.outputs > 0,
             "The factor does not match the projections.",
         )
-        self.storage = Scratch(self.capacity)
-        self.states = <double**>self.storage.data
+        self.reserve(size)
+        self.size = self.absorbed = size
+        for m in range(size):
+            for i in range(self.outputs):
+                self.row(m)[i] = projections[m, i]
+            for i in range(m + 1):
+                self.row(m)[self.outputs + i] = factor[m, i]
 
-    def add_parent(self, double[:, ::1] state):
-        """Take on a parent whose rows up to CR hold the sums before any projection."""
-        require(
-            self.parents < self.capacity and state.shape[1] == self.grid.slots.total
-            and state.shape[0] == CR + self.outputs + self.capacity,
-            "The parent's state does not match the grid.",
-        )
-        self.owners.append(state)
-        self.states[self.parents] = &state[0, 0]
-        self.parents += 1
+    cdef inline double* row(self, Py_ssize_t m) noexcept nogil:
+        """Return q . y for direction m, then row m of L: the order of a slot's state from CR on."""
+        return self.factor + m * self.outputs + m * (m + 1) // 2
 
-    def absorb_direction(
-        self, Py_ssize_t m, const double[:, ::1] products, list rows not None, Py_ssize_t first,
-        Py_ssize_t last,
-    ):
-        """Update the first parents: products[rows[a]] is term m . c for those of parent a."""
-        cdef Py_ssize_t a, count = len(rows)
-        cdef Scratch scratch = Scratch(count)
-        cdef Py_ssize_t* at = <Py_ssize_t*>scratch.data
-        self.check(products, first, last)
-        require(0 <= m < self.capacity and count <= self.parents, "No such direction or parent.")
-        for a in range(count):
-            at[a] = rows[a]
-            require(0 <= at[a] < products.shape[0], "No such row of products.")
-        with nogil:
-            for a in range(count):
-                self.update(a, m, &products[at[a], 0], first, last)
+    cdef inline Py_ssize_t state_size(self, Py_ssize_t directions) noexcept nogil:
+        return (CR + self.outputs + directions) * self.grid.slots.total
 
-    def absorb_basis(
-        self, Py_ssize_t size, const double[:, ::1] products, Py_ssize_t first, Py_ssize_t last
-    ):
-        """Bring the newest parent up to date: products[m] is term m . c for its candidates."""
-        cdef Py_ssize_t m
-        self.check(products, first, last)
-        require(size <= min(self.capacity, products.shape[0]) and self.parents, "No such basis.")
-        with nogil:
-            for m in range(size):
-                self.update(self.parents - 1, m, &products[m, 0], first, last)
+    cdef void reserve(self, Py_ssize_t size) except *:
+        """Make room for about twice `size` terms. The parents move one at a time."""
+        cdef Py_ssize_t a, room = max(min(max(2 * size, FIRST_CAPACITY), self.max_terms), size + 2)
+        cdef Arena memory = Arena(), own
+        cdef double* factor = memory.doubles(room * self.outputs + room * (room + 1) // 2)
+        cdef Parent* parents = <Parent*>memory.allocate(room * sizeof(Parent))
+        for a in range(self.parent_count):
+            PyErr_CheckSignals()
+            own = Arena()
+            parents[a] = Parent(own.doubles(self.state_size(room)), self.parents[a].term)
+            with nogil:
+                memcpy(parents[a].state, self.parents[a].state, 8 * self.state_size(self.absorbed))
+            self.parents[a], self.state_memory[a] = parents[a], own
+        if self.size:
+            memcpy(factor, self.factor, 8 * (self.row(self.size) - self.factor))
+        self.memory, self.factor, self.parents, self.capacity = memory, factor, parents, room
 
-    cdef int check(self, const double[:, ::1] sums, Py_ssize_t first, Py_ssize_t last) except -1:
-        self.grid.check_range(first, last)
-        return require(sums.shape[1] == self.grid.slots.total, "Products lack slots.")
+    cdef list run(self, task, Py_ssize_t depth):
+        """Run a task that touches `depth` numbers for each slot, on every range of variables."""
+        cdef bint large = self.grid.slots.total * depth > UPDATES_WORTH_THREADS
+        return run_tasks(task, self.ranges, self.workers if large else None)
 
     cdef inline void update(
-        self, Py_ssize_t a, Py_ssize_t m, const double* products, Py_ssize_t first, Py_ssize_t last
+        self, Py_ssize_t parent, Py_ssize_t m, const double* products, Py_ssize_t first,
+        Py_ssize_t last,
     ) noexcept nogil:
         absorb(
-            self.states[a], &self.grid.slots, first, last, self.outputs, m, products,
-            &self.factor[m, 0], &self.projections[m, 0],
+            self.parents[parent].state, &self.grid.slots, first, last, self.outputs, m,
+            products, self.row(m),
         )
+
+    @property
+    def bytes_used(self):
+        """The memory that the states of the parents, and of one more, fill at this size."""
+        return 8 * self.state_size(self.size) * (self.parent_count + 1)
+
+    def factored(self):
+        """Return L and L⁻¹Bᵀy."""
+        cdef double[:, ::1] factor = np.zeros((self.size, self.size))
+        cdef double[:, ::1] projections = np.empty((self.size, self.outputs))
+        cdef Py_ssize_t m
+        for m in range(self.size):
+            memcpy(&projections[m, 0], self.row(m), 8 * self.outputs)
+            memcpy(&factor[m, 0], self.row(m) + self.outputs, 8 * (m + 1))
+        return factor.base, projections.base
+
+    def add_parent(self, Py_ssize_t term, const double[:, ::1] sums, const double[::1] prices):
+        """Make a term a parent, from its full scan against the absorbed terms."""
+        cdef Py_ssize_t k, size = self.absorbed, total = self.grid.slots.total
+        cdef Py_ssize_t parent = self.parent_count, moments = size + self.outputs
+        require(
+            parent <= term < size and sums.shape[0] == moments + MOMENT_COUNT
+            and sums.shape[1] == total,
+            "The sums do not match the parent.",
+        )
+        cdef Arena own = Arena()
+        cdef double* state = own.doubles(self.state_size(self.capacity))
+        for k in range(total):
+            state[CC * total + k] = sums[moments + SQUARE, k]
+            state[CL * total + k] = sums[moments + CROSS, k]
+            state[NOISE * total + k] = sums[moments + SQUARE, k] * self.in_span
+        memcpy(state + CR * total, &sums[size, 0], 8 * self.outputs * total)
+        self.state_memory.append(own)
+        self.parents[parent] = Parent(state, term)
+        self.parent_count += 1
+        self.set_prices(parent, prices)
+
+        def task(Py_ssize_t first, Py_ssize_t last):
+            cdef Py_ssize_t m
+            with nogil:
+                for m in range(size):
+                    self.update(parent, m, &sums[m, 0], first, last)
+
+        self.run(task, size * size // 2)
+
+    def set_prices(self, Py_ssize_t parent, const double[::1] prices):
+        """Set what each of a parent's slots adds to a move's price; infinity forbids the slot."""
+        cdef Py_ssize_t total = self.grid.slots.total
+        require(0 <= parent < self.parent_count and prices.shape[0] == total, "No such slots.")
+        memcpy(self.parents[parent].state + PRICE * total, &prices[0], 8 * total)
+
+    def absorb(self, const double[:, ::1] sums, bint full):
+        """Update the candidates for the next term, from its scan against the parents.
+
+        A `full` scan is against all terms up to itself.
+        """
+        cdef Py_ssize_t m = self.absorbed
+        require(
+            m < self.size and sums.shape[0] >= (m if full else self.parent_count)
+            and sums.shape[1] == self.grid.slots.total,
+            "The sums do not match the term.",
+        )
+
+        def task(Py_ssize_t first, Py_ssize_t last):
+            cdef Py_ssize_t a
+            with nogil:
+                for a in range(self.parent_count):
+                    self.update(a, m, &sums[self.parents[a].term if full else a, 0], first, last)
+
+        self.run(task, self.parent_count * m)
+        self.absorbed += 1
 
     def best(
-        self, Py_ssize_t size, const double[:, ::1] prices, double variance, double least_gain,
-        double least_rows, Py_ssize_t first, Py_ssize_t last,
+        self, const double[:, ::1] prices, double variance, double least_gain, double least_rows,
+        bint reflected,
     ):
-        """Maximise the fall in RSS less variance * price, for a basis of `size` terms.
+        """Return the move with the greatest fall in RSS less variance * price.
 
         prices[0] is for the first parent, the constant, and prices[1] for the others, whose subsets
-        need `least_rows` on each side. Returns (score, gain, parent, variable, slot, move,
-        response), with a score of -inf when nothing gains more than `least_gain`.
+        need `least_rows` on each side. Returns None if no move gains more than `least_gain`.
+        A pair is a hinge and its mirror if `reflected`. Otherwise it is the line and the hinge,
+        which span the same space, and of which pruning can leave the line.
         """
-        self.grid.check_range(first, last)
+        require(self.absorbed == self.size, "A term has not been absorbed.")
         require(
-            size <= self.capacity and prices.shape[0] == 2 and prices.shape[1] == SUBSET + 1
-            and variance > 0,
-            "The prices or the size do not match.",
-        )
-        cdef Scratch scratch = Scratch(4 * self.grid.longest)
-        cdef Contest contest = Contest(
-            NULL, variance, least_gain, 0, 0, 0, self.grid.slots.total, self.outputs, size,
-            scratch.data, Choice(-INFINITY, 0, 0, 0, 0, 0, 0),
-        )
-        cdef Py_ssize_t a
-        with nogil:
-            for a in range(self.parents):
-                contest.parent = a
-                contest.prices = &prices[min(a, 1), 0]
-                contest.least_rows = least_rows if a else 0
-                score_parent(&contest, self.states[a], &self.grid.slots, first, last)
-        cdef Choice best = contest.best
-        return (
-            best.score, best.gain, best.parent, best.variable, best.slot, best.move, best.response
+            prices.shape[0] == 2 and prices.shape[1] == SUBSET + 1 and variance > 0,
+            "The prices are malformed.",
         )
 
-    def ordered_levels(self, Py_ssize_t parent, Py_ssize_t variable, Py_ssize_t response):
-        """Return the levels in the order whose prefixes `best` scored."""
-        self.grid.check_range(variable, variable + 1)
-        require(0 <= parent < self.parents and 0 <= response < self.outputs, "No such parent.")
-        cdef const Slots* slots = &self.grid.slots
-        cdef Py_ssize_t k, at = slots.starts[variable], size = slots.starts[variable + 1] - at
-        cdef Scratch scratch = Scratch(2 * size)
-        cdef Level* levels = <Level*>scratch.data
-        size = order_levels(self.states[parent] + at, slots.total, size, response, levels)
-        return [levels[k].slot for k in range(size)]
+        def task(Py_ssize_t first, Py_ssize_t last):
+            cdef Arena scratch = Arena()
+            cdef Ranking ranking = Ranking(
+                NULL, variance, least_gain, 0, 0, 0, self.grid.slots.total, self.outputs, self.size,
+                scratch.doubles(4 * self.grid.longest), Best(-INFINITY, 0, 0, 0, 0, 0, 0),
+            )
+            cdef Py_ssize_t a
+            with nogil:
+                for a in range(self.parent_count):
+                    ranking.parent, ranking.prices = a, &prices[min(a, 1), 0]
+                    ranking.least_rows = least_rows if a else 0
+                    score_parent(&ranking, self.parents[a].state, &self.grid.slots, first, last)
+            cdef Best b = ranking.best
+            return b.score, b.gain, b.parent, b.variable, b.slot, b.kind, b.response
+
+        found = self.run(task, self.parent_count * SCORING_DEPTH)
+        top = max(found)
+        if top[0] == -INFINITY:
+            return None
+        score, gain, parent, variable, slot, kind, response = min(
+            [one for one in found if one[0] >= top[0] - TIE * top[1]], key=lambda one: one[2:4]
+        )
+        if kind == PAIR:
+            pair = [(slot, False), (slot, True)] if reflected else [(0, False), (slot, False)]
+            return Move(score, gain, parent, variable, pair, [])
+        if kind != SUBSET:
+            return Move(score, gain, parent, variable, [(slot, kind == MIRROR)], [])
+        cdef Py_ssize_t k, size = self.grid.size_of(variable)
+        cdef Arena scratch = Arena()
+        cdef Level* levels = <Level*>scratch.allocate(size * sizeof(Level))
+        cdef const double* state = self.state(parent, variable, 0)
+        size = order_levels(state, self.grid.slots.total, size, response, levels)
+        order = [levels[k].slot for k in range(size)]
+        side = self.rarer_side(state, order[:slot], order[slot:])
+        return Move(score, gain, parent, variable, [(0, False)], side)
+
+    def main_effect(self, Py_ssize_t variable, Py_ssize_t level):
+        """Return the unpriced move that adds a variable's line, or one level of a category."""
+        cdef const double* own = self.state(0, variable, level)
+        cdef Py_ssize_t k, stride = self.grid.slots.total
+        cdef double gain = sum_of_squares(own + CR * stride, self.outputs, stride)
+        gain = gain / own[CC * stride] if own[CC * stride] > own[NOISE * stride] else 0
+        side = []
+        if self.grid.slots.pivots[variable] < 0:
+            others = [k for k in range(self.grid.size_of(variable)) if k != level]
+            side = self.rarer_side(own - level, [level], others)
+        return Move(gain, gain, 0, variable, [(0, False)], side)
+
+    cdef list rarer_side(self, const double* state, list inside, list outside):
+        """Return the side of a split with fewer rows, so that the levels' names do not matter."""
+        cdef const double* rows = state + CL * self.grid.slots.total
+        cdef Py_ssize_t k
+        fewer = sum([rows[k] for k in outside]) < sum([rows[k] for k in inside])
+        return outside if fewer else inside
+
+    cdef double* state(self, Py_ssize_t parent, Py_ssize_t variable, Py_ssize_t slot) except NULL:
+        require(self.absorbed == self.size, "A term has not been absorbed.")
+        require(
+            0 <= parent < self.parent_count and 0 <= variable < self.grid.slots.count
+            and 0 <= slot < self.grid.size_of(variable),
+            "No such candidate.",
+        )
+        return self.parents[parent].state + self.grid.slots.starts[variable] + slot
+
+    def append(self, move, Py_ssize_t slot, bint mirrored):
+        """Append one of a move's terms, and say whether it was new to the basis's span.
+
+        A candidate's entries for the directions so far are its row of L.
+        """
+        cdef Py_ssize_t parent = move.parent, variable = move.variable, m = self.size
+        cdef Py_ssize_t i, outputs = self.outputs, depth = CR + outputs + m
+        cdef const double* state
+        cdef Arena scratch = Arena()
+        cdef double* own = scratch.doubles(depth)
+        memset(own, 0, 8 * depth)
+        for k in move.levels or [slot]:
+            state = self.state(parent, variable, k)
+            for i in range(depth):
+                own[i] += state[i * self.grid.slots.total]
+        if move.levels:  # whose CC is not projected
+            own[CC] -= sum_of_squares(own + CR + outputs, m, 1)
+        elif mirrored:
+            self.reflect(own, parent, variable, slot)
+        if not own[CC] > 0.5 * own[NOISE]:
+            return False
+        if m == self.capacity:
+            self.reserve(m)
+        cdef double* row = self.row(m)
+        memcpy(row, own + CR, 8 * (outputs + m))
+        row[outputs + m] = sqrt(own[CC])
+        for i in range(outputs):
+            row[i] /= row[outputs + m]
+        self.loss -= sum_of_squares(row, outputs, 1)
+        self.size += 1
+        return True
+
+    cdef reflect(self, double* hinge, Py_ssize_t parent, Py_ssize_t variable, Py_ssize_t slot):
+        """Turn a hinge's state into its mirror's.
+
+        Right hinge - left hinge = line - (knot - least value) * parent.
+        """
+        cdef const double* line = self.state(parent, variable, 0)
+        cdef const double* knots = self.grid.slots.knots + self.grid.slots.starts[variable]
+        cdef double side = -1 if slot < self.grid.slots.pivots[variable] else 1
+        cdef Py_ssize_t i, stride = self.grid.slots.total, term = self.parents[parent].term
+        hinge[NOISE] += line[NOISE * stride]
+        hinge[CC] = hinge[CC] - 2 * side * hinge[CL] + line[CC * stride]
+        for i in range(CR, CR + self.outputs + self.size):
+            hinge[i] -= side * line[i * stride]
+        for i in range(self.outputs, self.outputs + term + 1):
+            hinge[CR + i] += side * (knots[slot] - knots[0]) * self.row(term)[i]

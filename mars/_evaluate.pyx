@@ -2,32 +2,19 @@
 
 Rows go through in blocks that stay in the first-level cache, each instruction as one vector
 loop. Derivatives are accumulated backwards, so all of them cost about one more evaluation.
-This file checks a program and its arguments; kernel/ holds the loops.
+This file checks a program and its arguments; kernel/formulas/ holds the loops.
 """
 
-from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
+# A change in the last bits would change seeded searches, and ill-conditioned fits.
 cdef extern from *:
-    """
-    #if defined(__x86_64__) && defined(__GLIBC__) && defined(__GNUC__) && !defined(__clang__)
-    #define VECTOR_VOID __attribute__((target_clones("avx512f", "avx2", "default"))) void
-    #else
-    #define VECTOR_VOID void
-    #endif
-    """
-    ctypedef void vector_void "VECTOR_VOID"
+    "#define FUSE_WITH_AVX2 0"
 
-include "kernel/elementary.pxi"
-include "kernel/machine.pxi"
-include "kernel/least_squares.pxi"
-
-
-cdef void* allocate(size_t size) except NULL:
-    cdef void* memory = malloc(size + 1)
-    if memory == NULL:
-        raise MemoryError
-    return memory
+include "kernel/common.pxi"
+include "kernel/formulas/elementary.pxi"
+include "kernel/formulas/machine.pxi"
+include "kernel/formulas/least_squares.pxi"
 
 
 cdef class Program:
@@ -38,6 +25,7 @@ cdef class Program:
     each step. A program never changes, so threads may share it.
     """
 
+    cdef Arena memory
     cdef Instruction* code
     cdef char* kinds
     cdef int length
@@ -46,20 +34,13 @@ cdef class Program:
     def __cinit__(self, list code not None, int n_params, bint project=True):
         if len(code) % 2 or not 0 < len(code) <= 2_000_000 or not 0 <= n_params <= 30_000:
             raise ValueError("Malformed program: it has the wrong length.")
-        self.length = len(code) // 2
-        self.n_params = n_params
-        self.code = <Instruction*>allocate(self.length * sizeof(Instruction))
-        self.kinds = <char*>allocate(n_params)
-        cdef int* scratch = <int*>allocate(self.length * sizeof(int))
-        try:
-            self.read(tuple(code), scratch)
-            self.classify(scratch, project)
-        finally:
-            free(scratch)
-
-    def __dealloc__(self):
-        free(self.code)
-        free(self.kinds)
+        self.length, self.n_params, self.memory = len(code) // 2, n_params, Arena()
+        self.code = <Instruction*>self.memory.allocate(self.length * sizeof(Instruction))
+        self.kinds = <char*>self.memory.allocate(n_params)
+        cdef Arena scratch = Arena()
+        cdef int* stack = <int*>scratch.allocate(self.length * sizeof(int))
+        self.read(tuple(code), stack)
+        self.classify(stack, project)
 
     cdef void read(self, tuple code, int* stack) except *:
         cdef int at, arity, depth = 0
@@ -83,11 +64,10 @@ cdef class Program:
                 step.left = stack[depth]
             stack[depth] = at
             depth += 1
-        if depth != 1:
-            raise ValueError("Malformed program: it must leave one value.")
+        require(depth == 1, "Malformed program: it must leave one value.")
 
     cdef void classify(self, int* degrees, bint project) noexcept:
-        """Mark, first come first served, parameters in which the program is jointly linear."""
+        """Mark parameters in which the program is jointly linear, greedily and in order."""
         cdef int at
         cdef Instruction* step
         memset(self.kinds, NONLINEAR, self.n_params)
@@ -130,28 +110,24 @@ cdef class Program:
         """Whether each parameter is among those that a fit solves exactly."""
         return [self.kinds[i] == LINEAR for i in range(self.n_params)]
 
-    cdef void start(
-        self, Machine* machine, const double[:, :] matrix, Py_ssize_t n_params, size_t extra
-    ) except *:
-        """Check the input and allocate, with `extra` numbers after the spare block."""
+    cdef Arena start(self, Machine* machine, const double[:, :] matrix, Py_ssize_t n_params):
+        """Check the input and set up the machine, which is valid while the result is held."""
         if matrix.shape[1] < self.n_columns or n_params != self.n_params:
             raise ValueError(
                 f"The program needs {self.n_columns} columns and {self.n_params} parameters."
             )
         machine.code, machine.kinds = self.code, self.kinds
         machine.length, machine.n_params = self.length, self.n_params
-        machine.table.start = <const char*>&matrix[0, 0] if matrix.shape[0] and (
-            matrix.shape[1]) else NULL
-        machine.table.rows = matrix.shape[0]
-        machine.table.row_stride = matrix.strides[0]
-        machine.table.column_stride = matrix.strides[1]
+        machine.matrix = Matrix(NULL, matrix.shape[0], matrix.strides[0], matrix.strides[1])
+        if matrix.shape[0] and matrix.shape[1]:
+            machine.matrix.data = <const char*>&matrix[0, 0]
         machine.loaded = -1
-        cdef size_t blocks = 2 * self.length + self.n_params + 2
-        machine.memory = allocate(8 * (blocks * BLOCK + extra) + 64)
-        machine.values = <double*>((<size_t>machine.memory + 63) // 64 * 64)
+        cdef Arena scratch = Arena()
+        machine.values = scratch.doubles(<size_t>BLOCK * (2 * self.length + self.n_params + 2))
         machine.adjoints = block_of(machine.values, self.length)
         machine.slopes = block_of(machine.adjoints, self.length)
         machine.spare = block_of(machine.slopes, self.n_params + 1)
+        return scratch
 
     def evaluate(
         self, const double[:, :] matrix not None, const double[::1] params not None,
@@ -166,7 +142,7 @@ cdef class Program:
             differentiate and (slopes.shape[0] != self.n_params or slopes.shape[1] != n)
         ):
             raise ValueError("The outputs have the wrong shape.")
-        self.start(&machine, matrix, params.shape[0], 0)
+        _scratch = self.start(&machine, matrix, params.shape[0])
         with nogil:
             while first < n:
                 rows = rows_from(&machine, first)
@@ -179,7 +155,6 @@ cdef class Program:
                     for i in range(self.n_params):
                         memcpy(&slopes[i, first], block_of(machine.slopes, i), 8 * rows)
                 first += BLOCK
-        free(machine.memory)
 
     def fit(
         self, const double[:, :] matrix not None, const double[::1] y not None,
@@ -197,8 +172,8 @@ cdef class Program:
             gram is not None and (gram.shape[0] != k or gram.shape[1] != k)
         ):
             raise ValueError("The arrays have the wrong shape.")
-        self.start(&machine, matrix, params.shape[0], 3 * k * k + 5 * k)
-        cdef double* step = machine.spare + BLOCK
+        cdef Arena scratch = self.start(&machine, matrix, params.shape[0])
+        cdef double* step = scratch.doubles(3 * k * k + 5 * k)
         best.params, best.gradient = step + k, step + 2 * k
         trial.params, trial.gradient = step + 3 * k, step + 4 * k
         best.gram = step + 5 * k
@@ -216,16 +191,14 @@ cdef class Program:
             if gram is not None:
                 for j in range(i + 1):
                     gram[i, j] = gram[j, i] = best.gram[i * k + j]
-        free(machine.memory)
         return best.rss
 
     def has_pole(self, const double[:, :] matrix not None, const double[::1] params not None):
         """Say whether a divisor takes both signs over the rows, or a value is not finite."""
         cdef Machine machine
-        self.start(&machine, matrix, params.shape[0], self.length)
-        cdef char* signs = <char*>(machine.spare + BLOCK)
+        cdef Arena scratch = self.start(&machine, matrix, params.shape[0])
+        cdef char* signs = <char*>scratch.allocate(self.length)
         memset(signs, 0, self.length)
         with nogil:
             found = crosses_zero(&machine, &params[0] if self.n_params else NULL, signs)
-        free(machine.memory)
         return found

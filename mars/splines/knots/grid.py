@@ -2,23 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from mars import _core
 from mars.arrays import Bools, Floats, Ints
 from mars.spline_equation import ColumnRules
-from mars.splines.knots.summary import ColumnSummary, even_ranks
+from mars.splines.knots.summary import ColumnSummary
 from mars.terms import Factor, Hinge, Linear, Missing, Subset, Tent
-
-_NUMBERS_PER_TASK = 1 << 16  # so that they stay in the second-level cache
 
 
 @dataclass(frozen=True, eq=False)
 class KnotGrid:
-    """kernel/sums.pxi says what a slot stands for."""
+    """kernel/splines/grid.pxi says what a slot stands for."""
 
     variables: Ints  # a column, or ~column for "that column is missing"
     starts: Ints  # variable v has slots starts[v] up to starts[v + 1]
@@ -38,9 +34,6 @@ class KnotGrid:
         table = self.rules.table.copy()
         table[(self.summary.missing == 0) & (self.rules.period == 0), 1] = np.nan
         return table
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "kernel"}
 
     @cached_property
     def columns(self) -> Ints:
@@ -64,18 +57,6 @@ class KnotGrid:
         """Which slots are levels of a category, if any are."""
         return (self.pivots < 0).repeat(self.sizes) if self.pivots.min() < 0 else None
 
-    def tasks(self, depth: int = 1, threads: int = 1) -> list[tuple[int, int]]:
-        """Split the variables into ranges for the kernel, given the numbers kept for a slot."""
-        count = -(-len(self.knots) * depth // (_NUMBERS_PER_TASK * threads)) * threads
-        if count not in self._splits:
-            edges = np.searchsorted(self.starts, even_ranks(len(self.knots) + 1, count + 1))
-            self._splits[count] = list(pairwise(sorted(set(edges.tolist()))))
-        return self._splits[count]
-
-    @cached_property
-    def _splits(self) -> dict[int, list[tuple[int, int]]]:
-        return {1: [(0, len(self.variables))]}
-
     @cached_property
     def cycles(self) -> list[tuple[slice, float]]:
         """The slots and period of each cyclic variable."""
@@ -87,10 +68,6 @@ class KnotGrid:
     def slots(self, variable: int) -> slice:
         return slice(self.starts[variable], self.starts[variable + 1])
 
-    def side(self, variable: int, slot: int) -> int:
-        """Return the side of the hinge that a variable's slot stands for."""
-        return -1 if slot < self.pivots.item(variable) else 1
-
     def factor(self, variable: int, slot: int, mirrored: bool = False) -> Factor:
         column = self.variables.item(variable)
         if column < 0:
@@ -100,7 +77,8 @@ class KnotGrid:
             return Linear(column, knot)
         if period := self.rules.period.item(column):
             return Tent(column, knot, period)
-        return Hinge(column, knot, self.side(variable, slot) * (-1 if mirrored else 1))
+        side = -1 if slot < self.pivots.item(variable) else 1
+        return Hinge(column, knot, -side if mirrored else side)
 
 
 def level_counts(summary: ColumnSummary, column: int) -> Floats:
@@ -108,7 +86,7 @@ def level_counts(summary: ColumnSummary, column: int) -> Floats:
     return np.append(summary.level_counts[column], [0.0, summary.missing[column]])  # type: ignore[arg-type]
 
 
-def subset_of(summary: ColumnSummary, column: int, members: Any) -> Subset:
+def subset_of(summary: ColumnSummary, column: int, members: list[int]) -> Subset:
     counts = level_counts(summary, column)
     values = np.zeros(len(counts))
     values[members] = 1

@@ -15,7 +15,7 @@ from mars.splines.knots.binning import binned
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.knots.placement import denser
 from mars.splines.paths import Anchor, anchor
-from mars.splines.search.candidates import Choice, GrowingBasis
+from mars.splines.search.candidates import GrowingBasis
 from mars.splines.search.forced import forced_terms
 from mars.splines.search.hidden_pairs import add_hidden_parent
 from mars.splines.search.limits import search_limits
@@ -27,6 +27,7 @@ from mars.stats.families import Family, Laplace, Quantile
 from mars.terms import CONSTANT, Term
 
 _EXACT_FIT = 1e-14  # of the total sum of squares: the running differences have no digits below it
+# Prices of a line, a hinge, a pair and a subset, as `Candidates.best` takes them.
 _PAIRS_ONLY = np.array([[0.0, inf, 0.0, 1.0]] * 2)
 _SINGLES_ONLY = np.array([[0.0, 0.0, inf, 1.0]] * 2)
 _NO_PAIRS = np.array([0.0, 0.0, inf, 0.0])
@@ -111,7 +112,7 @@ class _Search:
         self.progress = Progress()
         self.anchors = [] if self.least_squares else [anchor(working, start)]
         self.screened_at = 0
-        self.bends = defaultdict[int, int](int)  # the knots that each variable has earned alone
+        self.knots = defaultdict[int, int](int)  # in each variable's main effect
         self._open_basis(working, start)
 
     def _open_basis(self, working: Working, start: Factored) -> None:
@@ -141,21 +142,21 @@ class _Search:
         basis, count = self.basis, self.working.count
         size, loss, edf = len(basis.terms), basis.loss, self.complexity.total
         variance = self.working.variance or max(loss, self.floor) / max(count - edf, count / 4)
-        choice = basis.best(self._prices(size), variance, max(self.floor, 1e-12 * loss))
-        stalled = choice is None or choice.score < 0
+        move = basis.best(self._prices(size), variance, max(self.floor, 1e-12 * loss))
+        stalled = move is None or move.score < 0
         if stalled and self.impatient:
             return "the data support no more terms"
         if stalled and self._add_hidden_parent(variance):
-            choice = None
-        elif choice:
-            basis.take(choice)
+            move = None
+        elif move:
+            basis.take(move)
         if len(basis.terms) == size:
             return "no term lowers the error"
         self.edf += map(self.complexity.add, basis.terms[size:])
         after, total = max(basis.loss, self.floor), self.complexity.total
         self.progress.record(self.working, loss - basis.loss, after, total - edf, total)
-        if choice and not stalled and not choice.parent and choice.slot:
-            self._count_bend(choice)
+        if move and not stalled and not move.parent and move.factors[-1][0]:
+            self._count_knot(move.variable)
         return None
 
     def _reason_to_stop(self) -> str | None:
@@ -166,7 +167,7 @@ class _Search:
             return "the classes are separated"
         if self.settings.max_terms is not None:
             return None
-        if basis.bytes_used > self.limits.memory:
+        if basis.kernel.bytes_used > self.limits.memory:
             return "reached the memory limit of max_terms='auto'"
         if self.progress.is_exhausted(len(basis.terms)):
             return "the data support no more terms"
@@ -186,26 +187,26 @@ class _Search:
             return False
         if self.settings.classic or self.settings.max_degree == 1:
             return False
-        worth = 2 * variance * (2 + self.complexity.charge(HINGE_PRODUCT, 0))
-        found = add_hidden_parent(self.basis, self.working, worth)
+        least_gain = 2 * variance * (2 + self.complexity.charge(HINGE_PRODUCT, 0))
+        found = add_hidden_parent(self.basis, self.working, least_gain)
         self.screened_at = 0 if found else size + 2
         return found
 
-    def _count_bend(self, choice: Choice) -> None:
-        """Give more knots to a variable whose own bends make up much of the model."""
-        variable, grid, settings = choice.variable, self.grid, self.settings
-        self.bends[variable] += 1
+    def _count_knot(self, variable: int) -> None:
+        """Refine the grid of a variable whose main effect has much of the model's knots."""
+        grid, settings = self.grid, self.settings
+        self.knots[variable] += 1
         enough = max(4, grid.sizes[variable] / 5, len(self.basis.terms) / 3)
-        if self.bends[variable] < enough or settings.max_knots is not None:
+        if self.knots[variable] < enough or settings.max_knots is not None:
             return
         column, given = int(grid.variables[variable]), settings.constraints
-        if grid.pivots[variable] < 0 or column in given.knots or column in given.periods:
+        if column in given.knots or column in given.periods:
             return
         if len(self.basis.terms) < self.limits.terms and not settings.classic:
             self.grid = denser(grid, variable, settings.minspan or 1)
         if self.grid is not grid:
             working, start = self.working, self.basis.factored
-            del self.basis  # its memory, before the next one's
+            del self.basis  # free its memory first
             source = working.source if self.least_squares else binned(working.source, self.grid)
             rows = binned(working.rows, self.grid)
             self._open_basis(replace(working, rows=rows, source=source), start)
@@ -232,11 +233,11 @@ class _Search:
         if old.family.robust and old.variance:
             cost = self.edf[-1] - self.edf[len(self.anchors[-1].terms) - 1]
             gain = old.deviance - new.deviance_like(old)
-            self.progress.record_delivery(gain > cost * old.variance)
+            self.progress.record_refit(gain > cost * old.variance)
         self._restart(new, terms)
 
     def _restart(self, new: Working, terms: Sequence[Term]) -> None:
-        del self.basis  # its memory, before the next one's
+        del self.basis  # free its memory first
         start = new.factorise(terms)
         if len(start.terms) != len(self.edf):  # a term can live on rows whose weight has vanished
             self.complexity = self.complexity.fresh()

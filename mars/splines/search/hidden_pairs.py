@@ -13,10 +13,10 @@ from mars.splines.working import Working
 from mars.terms import Term
 
 _MOST_PROBES = 128  # the screen is quadratic in them
-_MOST_LEVELS = 8
+_MOST_LEVELS = 8  # of a category that is screened, since each level is a probe
 
 
-def add_hidden_parent(basis: GrowingBasis, working: Working, worth: float) -> bool:
+def add_hidden_parent(basis: GrowingBasis, working: Working, least_gain: float) -> bool:
     """Find the product of two columns that best fits the residual, and add one as a parent."""
     grid, size = basis.grid, len(basis.terms)
     if not 1 < len(grid.variables) <= _MOST_PROBES:
@@ -26,27 +26,23 @@ def add_hidden_parent(basis: GrowingBasis, working: Working, worth: float) -> bo
         return False
     variables, slots, terms, means = zip(*probes, strict=True)
     design = spline_design(working.rows, [*basis.terms, *terms], working.rules)
-    reach, norms = design.total(partial(_pair_sums, basis.factored.solve(), np.array(means)))
-    gains = (reach**2).sum(axis=0) / np.where(norms > 0, norms, np.inf)
+    products, norms = design.total(partial(_pair_sums, basis.factored.solve(), np.array(means)))
+    gains = (products**2).sum(axis=0) / np.where(norms > 0, norms, np.inf)
     columns = grid.columns[list(variables)]
     gains[~basis.permissions.may_pair(columns)] = 0
     pair = divmod(int(gains.argmax()), len(probes))
     used = {term.columns for term in basis.terms}
     # With either as a parent, the search has tried the product already.
-    if gains[pair] < worth or any((columns[probe],) in used for probe in pair):
+    if gains[pair] < least_gain or any((columns[probe],) in used for probe in pair):
         return False
     # The more useful of the two, so that the order of the columns does not decide.
-    probe = max(pair, key=lambda p: basis.slot_gain(variables[p], slots[p]))
-    if grid.pivots[variables[probe]] < 0:
-        others = [k for k in range(grid.sizes[variables[probe]]) if k != slots[probe]]
-        basis.add_subset(0, variables[probe], [slots[probe]], others)
-    else:
-        basis.add_slot(0, variables[probe], 0)
+    moves = [basis.kernel.main_effect(variables[probe], slots[probe]) for probe in pair]
+    basis.take(max(moves, key=lambda move: move.gain))
     return len(basis.terms) > size
 
 
 def _probes(grid: KnotGrid) -> list[tuple[int, int, Term, float]]:
-    """Return each variable's line, or its levels: variable, slot, term and mean."""
+    """Return the probes, which are each variable's line or levels: variable, slot, term, mean."""
     summary, probes = grid.summary, []
     centres = (summary.quantiles.mean(axis=1) - summary.low).tolist()
     for variable, column in enumerate(grid.variables.tolist()):
@@ -65,6 +61,7 @@ def _probes(grid: KnotGrid) -> list[tuple[int, int, Term, float]]:
 
 
 def _pair_sums(coefs: Floats, means: Floats, block: Rows) -> tuple:
+    """Return Σ w r a b for each response, and Σ w a² b², for all centred probes a and b."""
     residual = block.y - block.matrix[:, : len(coefs)] @ coefs
     probes = block.matrix[:, len(coefs) :].T - means[:, None]
     squares = probes * probes

@@ -10,7 +10,7 @@ from mars.splines.settings import Settings
 _MOST_AUTOMATIC_TERMS = 1000
 _AUTOMATIC_BYTES = 1 << 30
 _AUTOMATIC_PARENTS = 48  # for each degree past the first; each slows every later step
-_SMALL_MODEL = 21
+_SMALL_MODEL = 21  # terms that must fit in memory for an automatic search to start
 
 
 class Limits(NamedTuple):

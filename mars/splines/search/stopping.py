@@ -8,7 +8,7 @@ from mars.splines.search.candidates import GrowingBasis
 from mars.splines.working import Working
 
 _PATIENCE = 4  # steps past the best model, and a quarter of its size: some terms pay only together
-_FIRST_CHECK = 48
+_FIRST_CHECK = 48  # terms; a smaller model is cheaper to finish than to prune on the way
 # What each term of a long model must take off the pruned criterion. A lone signal is all that
 # there is to describe; among several columns, detail this fine is mostly noise that runs in time,
 # so there the bar rises with each term.
@@ -20,27 +20,27 @@ class Progress:
 
     def __init__(self) -> None:
         self.idle_steps = 0  # since the criterion was at its best
-        self._shortfall = 0.0  # from that best, in noise variances
-        self._failures = 0  # expansions in a row that showed the new terms had not paid
+        self._excess = 0.0  # over that best, in noise variances
+        self._failures = 0  # refits in a row whose fall in deviance was below the terms' cost
         self._checked = (_FIRST_CHECK * 2 // 3, inf)  # a size, and its best score after pruning
 
     def record(self, working: Working, gain: float, loss: float, cost: float, edf: float) -> None:
-        """Take note of a step's gain and cost, and of the totals after it."""
+        """Note a step's fall in loss and its degrees of freedom, and the totals after it."""
         rows = working.count
         if edf >= rows:
-            merit = -inf
+            fall = -inf
         elif working.variance is None:
-            merit = rows * (log(1 + gain / loss) - 2 * log(1 + cost / (rows - edf)))
+            fall = rows * (log(1 + gain / loss) - 2 * log(1 + cost / (rows - edf)))
         else:
-            merit = gain / working.variance - 2 * cost
-        self._shortfall -= merit
+            fall = gain / working.variance - 2 * cost
+        self._excess -= fall
         self.idle_steps += 1
-        if self._shortfall < 0:
-            self._shortfall, self.idle_steps = 0.0, 0
+        if self._excess < 0:
+            self._excess, self.idle_steps = 0.0, 0
 
-    def record_delivery(self, paid: bool) -> None:
-        """The quadratic can promise gains that a loss with a corner never delivers."""
-        self._failures = 0 if paid else self._failures + 1
+    def record_refit(self, improved: bool) -> None:
+        """Note a refit: the quadratic approximation overstates gains in a loss with a corner."""
+        self._failures = 0 if improved else self._failures + 1
 
     def is_exhausted(self, size: int) -> bool:
         patience = _PATIENCE + (size - self.idle_steps) / 4

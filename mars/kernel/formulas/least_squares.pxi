@@ -28,7 +28,7 @@ cdef inline double dot(const double* a, const double* b, int m) noexcept nogil:
     return (sums[0] + sums[2]) + (sums[1] + sums[3])
 
 
-cdef vector_void accumulate(
+cdef VECTORISED accumulate(
     Machine* machine, const double* y, const double* roots, Normal* normal, int wanted, int changed
 ) noexcept nogil:
     """Sum the normal equations of the `wanted` kinds of parameter: the lower triangle only."""
@@ -41,7 +41,7 @@ cdef vector_void accumulate(
     memset(normal.gram, 0, sizeof(double) * k * k)
     memset(normal.gradient, 0, sizeof(double) * k)
     normal.rss = 0
-    while first < machine.table.rows:
+    while first < machine.matrix.rows:
         rows = rows_from(machine, first)
         m = padded(rows)
         forward(machine, normal.params, first, changed)

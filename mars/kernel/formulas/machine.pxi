@@ -28,21 +28,20 @@ cdef struct Instruction:
     int depends
     double number
 
-cdef struct Table:
-    const char* start
+cdef struct Matrix:
+    const char* data
     Py_ssize_t rows, row_stride, column_stride
 
 cdef struct Machine:
     Instruction* code
     int length, n_params
     char* kinds  # LINEAR or NONLINEAR, per parameter
-    Table table
+    Matrix matrix
     Py_ssize_t loaded  # the first row of the block that `values` holds
     double* values  # a block per instruction
     double* adjoints  # a block per instruction
     double* slopes  # a block per parameter, and one for the residuals
     double* spare
-    void* memory
 
 
 cdef inline bint is_small_half(Instruction* step) noexcept nogil:
@@ -54,7 +53,7 @@ cdef inline int padded(int rows) noexcept nogil:
 
 
 cdef inline int rows_from(Machine* machine, Py_ssize_t first) noexcept nogil:
-    return <int>min(<Py_ssize_t>BLOCK, machine.table.rows - first)
+    return <int>min(<Py_ssize_t>BLOCK, machine.matrix.rows - first)
 
 
 cdef inline double* block_of(double* blocks, Py_ssize_t index) noexcept nogil:
@@ -62,20 +61,20 @@ cdef inline double* block_of(double* blocks, Py_ssize_t index) noexcept nogil:
 
 
 cdef inline void load_column(
-    Table* table, int column, Py_ssize_t first, int rows, double* out
+    Matrix* matrix, int column, Py_ssize_t first, int rows, double* out
 ) noexcept nogil:
     cdef int i
-    cdef const char* start = table.start + column * table.column_stride + first * table.row_stride
-    if table.row_stride == 8:
+    cdef const char* start = matrix.data + column * matrix.column_stride + first * matrix.row_stride
+    if matrix.row_stride == 8:
         memcpy(out, start, 8 * rows)
     else:
         for i in range(rows):
-            memcpy(out + i, start + i * table.row_stride, 8)
+            memcpy(out + i, start + i * matrix.row_stride, 8)
     for i in range(rows, padded(rows)):
         out[i] = out[rows - 1]
 
 
-cdef vector_void forward(
+cdef VECTORISED forward(
     Machine* machine, const double* params, Py_ssize_t first, int changed
 ) noexcept nogil:
     """Fill the values of a block. If it is loaded already, redo only what has `changed`."""
@@ -98,7 +97,7 @@ cdef vector_void forward(
                 for i in range(BLOCK):
                     out[i] = number
         elif step.op == COLUMN:
-            load_column(&machine.table, step.index, first, rows, out)
+            load_column(&machine.matrix, step.index, first, rows, out)
         elif step.op == ADD:
             for i in range(m):
                 out[i] = a[i] + b[i]
@@ -148,7 +147,7 @@ cdef vector_void forward(
     machine.loaded = first
 
 
-cdef vector_void pass_left(Machine* machine, int at, int m) noexcept nogil:
+cdef VECTORISED pass_left(Machine* machine, int at, int m) noexcept nogil:
     """Carry a binary instruction's adjoint to its first argument."""
     cdef int i
     cdef Instruction* step = machine.code + at
@@ -177,7 +176,7 @@ cdef vector_void pass_left(Machine* machine, int at, int m) noexcept nogil:
             out[i] = up[i] if value[i] != b[i] else 0
 
 
-cdef vector_void pass_right(Machine* machine, int at, int m) noexcept nogil:
+cdef VECTORISED pass_right(Machine* machine, int at, int m) noexcept nogil:
     """Carry an instruction's adjoint to its last argument."""
     cdef int i
     cdef Instruction* step = machine.code + at
@@ -235,7 +234,7 @@ cdef vector_void pass_right(Machine* machine, int at, int m) noexcept nogil:
             out[i] = up[i] / (1 + b[i] * b[i])
 
 
-cdef vector_void backward(Machine* machine, int m, int wanted) noexcept nogil:
+cdef VECTORISED backward(Machine* machine, int m, int wanted) noexcept nogil:
     """Fill the slopes of the `wanted` kinds of parameter, from the last instruction's adjoint."""
     cdef int i, at
     cdef Instruction* step
@@ -266,7 +265,7 @@ cdef bint crosses_zero(Machine* machine, const double* params, char* signs) noex
     cdef Py_ssize_t first = 0
     cdef Instruction* step
     cdef double* divisor
-    while first < machine.table.rows:
+    while first < machine.matrix.rows:
         rows = rows_from(machine, first)
         forward(machine, params, first, ANY)
         for at in range(machine.length):

@@ -119,11 +119,9 @@ cdef VECTORISED evaluate_rows(
 
 cdef VECTORISED combine_rows(
     const Terms* terms, const Cells* cells, const double* coefs, const double* lowest,
-    const double* highest, Py_ssize_t outputs, double* scratch, double* out,
+    const double* highest, Py_ssize_t outputs, double* inputs, double* values, double* totals,
+    double* out,
 ) noexcept nogil:
-    cdef double* values = scratch
-    cdef double* totals = values + TILE
-    cdef double* inputs = totals + outputs * TILE
     cdef Py_ssize_t i, m, r, count, start = 0
     cdef double coef, total
     while start < cells.rows:
@@ -172,14 +170,11 @@ cdef inline INLINED add_outer_products(
 
 cdef VECTORISED gram_rows(
     const Terms* terms, const Cells* cells, const double* weights, const double* responses,
-    Py_ssize_t outputs, Py_ssize_t padded, double* scratch, double* out,
+    Py_ssize_t outputs, Py_ssize_t padded, double* inputs, double* unpacked, double* packed,
+    double* gram, double* out,
 ) noexcept nogil:
     cdef Py_ssize_t a, b, i, count, start = 0, size = terms.count + outputs
-    cdef double* gram = scratch
-    cdef double* roots = gram + padded * padded
-    cdef double* unpacked = roots + TILE
-    cdef double* packed = unpacked + LANES * TILE
-    cdef double* inputs = packed + padded * TILE
+    cdef double[TILE] roots
     memset(gram, 0, padded * padded * sizeof(double))
     while start < cells.rows:
         count = min(<Py_ssize_t>TILE, cells.rows - start)
@@ -212,7 +207,7 @@ cdef class Basis:
     """
 
     cdef Terms terms
-    cdef Scratch storage
+    cdef Arena memory
     cdef bytes program
     cdef Py_ssize_t columns_needed
 
@@ -221,11 +216,11 @@ cdef class Basis:
         cdef Py_ssize_t length = len(program) // sizeof(double), at = 0, total = 0
         cdef Terms* terms = &self.terms
         cdef double remaining
-        self.program = program
-        self.storage = Scratch(3 * length + 2)  # a factor takes four numbers or more in both
-        terms.factors = <Factor*>self.storage.data
-        terms.variables = <Py_ssize_t*>(self.storage.data + length)
-        terms.starts = <Py_ssize_t*>(self.storage.data + 2 * length)
+        self.program, self.memory = program, Arena()
+        # A factor takes four numbers or more, and a term one or more.
+        terms.factors = <Factor*>self.memory.allocate((length // 4 + 1) * sizeof(Factor))
+        terms.variables = <Py_ssize_t*>self.memory.allocate(length // 4 * sizeof(Py_ssize_t))
+        terms.starts = <Py_ssize_t*>self.memory.allocate((length + 1) * sizeof(Py_ssize_t))
         terms.starts[0] = 0
         while at < length:
             remaining = numbers[at]
@@ -263,12 +258,11 @@ cdef class Basis:
             out.shape[0] == self.terms.count and 0 <= start <= table.cells.rows - out.shape[1],
             "The output does not match the terms and rows.",
         )
-        cdef Scratch inputs = Scratch(self.terms.inputs * TILE)
+        cdef Arena scratch = Arena()
+        cdef double* inputs = scratch.doubles(self.terms.inputs * TILE)
         if out.shape[0] and out.shape[1]:
             with nogil:
-                evaluate_rows(
-                    &self.terms, &table.cells, start, out.shape[1], inputs.data, &out[0, 0]
-                )
+                evaluate_rows(&self.terms, &table.cells, start, out.shape[1], inputs, &out[0, 0])
 
     def gram(
         self, Table table not None, const double[::1] weights, const double[:, ::1] responses,
@@ -277,23 +271,22 @@ cdef class Basis:
         """Set out to the weighted Gram matrix of the terms, followed by the responses."""
         cdef Py_ssize_t outputs = responses.shape[1], size = self.terms.count + outputs
         cdef Py_ssize_t padded = (size + LANES - 1) // LANES * LANES
-        cdef const double* weight = NULL
         self.check(table)
         require(
             out.shape[0] == out.shape[1] == size and outputs > 0
-            and responses.shape[0] == table.cells.rows > 0
-            and (weights is None or weights.shape[0] == table.cells.rows),
+            and responses.shape[0] == table.cells.rows > 0,
             "The arrays of a Gram matrix do not match.",
         )
-        if weights is not None:
-            weight = &weights[0]
-        cdef Scratch scratch = Scratch(
-            padded * padded + (1 + LANES + padded + self.terms.inputs) * TILE
-        )
+        cdef const double* weight = per_row(weights, table)
+        cdef Arena scratch = Arena()
+        cdef double* inputs = scratch.doubles(self.terms.inputs * TILE)
+        cdef double* unpacked = scratch.doubles(LANES * TILE)
+        cdef double* packed = scratch.doubles(padded * TILE)
+        cdef double* gram = scratch.doubles(padded * padded)
         with nogil:
             gram_rows(
-                &self.terms, &table.cells, weight, &responses[0, 0], outputs, padded, scratch.data,
-                &out[0, 0],
+                &self.terms, &table.cells, weight, &responses[0, 0], outputs, padded, inputs,
+                unpacked, packed, gram, &out[0, 0],
             )
 
     def combine(
@@ -308,10 +301,13 @@ cdef class Basis:
             and coefs.shape[1] == lowest.shape[0] == highest.shape[0] == outputs > 0,
             "The coefficients do not match the terms and outputs.",
         )
-        cdef Scratch scratch = Scratch((1 + outputs + self.terms.inputs) * TILE)
+        cdef Arena scratch = Arena()
+        cdef double* inputs = scratch.doubles(self.terms.inputs * TILE)
+        cdef double* values = scratch.doubles(TILE)
+        cdef double* totals = scratch.doubles(outputs * TILE)
         if out.shape[0]:
             with nogil:
                 combine_rows(
                     &self.terms, &table.cells, &coefs[0, 0], &lowest[0], &highest[0], outputs,
-                    scratch.data, &out[0, 0],
+                    inputs, values, totals, &out[0, 0],
                 )

@@ -1,15 +1,13 @@
 # The sums over rows that the search needs: products of terms with every candidate factor.
-#
-# A variable has a slot for each knot or level. Slot 0 of a numeric variable stands for x minus
-# its least value. Later slots stand for the left hinge before the variable's pivot, and for the
-# right hinge from there on: the smaller of the two, so that the other follows without loss.
 
 from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memset
 
-cpdef enum Moment:  # rows of `moments`, for a parent b, a slot's factor c and the linear factor l
+import numpy as np
+
+cpdef enum Moment:  # the last rows of a scan, for a parent b, a slot's factor c and the line l
     SQUARE  # sum of w (b c)^2
-    CROSS  # sum of w (b c) (b l)
+    CROSS  # sum of w (b c) (b l); for a level, its number of rows
     BELOW  # number of rows of b's support below the knot
     ABOVE  # and above the knot, or at the level
     MOMENT_COUNT
@@ -17,13 +15,14 @@ cpdef enum Moment:  # rows of `moments`, for a parent b, a slot's factor c and t
 cdef enum:
     GROUP = 4  # variables in flight, so that repeats of one slot do not wait on each other
     TALLIES = 6  # per interval: rows, w b^2 times 1, d and d^2, rows at its knot, and padding
+    CELLS_WORTH_THREADS = 250_000  # fewer take less time than waking a thread
 
-cdef struct Slots:
-    const Py_ssize_t* variables
-    const Py_ssize_t* starts  # variable j has slots starts[j] up to starts[j + 1]
-    const Py_ssize_t* pivots  # counted from the variable's first slot; -1 for a category
-    const double* knots
-    Py_ssize_t count, total
+cdef struct Buffers:  # for the rows of one tile
+    double values[TILE]
+    double weighted[TILE]
+    double moments[2 * TILE]
+    double variables[GROUP * TILE]
+    double unpacked[LANES * TILE]
 
 cdef struct Scan:
     const Cells* cells
@@ -34,13 +33,15 @@ cdef struct Scan:
     const double* weights
     const double* counts
     const double* responses
-    Py_ssize_t first, last, lanes, width, outputs
+    Py_ssize_t first, last, lanes, width, chunks, outputs
     bint wide_codes
-    double* scratch
+    Buffers* buffers
+    double* packed
+    double* inputs
     double* histogram
     double* tallies
 
-cdef struct Tile:  # the rows in hand, and where to find the variables in hand
+cdef struct Tile:  # the current rows, and where to find the current variables
     Py_ssize_t start, count
     int picks[TILE]  # counted from `start`
     const Py_ssize_t* places  # of each row's value, in bytes from a variable's `values`
@@ -50,71 +51,6 @@ cdef struct Tile:  # the rows in hand, and where to find the variables in hand
     Py_ssize_t slots[GROUP]
     const char* ahead  # for each row, ahead + fetches[row] is brought into the cache meanwhile
     const Py_ssize_t* fetches
-
-
-cdef class Grid:
-    """The slots of the variables that a search may use."""
-
-    cdef Slots slots
-    cdef object owners
-    cdef Py_ssize_t columns_needed, longest
-
-    def __cinit__(
-        self, const Py_ssize_t[::1] variables, const Py_ssize_t[::1] starts,
-        const Py_ssize_t[::1] pivots, const double[::1] knots,
-    ):
-        cdef Py_ssize_t j, count = variables.shape[0]
-        require(
-            0 < count == pivots.shape[0] == starts.shape[0] - 1
-            and starts[0] == 0 and starts[count] == knots.shape[0],
-            "The grid's arrays do not match.",
-        )
-        for j in range(count):
-            require(max(pivots[j], 1) <= starts[j + 1] - starts[j], "A variable lacks slots.")
-            self.longest = max(self.longest, starts[j + 1] - starts[j])
-            self.columns_needed = max(self.columns_needed, variables[j] + 1, -variables[j])
-        self.owners = variables, starts, pivots, knots
-        self.slots = Slots(&variables[0], &starts[0], &pivots[0], &knots[0], count, starts[count])
-
-    cdef int check_range(self, Py_ssize_t first, Py_ssize_t last) except -1:
-        return require(0 <= first < last <= self.slots.count, "No such variables.")
-
-
-cdef VECTORISED locate_rows(
-    const Cells* cells, const Slots* slots, Py_ssize_t first, Py_ssize_t last, char* codes,
-    bint wide_codes,
-) noexcept nogil:
-    cdef double[TILE] x
-    cdef long long[TILE] found
-    cdef const double* knots
-    cdef double knot
-    cdef Py_ssize_t i, j, k, count, size, half, start = 0
-    while start < cells.rows:
-        count = min(<Py_ssize_t>TILE, cells.rows - start)
-        for j in range(first, last):
-            load(cells, slots.variables[j], start, NULL, count, x)
-            knots = slots.knots + slots.starts[j]
-            size = slots.starts[j + 1] - slots.starts[j]
-            for i in range(count):
-                found[i] = 0
-            if size <= 40:  # comparing with every knot vectorises, and halving does not
-                for k in range(1, size):
-                    knot = knots[k]
-                    for i in range(count):
-                        found[i] += x[i] >= knot
-            else:
-                while size > 1:
-                    half = size >> 1
-                    for i in range(count):
-                        found[i] += half * (x[i] >= knots[found[i] + half])
-                    size -= half
-            k = j * cells.rows + start
-            for i in range(count):
-                if wide_codes:
-                    (<uint32_t*>codes)[k + i] = <uint32_t>found[i]
-                else:
-                    (<uint8_t*>codes)[k + i] = <uint8_t>found[i]
-        start += count
 
 
 cdef inline Py_ssize_t code_at(const char* codes, Py_ssize_t at, bint wide) noexcept nogil:
@@ -229,15 +165,9 @@ cdef inline INLINED point_at_variables(
 
 
 cdef inline INLINED scan_tiles(const Scan* scan, int width, bint wide) noexcept nogil:
-    cdef Py_ssize_t chunks = (scan.lanes + width - 1) // width
+    cdef Py_ssize_t chunks = scan.chunks
     cdef Py_ssize_t size = scan.slots.starts[scan.last] - scan.slots.starts[scan.first]
-    cdef double* values = scan.scratch
-    cdef double* weighted = values + TILE
-    cdef double* moments = weighted + TILE
-    cdef double* buffer = moments + 2 * TILE
-    cdef double* unpacked = buffer + GROUP * TILE
-    cdef double* packed = unpacked + LANES * TILE
-    cdef double* inputs = packed + chunks * width * TILE
+    cdef Buffers* own = scan.buffers
     cdef double* products
     cdef double* bins
     cdef Py_ssize_t[TILE] in_table
@@ -251,18 +181,18 @@ cdef inline INLINED scan_tiles(const Scan* scan, int width, bint wide) noexcept 
     for i in range(TILE):
         in_buffer[i] = i * sizeof(double)
     while reached < scan.cells.rows:
-        pick_rows(scan, &reached, &tile, inputs, buffer, values)
+        pick_rows(scan, &reached, &tile, scan.inputs, own.variables, own.values)
         for i in range(tile.count):
             row = tile.start + tile.picks[i]
             in_table[i] = row * scan.cells.row_stride
-            weighted[i] = values[i] * scan.weights[row] if scan.weights else values[i]
+            own.weighted[i] = own.values[i] * scan.weights[row] if scan.weights else own.values[i]
         for i in range(tile.count if scan.tallies else 0):
-            moments[2 * i] = scan.counts[tile.start + tile.picks[i]] if scan.counts else 1.0
-            moments[2 * i + 1] = weighted[i] * values[i]
-        load_inputs(scan.partners, scan.cells, tile.start, tile.picks, tile.count, inputs)
+            own.moments[2 * i] = scan.counts[tile.start + tile.picks[i]] if scan.counts else 1.0
+            own.moments[2 * i + 1] = own.weighted[i] * own.values[i]
+        load_inputs(scan.partners, scan.cells, tile.start, tile.picks, tile.count, scan.inputs)
         pack_lanes(
-            scan.partners, inputs, weighted, scan.responses + tile.start * scan.outputs,
-            scan.outputs, tile.picks, tile.count, unpacked, packed, width,
+            scan.partners, scan.inputs, own.weighted, scan.responses + tile.start * scan.outputs,
+            scan.outputs, tile.picks, tile.count, own.unpacked, scan.packed, width,
         )
         # The processor cannot foresee a walk down each column of a row-major table. Short rows
         # leave room to fetch the whole next tile; in long ones, fetch further along each row.
@@ -276,14 +206,15 @@ cdef inline INLINED scan_tiles(const Scan* scan, int width, bint wide) noexcept 
         while j < scan.last:
             group = <int>min(<Py_ssize_t>GROUP, scan.last - j)
             group -= group == 3
-            point_at_variables(scan, j, group, in_table, in_buffer, buffer, &tile, wide)
+            point_at_variables(scan, j, group, in_table, in_buffer, own.variables, &tile, wide)
             if not short_rows:
                 tile.ahead = (
                     scan.cells.data + 128
                     + max(scan.slots.variables[j], 0) * scan.cells.column_stride
                 )
             for c in range(chunks):
-                products, bins = packed + c * width * TILE, scan.histogram + c * size * 2 * width
+                products = scan.packed + c * width * TILE
+                bins = scan.histogram + c * size * 2 * width
                 if group == GROUP:
                     add_products(&tile, products, bins, GROUP, width, wide)
                 elif group == 2:
@@ -292,7 +223,7 @@ cdef inline INLINED scan_tiles(const Scan* scan, int width, bint wide) noexcept 
                     add_products(&tile, products, bins, 1, width, wide)
                 tile.ahead += tile.count * pace
             for v in range(group if scan.tallies else 0):
-                add_tallies(&tile, v, moments, scan.tallies, wide)
+                add_tallies(&tile, v, own.moments, scan.tallies, wide)
             j += group
 
 
@@ -345,8 +276,8 @@ cdef void fold_tallies(
     if pivot < 0:
         for k in range(size):
             out[SQUARE * stride + k] = bins[k * TALLIES + 1]
-            out[ABOVE * stride + k] = bins[k * TALLIES]
-            out[CROSS * stride + k] = out[BELOW * stride + k] = 0
+            out[CROSS * stride + k] = out[ABOVE * stride + k] = bins[k * TALLIES]
+            out[BELOW * stride + k] = 0
         return
     for k in range(size - 1, -1, -1):
         gap = knots[k + 1] - knots[k] if k + 1 < size else 0
@@ -372,12 +303,34 @@ cdef void fold_tallies(
             out[CROSS * stride + k] = (knots[k] - knots[0]) * first - second
 
 
+cdef void hinges_to_tents(const Scan* scan, Py_ssize_t j, double* out) noexcept nogil:
+    """For a cyclic variable j: tent = x / knot - period / (knot (period - knot)) * right hinge."""
+    cdef const Slots* slots = scan.slots
+    cdef Py_ssize_t k, m, column = slots.variables[j], line = slots.starts[j], stride = slots.total
+    cdef double a, b, period = scan.cells.rules[column * RULE_COUNT + PERIOD] if column >= 0 else 0
+    cdef Py_ssize_t square = (scan.lanes + SQUARE) * stride, cross = (scan.lanes + CROSS) * stride
+    if not period:
+        return
+    for k in range(line + 1, slots.starts[j + 1]):
+        a, b = 1 / slots.knots[k], -period / (slots.knots[k] * (period - slots.knots[k]))
+        for m in range(scan.lanes):
+            out[m * stride + k] = a * out[m * stride + line] + b * out[m * stride + k]
+        if scan.tallies:
+            out[square + k] = (
+                a * a * out[square + line] + 2 * a * b * out[cross + k] + b * b * out[square + k]
+            )
+            out[cross + k] = 0
+    for m in range(scan.lanes):
+        out[m * stride + line] = 0
+    if scan.tallies:
+        out[square + line] = out[cross + line] = 0
+
+
 cdef inline INLINED scan_and_fold(const Scan* scan, double* out, int width) noexcept nogil:
     cdef const Slots* slots = scan.slots
     cdef Py_ssize_t c, j, at, base = slots.starts[scan.first]
     cdef Py_ssize_t size = slots.starts[scan.last] - base
-    cdef Py_ssize_t chunks = (scan.lanes + width - 1) // width
-    memset(scan.histogram, 0, chunks * size * 2 * width * sizeof(double))
+    memset(scan.histogram, 0, scan.chunks * size * 2 * width * sizeof(double))
     if scan.tallies:
         memset(scan.tallies, 0, size * TALLIES * sizeof(double))
     if scan.wide_codes:
@@ -386,7 +339,7 @@ cdef inline INLINED scan_and_fold(const Scan* scan, double* out, int width) noex
         scan_tiles(scan, width, False)
     for j in range(scan.first, scan.last):
         at = slots.starts[j]
-        for c in range(chunks):
+        for c in range(scan.chunks):
             fold(
                 scan.histogram + (c * size + at - base) * 2 * width, slots.knots + at,
                 slots.starts[j + 1] - at, slots.pivots[j], <int>min(width, scan.lanes - c * width),
@@ -397,6 +350,7 @@ cdef inline INLINED scan_and_fold(const Scan* scan, double* out, int width) noex
                 scan.tallies + (at - base) * TALLIES, slots.knots + at, slots.starts[j + 1] - at,
                 slots.pivots[j], slots.total, out + scan.lanes * slots.total + at,
             )
+        hinges_to_tents(scan, j, out)
 
 
 cdef VECTORISED scan_rows(const Scan* scan, double* out) noexcept nogil:
@@ -408,6 +362,20 @@ cdef VECTORISED scan_rows(const Scan* scan, double* out) noexcept nogil:
         scan_and_fold(scan, out, 4)
     else:
         scan_and_fold(scan, out, LANES)
+
+
+cdef scan_range(Scan scan, Py_ssize_t first, Py_ssize_t last, double* out):
+    """Scan variables first to last, in memory of their own."""
+    cdef Py_ssize_t size = scan.slots.starts[last] - scan.slots.starts[first]
+    cdef Arena scratch = Arena()
+    scan.first, scan.last = first, last
+    scan.buffers = <Buffers*>scratch.allocate(sizeof(Buffers))
+    scan.packed = scratch.doubles(scan.chunks * scan.width * TILE)
+    scan.inputs = scratch.doubles(max(scan.term.inputs, scan.partners.inputs) * TILE)
+    scan.histogram = scratch.doubles(scan.chunks * size * 2 * scan.width)
+    scan.tallies = scratch.doubles(size * TALLIES) if scan.outputs else NULL
+    with nogil:
+        scan_rows(&scan, out)
 
 
 cdef class BinnedRows:
@@ -431,61 +399,56 @@ cdef class BinnedRows:
             "The codes do not match the table and the grid.",
         )
 
-    def locate(self, Py_ssize_t first, Py_ssize_t last):
-        """Fill the codes of variables first to last."""
-        self.grid.check_range(first, last)
-        with nogil:
-            locate_rows(
-                &self.table.cells, &self.grid.slots, first, last,
-                <char*>&self.codes[0, 0], self.wide_codes,
-            )
+    def __reduce__(self):
+        return BinnedRows, (self.table, self.grid, self.codes.base)
+
+    cdef list run(self, task, Py_ssize_t depth, Py_ssize_t passes, workers):
+        """Share the variables among the workers, if so many passes over the table are worth it."""
+        if passes * self.table.cells.rows * self.table.cells.columns <= CELLS_WORTH_THREADS:
+            workers = None
+        return run_tasks(task, self.grid.split(depth, workers.count if workers else 1), workers)
+
+    def locate(self, workers):
+        """Fill the codes."""
+        def task(Py_ssize_t first, Py_ssize_t last):
+            with nogil:
+                locate_rows(
+                    &self.table.cells, &self.grid.slots, first, last,
+                    <char*>&self.codes[0, 0], self.wide_codes,
+                )
+
+        self.run(task, 1, 1, workers)
 
     def scan(
         self, Basis term not None, Basis partners not None, const double[::1] weights,
-        const double[::1] counts, const double[:, ::1] responses, Py_ssize_t first,
-        Py_ssize_t last, double[:, ::1] out,
+        const double[::1] counts, const double[:, ::1] responses, workers,
     ):
-        """Set out[m, slot] to the sum over rows of weight * term * partner m * the slot's factor.
+        """Return sums[m, slot]: over the rows, weight * term * partner m * the slot's factor.
 
         With `responses`, they follow the partners, and the term's `Moment`s follow them.
         `weights` and `counts` (how many rows each row stands for) may be None.
         """
         cdef Scan scan
-        cdef Py_ssize_t rows = self.table.cells.rows
-        self.grid.check_range(first, last)
+        cdef bint full = responses is not None
         term.check(self.table)
         partners.check(self.table)
-        scan.outputs = 0 if responses is None else responses.shape[1]
+        scan.outputs = responses.shape[1] if full else 0
         scan.lanes = partners.terms.count + scan.outputs
         require(
-            term.terms.count == 1 and scan.lanes > 0 and out.shape[1] == self.grid.slots.total
-            and out.shape[0] == scan.lanes + (MOMENT_COUNT if scan.outputs else 0)
-            and (weights is None or weights.shape[0] == rows)
-            and (counts is None or counts.shape[0] == rows)
-            and (responses is None or responses.shape[0] == rows),
+            term.terms.count == 1 and scan.lanes > 0
+            and (not full or responses.shape[0] == self.table.cells.rows and scan.outputs > 0),
             "The arrays of a scan do not match.",
         )
         scan.cells, scan.slots = &self.table.cells, &self.grid.slots
         scan.term, scan.partners = &term.terms, &partners.terms
         scan.codes, scan.wide_codes = <const char*>&self.codes[0, 0], self.wide_codes
-        scan.weights = scan.counts = scan.responses = NULL
-        if weights is not None:
-            scan.weights = &weights[0]
-        if counts is not None:
-            scan.counts = &counts[0]
-        if scan.outputs:
-            scan.responses = &responses[0, 0]
-        scan.first, scan.last = first, last
+        scan.weights, scan.counts = per_row(weights, self.table), per_row(counts, self.table)
+        scan.responses = &responses[0, 0] if full else NULL
         scan.width = scan.lanes if scan.lanes <= 2 else 4 if scan.lanes <= 4 else LANES
-
-        cdef Py_ssize_t padded = (scan.lanes + scan.width - 1) // scan.width * scan.width
-        cdef Py_ssize_t size = scan.slots.starts[last] - scan.slots.starts[first]
-        cdef Py_ssize_t tiles = TILE * (
-            4 + GROUP + LANES + padded + max(term.terms.inputs, partners.terms.inputs)
+        scan.chunks = (scan.lanes + scan.width - 1) // scan.width
+        cdef double[:, ::1] out = np.empty((scan.lanes + full * MOMENT_COUNT, scan.slots.total))
+        self.run(
+            lambda first, last: scan_range(scan, first, last, &out[0, 0]),
+            2 * out.shape[0], 1 + partners.terms.count // LANES + full, workers,
         )
-        cdef Scratch scratch = Scratch(tiles + size * (2 * padded + TALLIES))
-        scan.scratch = scratch.data
-        scan.histogram = scratch.data + tiles
-        scan.tallies = scan.histogram + size * 2 * padded if scan.outputs else NULL
-        with nogil:
-            scan_rows(&scan, &out[0, 0])
+        return out.base

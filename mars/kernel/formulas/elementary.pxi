@@ -56,7 +56,7 @@ cdef inline double near_wave(double x, double lead) noexcept nogil:
     return from_bits(to_bits(r - r * s * tail) ^ (to_bits(shifted) << 63))
 
 
-cdef vector_void exp_block(const double* x, double* out, int m) noexcept nogil:
+cdef VECTORISED exp_block(const double* x, double* out, int m) noexcept nogil:
     cdef int i
     cdef int64_t unusual = 0
     for i in range(m):
@@ -68,7 +68,7 @@ cdef vector_void exp_block(const double* x, double* out, int m) noexcept nogil:
                 out[i] = 0 if x[i] < -746 else INFINITY if x[i] > 710 else exp(x[i])
 
 
-cdef vector_void log_block(const double* x, double* out, int m) noexcept nogil:
+cdef VECTORISED log_block(const double* x, double* out, int m) noexcept nogil:
     cdef int i
     cdef int64_t unusual = 0
     for i in range(m):
@@ -80,7 +80,7 @@ cdef vector_void log_block(const double* x, double* out, int m) noexcept nogil:
                 out[i] = NAN if x[i] < 0 else log(x[i])
 
 
-cdef vector_void wave_block(const double* x, double* out, int m, bint cosine) noexcept nogil:
+cdef VECTORISED wave_block(const double* x, double* out, int m, bint cosine) noexcept nogil:
     cdef int i
     cdef int64_t unusual = 0
     cdef double lead = 0.5 * cosine
@@ -93,7 +93,7 @@ cdef vector_void wave_block(const double* x, double* out, int m, bint cosine) no
                 out[i] = cos(x[i]) if cosine else sin(x[i])
 
 
-cdef vector_void tanh_block(const double* x, double* out, int m) noexcept nogil:
+cdef VECTORISED tanh_block(const double* x, double* out, int m) noexcept nogil:
     cdef int i
     cdef double s, t, series
     for i in range(m):
@@ -104,7 +104,7 @@ cdef vector_void tanh_block(const double* x, double* out, int m) noexcept nogil:
         out[i] = series if s < 0.0025 else copysign((1 - t) / (1 + t), x[i])
 
 
-cdef vector_void power_block(
+cdef VECTORISED power_block(
     const double* x, const double* p, double* out, double* spare, int m
 ) noexcept nogil:
     cdef int i
@@ -117,7 +117,7 @@ cdef vector_void power_block(
             out[i] = NAN if -INFINITY < x[i] < 0 and p[i] != floor(p[i]) else pow(x[i], p[i])
 
 
-cdef vector_void half_power_block(const double* x, double p, double* out, int m) noexcept nogil:
+cdef VECTORISED half_power_block(const double* x, double p, double* out, int m) noexcept nogil:
     """Raise to a multiple of one half, by multiplying."""
     cdef int i, whole = <int>fabs(p)
     if fabs(p) > whole:

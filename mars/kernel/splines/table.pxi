@@ -3,6 +3,10 @@
 from libc.math cimport INFINITY, floor
 
 cdef enum:
+    TILE = 256  # rows at a time: a few columns of them fit the first-level cache
+    LANES = 8  # doubles in the widest vector
+
+cdef enum:
     RANKS, FILL, PERIOD, LOWER, UPPER, RULE_COUNT
 
 cdef struct Cells:
@@ -19,7 +23,7 @@ cdef class Table:
     """
 
     cdef Cells cells
-    cdef object owners
+    cdef tuple arguments
 
     def __cinit__(self, matrix, const double[:, ::1] rules):
         cdef const double[:, :] doubles
@@ -33,7 +37,7 @@ cdef class Table:
             "The rules do not match the columns.",
         )
         cells.rules = &rules[0, 0]
-        self.owners = matrix, rules
+        self.arguments = matrix, rules.base
         if cells.rows and cells.single:
             singles = matrix
             cells.data = <const char*>&singles[0, 0]
@@ -41,9 +45,20 @@ cdef class Table:
             doubles = matrix
             cells.data = <const char*>&doubles[0, 0]
 
+    def __reduce__(self):
+        return Table, self.arguments
+
+
+cdef const double* per_row(const double[::1] values, Table table) except? NULL:
+    """Return the address of a value for each row, or NULL for None."""
+    if values is None:
+        return NULL
+    require(values.shape[0] == table.cells.rows > 0, "An array does not match the rows.")
+    return &values[0]
+
 
 cdef inline bint is_plain(const Cells* cells, Py_ssize_t variable) noexcept nogil:
-    """Say whether a variable can be used as it lies. A fill of NaN promises that no rule acts."""
+    """Say whether a variable can be used as it lies. A fill of NaN means that no rule acts."""
     if variable < 0 or cells.single:
         return False
     return cells.rules[variable * RULE_COUNT + FILL] != cells.rules[variable * RULE_COUNT + FILL]
