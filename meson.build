@@ -28,18 +28,14 @@ foreach kernel : ['_core', '_evaluate']
 endforeach
 
 # A checkout that has been run holds caches, which do not belong in a wheel.
-unwanted = ['__pycache__', 'kernel']
-foreach package : [
-  'comparison', 'distributed', 'estimators', 'estimators/parameters', 'explain', 'export',
-  'expressions', 'gmdh', 'plot', 'splines', 'splines/estimation', 'splines/knots',
-  'splines/monotone', 'splines/pruning', 'splines/search', 'stats', 'storage', 'symbolic', 'tables',
-]
-  unwanted += package / '__pycache__'
-endforeach
+caches = run_command(
+  python, '-c', 'import os; print(*(d[5:] for d, _, _ in os.walk("mars") if "__pycache__" in d))',
+  check: true,
+).stdout().split()
 
 install_subdir(
   'mars',
-  exclude_directories: unwanted,
+  exclude_directories: caches + ['kernel'],
   exclude_files: ['_core.pyx', '_evaluate.pyx'],
   install_dir: python.get_install_dir(),
   install_tag: 'python-runtime',

@@ -1,5 +1,7 @@
 """The spline kernel against NumPy."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -7,10 +9,15 @@ from mars import _core
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import ColumnRules, SplineEquation, evaluate_terms
+from mars.splines.complexity import Complexity
 from mars.splines.knots.binning import binned, scan
 from mars.splines.knots.placement import build_grid
 from mars.splines.knots.summary import summarise
+from mars.splines.search.forward import forward_pass
+from mars.splines.selection import prepare
 from mars.splines.settings import Settings
+from mars.splines.working import start_working
+from mars.stats.families import Gaussian
 from mars.stats.subsets import eliminate
 from mars.tables import learn_schema
 from mars.terms import CONSTANT, Hinge, Linear, Missing, Subset, Tent, Term
@@ -54,10 +61,26 @@ def test_scan_sums_products_with_every_slot(rows, max_knots, partners):
     expected[-1] = (own**2 * weight) @ slots**2
     scale = np.abs(expected).max(axis=0) + 1e-9
     source = binned(source, grid)
+    source.parts = pickle.loads(pickle.dumps(source.parts))  # as when Dask moves them
     full = scan(source, term.program, programs, full=True)
     np.testing.assert_allclose(full[: len(expected)] / scale, expected / scale, atol=1e-11)
     short = scan(source, term.program, programs, full=False)
     np.testing.assert_allclose(short / scale, expected[:partners] / scale, atol=1e-11)
+
+
+def test_the_basis_keeps_its_factor_as_it_outgrows_its_memory():
+    rng = np.random.default_rng(0)
+    schema, X = learn_schema(rng.uniform(size=(400, 4)))
+    y, settings = rng.normal(size=(400, 2)), Settings(max_terms=140, classic=True)
+    rows, grid = prepare(Partitioned([Rows(X, y)]).split(), schema, settings)
+    working = start_working(rows, grid.rules, Gaussian())
+    terms, factor, projections = forward_pass(
+        working, grid, settings, Complexity(grid, settings)
+    ).basis
+    basis = evaluate_terms(terms, grid.rules, X)
+    assert len(terms) == 140
+    np.testing.assert_allclose(factor @ factor.T, basis.T @ basis, atol=1e-9)
+    np.testing.assert_allclose(factor @ projections, basis.T @ working.rows.parts[0].y, atol=1e-9)
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "reversed", "float32"])

@@ -1,10 +1,13 @@
-"""The classic search against brute-force least squares."""
+"""The classic and the default search against brute-force least squares."""
+
+from math import comb, log
 
 import numpy as np
 import pytest
 
 from mars import MARSRegressor
-from mars.terms import Hinge
+from mars.splines.search.candidates import GrowingBasis
+from mars.terms import Hinge, Linear, Missing, Subset, Tent
 
 EXHAUSTIVE = {"search": "classic", "max_knots": None, "minspan": 1, "endspan": 1}
 
@@ -20,23 +23,38 @@ def draw(seed, rows=45, columns=3):
     return X, y + 0.3 * rng.normal(size=rows), rng
 
 
+def factor_values(factor, X):
+    x = X[:, factor.column]
+    if isinstance(factor, Missing):
+        return 1.0 * np.isnan(x)
+    if isinstance(factor, Subset):  # a missing value is the last level
+        return np.array(factor.values)[np.nan_to_num(x, nan=-1).astype(int)]
+    x = filled(x)
+    if isinstance(factor, Tent):
+        return np.interp(x % factor.period, [0, factor.knot, factor.period], [0, 1, 0])
+    if isinstance(factor, Hinge):
+        return np.maximum(factor.side * (x - factor.knot), 0)
+    return x - factor.origin
+
+
+def filled(x):
+    return np.where(np.isnan(x), np.nanmedian(x), x)
+
+
 def values(term, X):
-    product = np.ones(len(X))
-    for factor in term.factors:
-        x = X[:, factor.column]
-        if isinstance(factor, Hinge):
-            product = product * np.maximum(factor.side * (x - factor.knot), 0)
-        else:
-            product = product * (x - factor.origin)
-    return product
+    return np.prod([np.ones(len(X)), *[factor_values(f, X) for f in term.factors]], axis=0)
 
 
-def rss(columns, y, weight):
+def residuals(columns, y, weight):
     root = np.sqrt(weight)[:, None]
     basis = np.column_stack(columns) * root
     basis = basis / np.maximum(np.linalg.norm(basis, axis=0), 1e-300)
     target = y.reshape(len(y), -1) * root
-    return ((target - basis @ np.linalg.lstsq(basis, target, rcond=1e-10)[0]) ** 2).sum()
+    return (target - basis @ np.linalg.lstsq(basis, target, rcond=1e-10)[0]) / root
+
+
+def rss(columns, y, weight):
+    return (weight @ residuals(columns, y, weight) ** 2).sum()
 
 
 def best_pair(terms, X, y, weight, degree):
@@ -81,6 +99,157 @@ def test_weights_and_several_responses_keep_the_search_exact(seed):
     Y /= np.sqrt(weight @ (Y - np.average(Y, 0, weight)) ** 2)
     model = MARSRegressor(max_terms=11, **EXHAUSTIVE).fit(X, Y, sample_weight=weight)
     check_forward_steps(model, X, Y, weight)
+
+
+CATEGORY, CYCLE, PERIOD, SPAN, MAX_TERMS = 3, 4, 24, 6, 16
+
+
+def mixed_table(seed, weighted, outputs, rows=161):
+    """Three numbers, the third partly missing, then a category, an hour and another number."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (rows, 6))
+    X[:, CATEGORY], X[:, CYCLE] = rng.integers(0, 6, rows), rng.uniform(0, 2 * PERIOD, rows)
+    a, b, c, level, hour, d = X.T.copy()
+    X[:20, 2] = X[15:24, CATEGORY] = np.nan
+    effects = [
+        # The larger hinge at its knot, which the kernel holds as a mirror, on alternate sides.
+        6 * np.maximum((-1) ** seed * d + 0.3, 0),
+        3 * np.maximum(0.5 - b, 0) * np.isin(level, [1, 4]),
+        3 * np.abs(b - 0.3) * (1 + a),
+        2 * np.where(np.isnan(X[:, 2]), 1.5, c),
+        2 * np.isin(level, [0, 4, 5]) * (1 + np.maximum(a, 0)),
+        np.sin(2 * np.pi * hour / PERIOD) * (1.5 + b),
+    ]
+    Y = np.column_stack(effects) @ rng.uniform(0.3, 1.5, (len(effects), outputs))
+    Y += rng.normal(0, 0.3, Y.shape)
+    weight = rng.uniform(0.2, 3, rows) if weighted else np.ones(rows)
+    weight /= weight.mean()
+    return X, Y / np.sqrt(weight @ (Y - np.average(Y, 0, weight)) ** 2), weight
+
+
+def recorded_steps(monkeypatch, model, X, Y, weight):
+    """Fit, and return the grid and each priced step: the terms before, the move, the new terms."""
+    best, take, chosen, steps = GrowingBasis.best, GrowingBasis.take, [], []
+
+    def recording_best(basis, *arguments):
+        chosen.append((basis, best(basis, *arguments)))
+        return chosen[-1][1]
+
+    def recording_take(basis, move):
+        before = tuple(basis.terms)
+        take(basis, move)
+        # Later searches are for the spread, and the screen for hidden pairs has moves of its own.
+        if basis is chosen[0][0] and move is chosen[-1][1]:
+            steps.append((before, move, basis.terms[len(before) :]))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(GrowingBasis, "best", recording_best)
+        patch.setattr(GrowingBasis, "take", recording_take)
+        model.fit(X, Y, sample_weight=weight)
+    return chosen[0][0].grid, steps
+
+
+def price(grid, terms, product, knotted, new_terms=1, subsets=2):
+    """Return 1.5 noise variances for each degree of freedom of a move; see docs/method.md."""
+    variables, sizes = len(grid.variables), grid.sizes[grid.pivots >= 0]
+    tried = np.minimum(sizes - 1, 2 + np.sqrt(sizes)).sum() if knotted else 0.3 * variables
+    kinds = [(t.degree > 1, isinstance(t.factors[-1], Hinge | Tent)) for t in terms[1:]]
+    search = log(1 + tried * variables**product / (1 + kinds.count((product, knotted))))
+    return 1.5 * (new_terms + search + 1.5 * knotted + log(subsets / 2))
+
+
+def subset_moves(parent, product, codes, residual, weight):
+    """Yield each prefix of the levels, in the order of their mean residual shrunk by one row."""
+    masks = [codes == code for code in np.unique(codes[parent != 0])]
+    square, rows = weight * parent**2, np.count_nonzero(parent)
+    for r in residual.T:
+        masks.sort(key=lambda m: (weight * parent * r) @ m / (square @ m + square.sum() / rows))
+        for k in range(1, len(masks)):
+            inside = sum(masks[:k])
+            count = np.count_nonzero(parent * inside)
+            if not product or min(count, rows - count) >= SPAN:
+                yield [inside], {"knotted": False, "subsets": comb(len(masks), k)}
+
+
+def numeric_moves(parent, product, X, column, knots):
+    """Yield the line, and at each knot with enough rows both hinges and their pair, or a tent."""
+    x = filled(X[:, column]) % PERIOD if column == CYCLE else filled(X[:, column])
+    support = x[parent != 0]
+    if column != CYCLE and (not product or (support > knots[0]).sum() >= SPAN):
+        yield [x - knots[0]], {"knotted": False}
+    for knot in knots[1:]:
+        below, above = (support < knot).sum(), (support > knot).sum()
+        if column == CYCLE and below + above >= 2 * SPAN:
+            yield [factor_values(Tent(column, knot, PERIOD), X)], {"knotted": True}
+        elif column != CYCLE and min(below, above) >= SPAN:
+            left, right = np.maximum(knot - x, 0), np.maximum(x - knot, 0)
+            yield [left], {"knotted": True}
+            yield [right], {"knotted": True}
+            yield [left, right], {"knotted": True, "new_terms": 2}
+
+
+def all_moves(grid, terms, degree, X, Y, weight):
+    """Yield the new columns and the price of every move that the search may take."""
+    basis = [values(term, X) for term in terms]
+    residual = residuals(basis, Y, weight)
+    for term, parent in zip(terms, basis, strict=True):
+        product = term.degree > 0
+        for v, variable in enumerate(grid.variables):
+            if term.degree == degree or max(variable, ~variable) in term.columns:
+                continue
+            if variable < 0:
+                missing = np.isnan(X[:, ~variable])
+                enough = np.count_nonzero(parent * missing) >= SPAN
+                moves = [([missing], {"knotted": False})] * int(enough)
+            elif variable == CATEGORY:
+                codes = np.nan_to_num(X[:, variable], nan=-1)
+                moves = subset_moves(parent, product, codes, residual, weight)
+            else:
+                moves = numeric_moves(parent, product, X, variable, grid.knots[grid.slots(v)])
+            for factors, kind in moves:
+                if len(terms) + len(factors) <= MAX_TERMS:
+                    yield [parent * f for f in factors], price(grid, terms, product, **kind)
+
+
+def kind_of(move, added):
+    if len(added) == 2:
+        return "pair"
+    names = {Linear: "line", Hinge: "hinge", Tent: "tent", Missing: "missing", Subset: "subset"}
+    return "mirror" if move.factors[0][1] else names[type(added[0].factors[-1])]
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+@pytest.mark.parametrize("weighted, outputs", [(False, 1), (True, 1), (True, 2)])
+def test_each_default_step_is_the_best_move_at_its_price(monkeypatch, degree, weighted, outputs):
+    kinds = set()
+    for seed in range(3):
+        X, Y, weight = mixed_table(seed, weighted, outputs)
+        model = MARSRegressor(degree, MAX_TERMS, max_knots=6, endspan=SPAN)
+        model.set_params(categorical_features=[CATEGORY], cyclic_features={CYCLE: PERIOD})
+        grid, steps = recorded_steps(monkeypatch, model, X, Y, weight)
+        for terms, move, added in steps:
+            basis = [values(term, X) for term in terms]
+            loss, edf = rss(basis, Y, weight), model.forward_path_.complexity[len(terms) - 1]
+            variance = loss / max(len(X) - edf, len(X) / 4)
+            gains, prices = np.transpose(
+                [
+                    (loss - rss(basis + columns, Y, weight), cost)
+                    for columns, cost in all_moves(grid, terms, degree, X, Y, weight)
+                ]
+            )
+            scores = np.where(gains > 1e-10 * loss, gains - variance * prices, -np.inf)
+            reached = rss(basis + [values(term, X) for term in added], Y, weight)
+            assert move.score == pytest.approx(scores.max(), abs=1e-8 * loss)
+            assert loss - reached == pytest.approx(gains[scores.argmax()], abs=1e-8 * loss)
+            size = len(terms) + len(added)
+            assert model.forward_path_.rss[size - 1] == pytest.approx(reached, rel=1e-8)
+            kinds.add(kind_of(move, added))
+        # The Cholesky factor is right only if pruning, which starts from it, is exact too.
+        kept = model.backward_path_.terms[: MAX_TERMS // 2]
+        expected = rss([values(term, X) for term in kept], Y, weight)
+        assert model.backward_path_.rss[len(kept) - 1] == pytest.approx(expected, rel=1e-8)
+    assert kinds == {"line", "hinge", "mirror", "pair", "subset", "tent", "missing"}
+    assert max(term.degree for term in model.forward_path_.terms) == degree
 
 
 @pytest.mark.parametrize("degree", [1, 2, 3])
