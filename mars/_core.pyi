@@ -8,13 +8,6 @@ class FactorKind(IntEnum):
     PIECES = 1
     TABLE = 2
 
-class Moment(IntEnum):
-    SQUARE = 0
-    CROSS = 1
-    BELOW = 2
-    ABOVE = 3
-    MOMENT_COUNT = 4
-
 class Move(NamedTuple):
     score: float  # the gain, less the noise variance times the price
     gain: float  # the fall in RSS

@@ -5,9 +5,10 @@ loop. Derivatives are accumulated backwards, so all of them cost about one more 
 This file checks a program and its arguments; kernel/formulas/ holds the loops.
 """
 
+cimport cython
 from libc.string cimport memcpy, memset
 
-# A change in the last bits would change seeded searches, and ill-conditioned fits.
+# Fusing would change the last bits, and with them seeded searches and ill-conditioned fits.
 cdef extern from *:
     "#define FUSE_WITH_AVX2 0"
 
@@ -17,6 +18,7 @@ include "kernel/formulas/machine.pxi"
 include "kernel/formulas/least_squares.pxi"
 
 
+@cython.no_gc  # a search holds many, and none can be in a cycle
 cdef class Program:
     """Checked postfix code: pairs of an index into `OPERATIONS` and an operand.
 
@@ -37,8 +39,7 @@ cdef class Program:
         self.length, self.n_params, self.memory = len(code) // 2, n_params, Arena()
         self.code = <Instruction*>self.memory.allocate(self.length * sizeof(Instruction))
         self.kinds = <char*>self.memory.allocate(n_params)
-        cdef Arena scratch = Arena()
-        cdef int* stack = <int*>scratch.allocate(self.length * sizeof(int))
+        cdef int* stack = <int*>self.memory.allocate(self.length * sizeof(int))
         self.read(tuple(code), stack)
         self.classify(stack, project)
 
@@ -122,7 +123,7 @@ cdef class Program:
         if matrix.shape[0] and matrix.shape[1]:
             machine.matrix.data = <const char*>&matrix[0, 0]
         machine.loaded = -1
-        cdef Arena scratch = Arena()
+        cdef Arena scratch = Arena.__new__(Arena)
         machine.values = scratch.doubles(<size_t>BLOCK * (2 * self.length + self.n_params + 2))
         machine.adjoints = block_of(machine.values, self.length)
         machine.slopes = block_of(machine.adjoints, self.length)

@@ -3,6 +3,7 @@
 # A kernel defines FUSE_WITH_AVX2 before it includes this file. Fused multiply-add is faster, but
 # changes the last bits of a result.
 
+cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uintptr_t
 
@@ -41,6 +42,8 @@ cdef extern from *:
     void use_huge_pages(uintptr_t at, size_t size)
 
 
+@cython.final
+@cython.freelist(8)
 cdef class Arena:
     """Blocks of memory that are freed with it. Each starts on a cache line of 64 bytes."""
 

@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 import numpy as np
 
-cpdef enum Moment:  # the last rows of a scan, for a parent b, a slot's factor c and the line l
+cdef enum Moment:  # the last rows of a scan, for a parent b, a slot's factor c and the line l
     SQUARE  # sum of w (b c)^2
     CROSS  # sum of w (b c) (b l); for a level, its number of rows
     BELOW  # number of rows of b's support below the knot
@@ -425,7 +425,8 @@ cdef class BinnedRows:
     ):
         """Return sums[m, slot]: over the rows, weight * term * partner m * the slot's factor.
 
-        With `responses`, they follow the partners, and the term's `Moment`s follow them.
+        With `responses`, they follow the partners, and the term's `Moment`s follow them: the
+        last two count the term's rows below and above each knot.
         `weights` and `counts` (how many rows each row stands for) may be None.
         """
         cdef Scan scan

@@ -89,7 +89,7 @@ class GrowingBasis:
         )
 
     def _add_parent(self, index: int, sums: Floats) -> None:
-        below, above = sums[-2], sums[-1]  # the last two of `_core.Moment`
+        below, above = sums[-2], sums[-1]
         prices = self.permissions.fixed_prices(self.terms[index], below, above)
         self.kernel.add_parent(index, sums, prices)
         self._parents.append(index)

@@ -155,7 +155,7 @@ class _Search:
         self.edf += map(self.complexity.add, basis.terms[size:])
         after, total = max(basis.loss, self.floor), self.complexity.total
         self.progress.record(self.working, loss - basis.loss, after, total - edf, total)
-        if move and not stalled and not move.parent and move.factors[-1][0]:
+        if move and not stalled and not move.parent and move.factors[-1][0]:  # a main effect's knot
             self._count_knot(move.variable)
         return None
 
