@@ -1,17 +1,18 @@
 """The immutable description of a fitted model, behind prediction, printing, export and saving."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 from scipy.special import stdtrit
 
-from mars.arrays import Floats
+from mars.arrays import Floats, Ints
 from mars.expressions.node import Node
-from mars.stats.distributions import Categorical, successes
-from mars.stats.families import Binomial, Family, Multinomial, Quantile
-from mars.stats.links import Link
+from mars.rows import Rows
+from mars.stats.distributions import Categorical
+from mars.stats.likelihood import ClassFamily, Family
 from mars.tables import Schema
 
 _BLOCK_ROWS = 4096
@@ -50,20 +51,14 @@ class Model:
     has_offset: bool = False
     flat: bool = True  # the response was one-dimensional, so predictions are
     floors_mean: bool = True  # or else, with the identity link, the equation is the prediction
-    choice_doubt: float = 0.0  # variance of eta from choosing the structure, over that of one row
+    selection_variance: float = (
+        0.0  # variance of eta from choosing the structure, over that of one row
+    )
 
     def __post_init__(self) -> None:
         # Exactly symmetric, so that the triangle which is saved gives the same intervals.
         symmetric = np.add(self.covariance, self.covariance.swapaxes(1, 2), order="C") / 2
         object.__setattr__(self, "covariance", symmetric)
-
-    @property
-    def mean_link(self) -> Link:
-        """The link whose inverse gives the prediction."""
-        link = self.family.link
-        return (
-            link if self.floors_mean or link.name != "identity" else replace(link, positive=False)
-        )
 
     def linear_predictor(self, matrix: Floats, offset: Floats | None = None) -> Floats:
         """Return eta: shape (rows,) if the model is flat with one output, else (rows, outputs)."""
@@ -71,13 +66,25 @@ class Model:
 
     def mean(self, matrix: Floats, offset: Floats | None = None) -> Floats:
         """Return the prediction, shaped like eta. With two classes, it is the second's chance."""
-        inverse = self.family.mean if self.floors_mean else self.mean_link.inverse
-        return self._shaped(inverse(self._eta(matrix, offset)))
+        eta = self._eta(matrix, offset)
+        return self._shaped(eta if self._eta_is_mean else self.family.mean(eta))
+
+    def mean_nodes(self, etas: Sequence[Node]) -> tuple[Node, ...]:
+        """Return `mean` as an expression for each output."""
+        return tuple(etas) if self._eta_is_mean else self.family.mean_nodes(etas)
 
     def probabilities(self, matrix: Floats, offset: Floats | None = None) -> Floats:
         """Return a classifier's probabilities, shape (rows, classes)."""
-        eta = self._eta(matrix, offset)
-        return self.family.mean(np.hstack([-eta, eta]) if eta.shape[1] == 1 else eta)
+        return self.class_family.probabilities(self._eta(matrix, offset))
+
+    def likeliest(self, matrix: Floats, offset: Floats | None = None) -> Ints:
+        """Return the position in `classes` of each row's most probable class."""
+        return self.class_family.likeliest(self._eta(matrix, offset))
+
+    @property
+    def class_family(self) -> ClassFamily:
+        """The family of a model that has `classes`."""
+        return cast(ClassFamily, self.family)
 
     def eta_variance(self, matrix: Floats) -> Floats:
         """Return the posterior variance of eta, shape (rows, outputs)."""
@@ -97,23 +104,20 @@ class Model:
         the binomial family it is that of the successes in `trials`, by default one. A classifier
         gives a `Categorical`.
         """
-        if trials is not None and not isinstance(self.family, Binomial):
+        if trials is not None and not self.family.weights_are_trials:
             raise ValueError(f"trials apply to the binomial family, not to {self.family.name}.")
         if self.classes is not None:
             return Categorical(self.probabilities(matrix, offset), self.classes)
         eta = self._eta(matrix, offset)
         mean = self.family.mean(eta)
-        doubt = self._doubt(matrix, eta) * self.family.link.slope(mean) ** 2
-        if trials is not None:
-            return successes(trials, self._shaped(mean), self._shaped(doubt))
+        variance = self._total_variance(matrix, eta) * self.family.link.slope(mean) ** 2
         dispersion = self.dispersion * np.ones_like(mean)
         if self.spread is not None:
-            power = 1 if isinstance(self.family, Quantile) else 2  # its dispersion is a scale
             factor = np.exp(self.spread.evaluate(matrix))
-            dispersion, doubt = dispersion * factor**power, doubt * factor**2
-        mean, dispersion, doubt = map(self._shaped, (mean, dispersion, doubt))
-        law, arguments = self.family.law(mean, dispersion, doubt, self._dof)
-        return law(*arguments)
+            dispersion = dispersion * self.family.dispersion_factor(factor)
+            variance = variance * factor**2
+        mean, dispersion, variance = map(self._shaped, (mean, dispersion, variance))
+        return self.family.predictive(mean, dispersion, variance, self._dof, trials)
 
     def interval(
         self,
@@ -140,31 +144,28 @@ class Model:
         """Return how many standard errors a central interval for eta spans on each side."""
         return float(stdtrit(min(self._dof, 1e12), (1 + level) / 2))
 
-    def _doubt(self, matrix: Floats, eta: Floats) -> Floats:
+    def _total_variance(self, matrix: Floats, eta: Floats) -> Floats:
         """Return the variance of eta from the parameters and from the choice of structure."""
         variance = self.eta_variance(matrix)
-        if not self.choice_doubt:
+        if not self.selection_variance:
             return variance
         with np.errstate(all="ignore"):
-            information = self.family.expected(eta, self.family.mean(eta)).weight
+            information = self.family.expected(eta, Rows(matrix, self.family.mean(eta))).weight
             of_one_row = self.family.score_variance(self.dispersion) / information
-        return variance + self.choice_doubt * np.nan_to_num(of_one_row, posinf=0)
+        return variance + self.selection_variance * np.nan_to_num(of_one_row, posinf=0)
 
     def _mean_interval(self, matrix: Floats, level: float, offset: Floats | None) -> Floats:
         eta = self._eta(matrix, offset)
-        error = np.sqrt(self._doubt(matrix, eta))
+        error = np.sqrt(self._total_variance(matrix, eta))
         if self.spread is not None:
             error = error * np.exp(self.spread.evaluate(matrix))
-        link = self.family.link
-        if isinstance(self.family, Multinomial):
-            # Each class against the rest. Outputs that sum to zero have covariance -variance/(K-1).
-            link, classes = Binomial().link, eta.shape[1]
-            eta = link(np.clip(self.family.mean(eta), 1e-300, 1 - 1e-16))
-            error = error * classes / (classes - 1)
-        reach = error * self.reach(level)
         with np.errstate(over="ignore"):
-            ends = [self._shaped(link.inverse(eta + sign * reach)) for sign in (-1, 1)]
+            ends = list(map(self._shaped, self.family.mean_bounds(eta, error * self.reach(level))))
         return np.stack([np.minimum(*ends), np.maximum(*ends)], axis=-1)
+
+    @property
+    def _eta_is_mean(self) -> bool:
+        return not self.floors_mean and self.family.link.is_identity
 
     @property
     def _dof(self) -> float:

@@ -4,6 +4,7 @@ from designs import dense_design
 from scipy import stats
 from scipy.special import logsumexp
 
+from mars.rows import Rows
 from mars.stats import evidence
 from mars.stats import families as f
 from mars.stats.bayes import fit_bayesian
@@ -54,7 +55,7 @@ def test_estimated_precisions_maximise_the_closed_form(alpha, cuts):
     basis, y = linear()
     groups = np.split(np.arange(60), cuts)
     parts = [expansion(basis[rows], y[rows]) for rows in groups]
-    height = sum(f.Gaussian().log_likelihood(0 * y[rows], y[rows]) for rows in groups)
+    height = sum(f.Gaussian().log_likelihood(0 * y[rows], Rows(None, y[rows])) for rows in groups)
     found = evidence.posterior(f.Gaussian(), parts, np.zeros(5), height, alpha, intercept=None)
 
     def closed(alpha, beta):
@@ -86,12 +87,12 @@ def test_evidence_matches_quadrature(family, dispersion, tolerance):
     y = NOISES[family.name](rng, basis @ [1, 0.7]).astype(float)
     fit = fit_linear(dense_design(basis, y), family, alpha * dispersion)
     mode, family = fit.coefs[:, 0], fit.family
-    height = family.log_likelihood(basis @ mode, y, None, dispersion)
+    height = family.log_likelihood(basis @ mode, Rows(None, y), dispersion)
     found = evidence.log_evidence(height, fit.gram[0] / dispersion, mode, alpha)
 
     steps = np.sqrt(fit.covariance[0].diagonal()) / 3
     grid = mode + steps * np.stack(np.mgrid[-20:21, -20:21], axis=-1).reshape(-1, 2)
-    heights = family.log_likelihood(basis @ grid.T, y[:, None], None, dispersion)
+    heights = family.log_likelihood(basis @ grid.T, Rows(None, y[:, None]), dispersion)
     heights += stats.norm.logpdf(grid, 0, alpha**-0.5).sum(axis=1)
     assert found == pytest.approx(logsumexp(heights) + np.log(steps).sum(), abs=tolerance)
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from mars.estimators.explaining import ExplainsSplines
 from scipy import stats
 
-from mars.estimators.explaining import ExplainsSplines
 from mars.explain import Report
 from mars.model import Model
 from mars.spline_equation import ColumnRules, SplineEquation

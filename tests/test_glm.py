@@ -7,6 +7,7 @@ from scipy import optimize
 from sklearn.linear_model import QuantileRegressor
 
 from mars.partitioned import Partitioned
+from mars.rows import Rows
 from mars.stats import families as f
 from mars.stats.bayes import fit_bayesian
 from mars.stats.design import Design
@@ -122,7 +123,8 @@ def test_theta_and_t_match_direct_maximisation():
     basis, y, _, _ = problem(f.StudentT())
     design = dense_design(basis, y)
     best = optimize.minimize(
-        lambda p: -f.StudentT(None, *np.exp(p[4:])).log_likelihood(basis @ p[:4], y), np.zeros(6)
+        lambda p: -f.StudentT(None, *np.exp(p[4:])).log_likelihood(basis @ p[:4], Rows(None, y)),
+        np.zeros(6),
     )
     found = log_likelihood(design, fit_linear(design, f.StudentT()))[0]
     assert found == pytest.approx(-best.fun, abs=1e-5)
@@ -137,7 +139,9 @@ def test_quantiles_match_linear_programming(level, kind):
     fit = fit_linear(dense_design(basis, y, weight), family)
     exact = QuantileRegressor(quantile=level, alpha=0).fit(basis[:, 1:], y, weight)
     assert fit.converged
-    assert fit.deviance[0] - family.deviance(exact.predict(basis[:, 1:]), y, weight) < 1e-3
+    assert (
+        fit.deviance[0] - family.deviance(exact.predict(basis[:, 1:]), Rows(None, y, weight)) < 1e-3
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -230,7 +234,7 @@ def test_a_wild_start_reaches_the_same_fit(family, wild):
 @pytest.mark.parametrize("value", [0.0, 1.0])
 def test_a_constant_response_gives_finite_results(family, rows, value):
     basis, y = problem(family)[0][:rows], np.full(rows, value)
-    if family.objection(f.Support.of(y)):
+    if family.support_error(f.Support.of(y)):
         y += 7.3
     result = fit_bayesian(dense_design(basis, y), family)
     np.testing.assert_allclose(family.mean(basis @ result.fit.coefs[:, 0]), y, atol=0.11)

@@ -420,7 +420,7 @@ def test_errors_shared_by_neighbours_buy_fewer_terms(monkeypatch):
         return search(800).fit(X, y).criteria_["size"]
 
     allowed_for = sum(map(size, range(4)))
-    monkeypatch.setattr("mars.symbolic.hypothesis.Finalist.dependence", lambda *_: 1)
+    monkeypatch.setattr("mars.symbolic.hypothesis.FittedFormula.dependence", lambda *_: 1)
     assert allowed_for < sum(map(size, range(4)))
 
 

@@ -9,15 +9,15 @@ from sklearn.base import is_classifier
 from mars.arrays import Floats
 from mars.expressions.node import walk
 from mars.model import Model
+from mars.rows import Rows
 from mars.stats.distributions import Categorical
 from mars.stats.evidence import noise_cost
 from mars.stats.families import Family, Gaussian, Laplace, StudentT
-from mars.stats.likelihood import row_count
 
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """A fitted estimator. A regressor from outside the package borrows a noise model."""
+    """A fitted estimator. A regressor from outside the package is given a noise model."""
 
     estimator: Any
     noise: Family | None = None
@@ -69,20 +69,20 @@ class Member:
         return self.around(self.predict(X))
 
     def around(self, prediction: Floats) -> Any:
-        """Return the borrowed noise model about a prediction."""
+        """Return the noise model about a prediction."""
         assert self.noise is not None
-        law, arguments = self.noise.law(np.asarray(prediction, dtype=float), self.dispersion)
-        return law(*arguments)
+        return self.noise.predictive(np.asarray(prediction, float), self.dispersion, 0.0, np.inf)
 
-    def with_noise(self, prediction: Floats, y: Floats, weight: Floats | None) -> "Member":
+    def with_noise(self, prediction: Floats, rows: Rows) -> "Member":
         """Give the member the most probable noise model for its held-out residuals."""
-        weight = None if weight is None else weight / weight[weight > 0].mean()
-        count = row_count(y, weight)
+        if rows.weight is not None:
+            rows = rows._replace(weight=rows.weight / rows.weight[rows.weight > 0].mean())
+        count = rows.total_weight
         family = max(
-            (kind().refit(prediction, y, weight) for kind in (Gaussian, Laplace, StudentT)),
-            key=lambda f: f.log_likelihood(prediction, y, weight) - noise_cost(f, count),
+            (kind().refit(prediction, rows) for kind in (Gaussian, Laplace, StudentT)),
+            key=lambda f: f.log_likelihood(prediction, rows) - noise_cost(f, count),
         )
-        dispersion = family.dispersion(family.deviance(prediction, y, weight), count)
+        dispersion = family.dispersion(family.deviance(prediction, rows), count)
         return Member(self.estimator, family, float(dispersion))
 
     def _options(self, **given: Any) -> dict[str, Any]:

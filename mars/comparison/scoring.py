@@ -10,9 +10,8 @@ from mars.comparison.members import Member
 from mars.comparison.rows import take
 from mars.rows import Rows
 from mars.stats.batches import is_discrete
-from mars.stats.distributions import Categorical
-from mars.stats.families import Binomial, Family, Support
-from mars.stats.likelihood import log_cell
+from mars.stats.distributions import Categorical, log_cell
+from mars.stats.families import Family, Support, common_resolution, weights_are_trials
 
 _LEAST_CHANCE = np.log(1e-15)  # of a class, as trees give exact zeros
 
@@ -39,19 +38,15 @@ def predict_fold(member: Member, rows: Rows, index: Ints) -> Fold:
 
 
 def has_trials(family: Family | None, rows: Rows) -> bool:
-    return isinstance(family, Binomial) and rows.y.dtype == float and bool((rows.y % 1).any())
+    return weights_are_trials(family) and rows.y.dtype == float and bool((rows.y % 1).any())
 
 
-def common_resolution(families: Sequence[Family | None], rows: Rows) -> float:
+def cell_width(families: Sequence[Family | None], rows: Rows) -> float:
     """Return the width of the cells that make densities comparable with masses; 0 for none."""
     known = [family for family in families if family]
     if any(has_trials(f, rows) for f in known) and not all(has_trials(f, rows) for f in known):
         raise ValueError("A binomial model of proportions can be compared only with other such.")
-    kinds = {"mass" if f.discrete else "both" if f.name == "tweedie" else "density" for f in known}
-    if len(kinds) < 2:
-        return 0.0
-    support = Support.of(rows.y)
-    return support.resolution if "mass" in kinds or support.low == 0 else 0.0
+    return common_resolution(known, Support.of(rows.y))
 
 
 def log_density(fold: Fold, rows: Rows, resolution: float) -> Floats:

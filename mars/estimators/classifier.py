@@ -21,7 +21,7 @@ from mars.reading import (
     with_unit_weights,
 )
 from mars.rows import Rows
-from mars.stats.families import Binomial, Family, Multinomial
+from mars.stats.families import Family, for_classes
 from mars.threads import Workers
 
 
@@ -124,7 +124,7 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
     def _hypotheses(
         self, rows: Partitioned, about: Description
     ) -> tuple[Sequence[Family], Floats | None]:
-        return [Binomial() if len(about.classes) == 2 else Multinomial()], None  # type: ignore[arg-type]
+        return [for_classes(len(about.classes))], None  # type: ignore[arg-type]
 
     def _class_factors(self, classes: np.ndarray, totals: Floats) -> Floats:
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
@@ -170,12 +170,11 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
 
 
 def _indicated(present: Ints, factors: Floats | None, part: Rows) -> Rows:
-    """Turn the codes into a column for each class, or one for two classes."""
+    """Turn the codes into the family's response, and weight the classes."""
     weight = part.weight
     if factors is not None:
         weight = factors[part.y] * (1 if weight is None else weight)
-    indicators = part.y[:, None] == (present[1:] if len(present) == 2 else present)
-    return part._replace(y=indicators.astype(float), weight=weight)
+    return part._replace(y=for_classes(len(present)).encode(part.y, present), weight=weight)
 
 
 def _check_class_count(classes: int, offset: Any) -> None:
@@ -187,5 +186,4 @@ def _check_class_count(classes: int, offset: Any) -> None:
 
 
 def _likeliest_class(model: Model, matrix: Floats, offset: Any, classes: np.ndarray) -> np.ndarray:
-    scores = model.linear_predictor(matrix, offset)
-    return classes[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
+    return classes[model.likeliest(matrix, offset)]

@@ -104,7 +104,7 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
         given = self.family if isinstance(self.family, list | tuple) else [self.family]
         if "identity" not in family.links or any(type(item) is type(family) for item in given):
             return family
-        if has_offset and family.link.name != "identity":
+        if has_offset and not family.link.is_identity:
             raise ValueError(
                 f"With an offset, the {family.name} family needs `link`: 'log' if the offset is "
                 "the log of an exposure, or 'identity' if it adds to the mean."

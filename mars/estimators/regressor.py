@@ -19,7 +19,7 @@ from mars.reading import (
     refuse_extreme_response,
 )
 from mars.rows import Rows
-from mars.stats.families import Family, Support, resolve
+from mars.stats.families import Family, Support, resolve, weights_are_trials
 from mars.threads import Workers
 
 _LARGEST_Y = 1e50
@@ -130,7 +130,7 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
     def _read(
         self, given: Rows, workers: Workers, options: dict[str, Any]
     ) -> tuple[Partitioned, Description]:
-        trials = getattr(self.family, "name", self.family) == "binomial"
+        trials = weights_are_trials(self.family)
         return read_rows(given, self.weight_type, "several", workers, trials, **options)
 
     def _hypotheses(

@@ -16,7 +16,7 @@ from mars.estimators.parameters.options import read_folds, read_settings
 from mars.estimators.prediction import Predictor
 from mars.explain import sensitivity
 from mars.explain.contributions import contributions
-from mars.explain.derivatives import link_gradients, through_link
+from mars.explain.derivatives import link_gradients
 from mars.explain.display import as_html
 from mars.explain.labels import by_output, output_index
 from mars.explain.paths import error_curves
@@ -288,7 +288,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         slopes = link_gradients(model, self._fitted().equation, matrix)
         if scale == "response" and not model.family.least_squares:
             eta = model.linear_predictor(matrix, check_offset(offset, len(matrix)))
-            slopes = through_link(model, slopes, eta.reshape(len(matrix), -1))
+            slopes = model.family.mean_gradients(eta.reshape(len(matrix), -1), slopes)
         return by_output(model, model.schema.names, slopes)
 
     def segments(self, features: Feature | Sequence[Feature] | None = None) -> Report:
@@ -409,7 +409,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         curves = error_curves(
             fit, None if X is None and y is None else self._held_out(X, y, offset)
         )
-        label = "mean squared error" if fit.model.family.name == "gaussian" else "mean deviance"
+        label = "mean squared error" if fit.model.family.squared_loss else "mean deviance"
         return errors.paths(curves, fit.chosen_size, label, ax)
 
     def plot_residuals(self, X: Any, y: Any, **options: Any) -> Any:

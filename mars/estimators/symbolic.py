@@ -23,11 +23,11 @@ from mars.reading import Description
 from mars.rows import Rows
 from mars.stats.criteria import Criteria, pareto_front
 from mars.stats.evidence import probabilities
-from mars.stats.families import Family
+from mars.stats.families import Family, as_argument
 from mars.symbolic.form import Form
 from mars.symbolic.front import CRITERIA, criteria_of, distinct
 from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar, with_unround_constants_freed
-from mars.symbolic.hypothesis import Finalist
+from mars.symbolic.hypothesis import FittedFormula
 from mars.symbolic.joint import JointSearch
 from mars.symbolic.result import FormulaFit, SearchFit
 from mars.symbolic.simplify import simplify
@@ -150,12 +150,10 @@ class SymbolicRegressor(FormulaEstimator):
             search = JointSearch(grammar, sample, families, workers, rng)
             first = self._first_models(search, about) + (self._survivors(about) if earlier else [])
             self._run(search, first, deadline, about)
-            finalists = search.finalists(deadline)
-            front = self._front(finalists, sample, about)
+            fits = search.final_fits(deadline)
+            front = self._front(fits, sample, about)
         trees = [to_tree(form, grammar) for form in search.survivors(_POPULATION)]
-        chosen: Any = replace(
-            front[0], family_probabilities=_family_probabilities(finalists, families)
-        )
+        chosen: Any = replace(front[0], family_probabilities=_family_probabilities(fits, families))
         result = SearchFit(
             **vars(chosen),
             front=tuple(sorted(front, key=lambda member: member.criteria["size"])),  # type: ignore[index]
@@ -226,7 +224,7 @@ class SymbolicRegressor(FormulaEstimator):
         evaluations = self.max_evaluations or (None if self.max_time else DEFAULT_EVALUATIONS)
         with tqdm(total=evaluations, unit=" formulas", disable=not self.verbose) as bar:
 
-            def report(used: int, best: Finalist | None) -> None:
+            def report(used: int, best: FittedFormula | None) -> None:
                 if best and self.verbose:
                     equation = FormulaEquation(best.tree, best.estimate.params, ())
                     text = equation.text(about.schema.names, 3)
@@ -239,29 +237,29 @@ class SymbolicRegressor(FormulaEstimator):
                 warnings.warn("Interrupted: keeping the best formulas so far.", stacklevel=3)
 
     def _front(
-        self, finalists: list[Finalist], sample: Rows, about: Description
+        self, fits: list[FittedFormula], sample: Rows, about: Description
     ) -> list[FormulaFit]:
         """Return the distinct models on the Pareto front, the most probable first."""
-        finalists.sort(key=lambda finalist: -finalist.log_posterior)
+        fits.sort(key=lambda fit: -fit.log_posterior)
         external = bool(set(self.criteria) & set(Criteria._fields))
-        scores = [criteria_of(finalist, sample, external) for finalist in finalists]
-        fits = []
+        scores = [criteria_of(fit, sample, external) for fit in fits]
+        members = []
         for index in pareto_front([[own[name] for name in self.criteria] for own in scores]):
-            one, found = finalists[index], finalists[index].estimate
+            one, found = fits[index], fits[index].estimate
             names, tried = _parameter_names(len(found.params), about), {found.family.name: 1.0}
-            fits.append(
+            members.append(
                 FormulaFit.of(
                     one.tree, names, found, sample, about, tried, scores[index], one.choices
                 )
             )
-        return [fits[k] for k in distinct([fit.model for fit in fits], sample, self.min_distance)]
+        return [members[k] for k in distinct([m.model for m in members], sample, self.min_distance)]
 
     def _member(self, fit: FormulaFit) -> FormulaRegressor:
         equation, family = fit.equation, fit.model.family
         return FormulaRegressor(
             to_text(equation.tree, fit.model.schema.names, equation.names),
             dict(zip(equation.names, equation.params.tolist(), strict=True)),
-            _as_argument(family),
+            as_argument(family),
             link=family.link.name,
             weight_type=self.weight_type,
         )._adopt(fit)
@@ -287,11 +285,11 @@ def _read_model(
 
 
 def _family_probabilities(
-    finalists: list[Finalist], families: Sequence[Family]
+    fits: list[FittedFormula], families: Sequence[Family]
 ) -> dict[str, float]:
     heights = {
         family.name: max(
-            (f.log_posterior for f in finalists if f.estimate.family.name == family.name),
+            (f.log_posterior for f in fits if f.estimate.family.name == family.name),
             default=-math.inf,
         )
         for family in families
@@ -304,9 +302,3 @@ def _parameter_names(count: int, about: Description) -> tuple[str, ...]:
     while set(about.schema.names) & set(names := tuple(f"{prefix}{i + 1}" for i in range(count))):
         prefix += "_"
     return names
-
-
-def _as_argument(family: Family) -> str | Family:
-    """Return the family's name, unless the user fixed something that the name does not carry."""
-    fixed = family.name == "quantile" or set(family.shapes) != set(family.free_shapes)
-    return family if fixed else family.name

@@ -9,7 +9,6 @@ from mars.arrays import Floats
 from mars.explain.sums import addends_of, evaluate_into, is_bounded, sum_of, unbounded, used_columns
 from mars.model import Model
 from mars.spline_equation import SplineEquation
-from mars.stats.families import Multinomial
 from mars.terms import Cubic, Hinge, Linear, Piecewise, Term
 
 
@@ -59,16 +58,3 @@ def link_gradients(model: Model, equation: SplineEquation, matrix: Floats) -> Fl
         x = matrix[:, j] % period if period else matrix[:, j]
         np.copyto(out[:, j], 0, where=held | ~((lower <= x) & (x <= upper)))
     return out
-
-
-def through_link(model: Model, gradients: Floats, eta: Floats) -> Floats:
-    """Turn gradients of `eta`, shape (rows, outputs), into those of the prediction, in place."""
-    mean = model.family.mean(eta)
-    if isinstance(model.family, Multinomial):
-        gradients -= np.einsum("ik,kji->ji", mean, gradients)
-        slope = mean
-    else:
-        link = model.family.link
-        slope = np.where(link.positive & (eta <= 0), 0, link.slope(mean))
-    gradients *= slope.T[:, None]
-    return gradients

@@ -83,5 +83,6 @@ def held_out_errors(
         np.clip(etas, equation.floor[:, None], equation.ceiling[:, None], out=etas)
         if offset is not None:
             etas += offset[rows]
-        errors += [family.deviance(eta.T, y[rows]) @ shares for eta in etas]
+        block = held_out.take(rows)
+        errors += [family.deviance(eta.T, block) @ shares for eta in etas]
     return errors / len(matrix)

@@ -6,11 +6,12 @@ from functools import reduce
 from itertools import accumulate
 from typing import ClassVar
 
-from mars.export.plan import LARGEST_EXPONENT, Limits, Plan, has_text, make_plan, tests_presence
+from mars.export.plan import Limits, Plan, has_text, make_plan, tests_presence
 from mars.export.writer import ELEMENTARY, Writer, chunks
 from mars.expressions.node import Node, apply, const
 from mars.expressions.printer import SUM, Text
 from mars.model import Model
+from mars.stats.links import LARGEST_EXPONENT
 from mars.tables.column import Level
 from mars.tables.table import listed
 

@@ -8,15 +8,12 @@ from typing import TypeVar
 
 from mars.expressions.node import Node, apply, column, const, walk
 from mars.model import Model
-from mars.stats.families import Multinomial
 from mars.tables import Column, Schema
 from mars.tables.column import Level, as_level
 
 Written = TypeVar("Written")
 # The columns that must stay in a range, by index. For levels, it means that none may be unseen.
 Limits = Mapping[int, tuple[float, float]]
-
-LARGEST_EXPONENT = 700.0  # exp of this, or of its negative, is safe in every target
 
 
 @dataclass(frozen=True)
@@ -99,21 +96,14 @@ def _out_of_range(index: int, described: Column, low: float, high: float) -> Nod
 def _results(model: Model, etas: list[Node], output: str) -> tuple[Node, ...]:
     if output == "link":
         return tuple(etas)
-    if output == "mean" and isinstance(model.family, Multinomial):
-        return tuple(_softmax(eta, etas) for eta in etas)
     if output == "mean":
-        return tuple(map(model.mean_link.inverse_node, etas))
+        return model.mean_nodes(etas)
     if output == "class" and model.classes is not None:
-        scores = etas if len(etas) > 1 else [const(0), *etas]
-        return (Node("argmax", tuple(scores), tuple(map(as_level, model.classes))),)
+        scores = model.class_family.score_nodes(etas)
+        return (Node("argmax", scores, tuple(map(as_level, model.classes))),)
     raise ValueError(
         f"output must be 'mean', 'link' or, for a classifier, 'class', not {output!r}."
     )
-
-
-def _softmax(own: Node, etas: list[Node]) -> Node:
-    gaps = [apply("min", apply("sub", eta, own), LARGEST_EXPONENT) for eta in etas if eta != own]
-    return apply("div", 1, apply("add", 1, *(apply("exp", gap) for gap in gaps)))
 
 
 def _column_index(node: Node) -> int:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Floats, Ints
-from mars.explain.labels import output_labels
 from mars.extras import require
 from mars.model import Model
 from mars.tables import Column, check_target
@@ -97,5 +96,5 @@ def response_of(model: Model, y: Any, n_rows: int) -> Floats:
     classes, codes = encode_labels(y, n_rows)
     if unknown := [label for label in classes.tolist() if label not in model.classes]:
         raise ValueError(f"y holds {unknown[0]!r}, which is not one of the model's classes.")
-    table = [[label == own for own in output_labels(model)] for label in classes.tolist()]
-    return np.array(table, dtype=float)[codes]
+    positions = np.array([model.classes.index(label) for label in classes.tolist()])
+    return model.class_family.encode(positions[codes], np.arange(len(model.classes)))

@@ -35,9 +35,9 @@ class Output(NamedTuple):
 def working_residuals(model: Model, rows: Rows, output: int) -> Rows:
     """Return one output's residuals on the link scale as y, and their working weights."""
     eta = model.linear_predictor(rows.matrix, rows.offset).reshape(rows.y.shape)
-    if model.family.link.name == "identity":
+    if model.family.link.is_identity:
         return Rows(rows.matrix, (rows.y - eta)[:, output])
-    local = model.family.expected(eta, rows.y)
+    local = model.family.expected(eta, rows)
     return Rows(rows.matrix, local.residual[:, output], local.weight[:, output])
 
 

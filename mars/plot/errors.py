@@ -46,9 +46,8 @@ def residuals(
     index, matrix = output_index(model, output), model.schema.encode(X)
     mean = model.mean(matrix, check_offset(offset, len(matrix))).reshape(len(matrix), -1)[:, index]
     errors = response_of(model, y, len(matrix))[:, index] - mean
-    pearson = model.family.positive or model.family.discrete
-    if pearson:
-        errors /= np.sqrt(np.maximum(model.family.output(index).variance(mean), 1e-12))
+    variance = model.family.output(index).variance(mean)
+    errors /= np.sqrt(np.maximum(variance, 1e-12))
     j = None if feature is None else model.schema.column_index(feature, "feature")
     x = mean if j is None else matrix[:, j].astype(float)
     known = np.isfinite(x + errors)
@@ -58,7 +57,7 @@ def residuals(
     scatter(ax, x if codes is None else x + _jitter(len(x)), errors)
     ax.axhline(0, color="black", linewidth=0.8)
     _local_means(ax, x, errors, bins_of(x) if codes is None else x)
-    ax.set_ylabel("Pearson residual" if pearson else "residual")
+    ax.set_ylabel("Pearson residual" if (variance != 1).any() else "residual")
     if j is not None:
         label_axis(ax.xaxis, model.schema.columns[j], codes)
     elif model.classes is not None:

@@ -46,5 +46,5 @@ def _deviances(family: Family, models: list[Floats], block: Rows) -> tuple:
     found = []
     for coefs in models:
         eta = predictor(block._replace(matrix=block.matrix[:, : len(coefs)]), coefs)
-        found.append(family.deviance(eta, block.y, block.weight))
+        found.append(family.deviance(eta, block))
     return np.array(found), block.total_weight

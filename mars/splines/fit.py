@@ -10,14 +10,18 @@ import numpy as np
 from mars.arrays import Floats
 from mars.model import Model
 from mars.partitioned import Partitioned
-from mars.rows import Rows
 from mars.spline_equation import Spread
 from mars.splines.complexity import gcv
 from mars.splines.cross_validation import choose_size_by_cv
 from mars.splines.estimation.bagging import effect_stability, fit_bags
 from mars.splines.estimation.bounds import clear_of_pole, with_bounds
 from mars.splines.estimation.constrained import fit_shaped
-from mars.splines.estimation.spread import deviance_under, fit_spread, measure_residuals
+from mars.splines.estimation.spread import (
+    deviance_under,
+    fit_spread,
+    fitted_range,
+    measure_residuals,
+)
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.knots.summary import ColumnSummary
 from mars.splines.monotone.extrapolation import held_monotone
@@ -27,6 +31,7 @@ from mars.splines.selection import Selection, prepare, select_terms, trace_paths
 from mars.splines.settings import Settings
 from mars.splines.working import unbounded
 from mars.stats.bayes import BayesianFit, with_noise_groups
+from mars.stats.design import reweighted
 from mars.stats.evidence import column_variances, probabilities
 from mars.stats.families import Family
 from mars.stats.linalg import Cholesky
@@ -36,7 +41,7 @@ from mars.terms import CONSTANT, Linear, Term
 _QUANTILES_KEPT = 101
 
 
-class _Hypothesis(NamedTuple):
+class _FamilyFit(NamedTuple):
     selection: Selection
     terms: tuple[Term, ...]
     posterior: BayesianFit
@@ -69,9 +74,9 @@ def fit_splines(
     if settings.noise_groups > 1:
         families = with_noise_groups(families)
     rows, grid = prepare(rows, schema, settings)
-    hypotheses = [_fit_family(rows, schema, grid, family, settings) for family in families]
-    chances = probabilities([each.score for each in hypotheses]) if len(families) > 1 else [1.0]
-    best = hypotheses[int(np.nan_to_num(chances).argmax())]
+    fits = [_fit_family(rows, schema, grid, family, settings) for family in families]
+    chances = probabilities([each.score for each in fits]) if len(families) > 1 else [1.0]
+    best = fits[int(np.nan_to_num(chances).argmax())]
     selection, fit = best.selection, best.posterior.fit
     estimate = _Estimate(best.terms, fit.coefs, fit.unscaled_covariance, fit.deviance)
     stability = None
@@ -96,7 +101,7 @@ def fit_splines(
     )
 
 
-def _losses(best: _Hypothesis, estimate: _Estimate, null: float) -> tuple[float, float, float]:
+def _losses(best: _FamilyFit, estimate: _Estimate, null: float) -> tuple[float, float, float]:
     """Return the loss, that of the constant, and GCV as pruning reckons it."""
     selection, fit = best.selection, best.posterior.fit
     start, shares = selection.start, selection.working.scale**2
@@ -116,20 +121,15 @@ def _labels(families: Sequence[Family]) -> list[str]:
 
 def _fit_family(
     rows: Partitioned, schema: Schema, grid: KnotGrid, family: Family, settings: Settings
-) -> _Hypothesis:
+) -> _FamilyFit:
     found = _fit_terms(rows, rows, schema, grid, family, settings)
     if settings.noise_groups > 1:
         # Search again, now that the noisier groups are known to count for less.
         precision = found.posterior.beta.mean(axis=1)
-        (total,) = rows.total(lambda part: (_reweighted(precision, part).weight.sum(),))
-        weighted = rows.map(partial(_reweighted, precision * found.posterior.fit.count / total))
+        (total,) = rows.total(lambda part: (reweighted(precision, part).weight.sum(),))
+        weighted = rows.map(partial(reweighted, precision * found.posterior.fit.count / total))
         found = _fit_terms(weighted, rows, schema, grid, family, settings)
     return found
-
-
-def _reweighted(factors: Floats, part: Rows) -> Rows:
-    weight = factors[part.group]
-    return part._replace(weight=weight if part.weight is None else weight * part.weight)
 
 
 def _fit_terms(
@@ -139,24 +139,24 @@ def _fit_terms(
     grid: KnotGrid,
     family: Family,
     settings: Settings,
-) -> _Hypothesis:
+) -> _FamilyFit:
     selection, cv_error = select_terms(searched, grid, family, settings), None
     if settings.pruning == "cv":
         selection, cv_error = choose_size_by_cv(rows, schema, selection, settings)
     basis, working = selection.chosen, selection.working
     if searched is not rows:
         working = replace(working, source=rows)
-    return _Hypothesis(selection, *fit_shaped(working, basis, grid, settings), cv_error)
+    return _FamilyFit(selection, *fit_shaped(working, basis, grid, settings), cv_error)
 
 
 def _bagged(
-    rows: Partitioned, schema: Schema, grid: KnotGrid, whole: _Hypothesis, settings: Settings
+    rows: Partitioned, schema: Schema, grid: KnotGrid, whole: _FamilyFit, settings: Settings
 ) -> tuple[_Estimate, Floats]:
     working = whole.selection.working
     bagged = fit_bags(rows, schema, grid, whole.selection, settings)
     coefs, family = bagged.coefs.mean(axis=0), whole.posterior.fit.family
     gram = working.sums(bagged.terms)[0]
-    # The bags' terms overlap, so a ridge sets the scale, and the single fit the total doubt.
+    # The bags' terms overlap, so a ridge sets the scale, and the single fit the total variance.
     ridge = 1e-3 * gram[0, 0] * column_variances(gram)
     ridge[0] = 0
     inverse = Cholesky(gram + np.diag(ridge)).inverse()
@@ -170,7 +170,7 @@ def _describe(
     rows: Partitioned,
     schema: Schema,
     grid: KnotGrid,
-    best: _Hypothesis,
+    best: _FamilyFit,
     estimate: _Estimate,
     settings: Settings,
 ) -> Model:
@@ -178,29 +178,31 @@ def _describe(
     terms, coefs, unscaled, deviance = _plain_lines(estimate, schema, grid.summary)
     equation = unbounded(terms, coefs, grid.rules)
     residuals = measure_residuals(rows, equation, family)
-    fitted = residuals.fitted_range()
+    fitted = fitted_range(residuals)
     spread = None
     if family.has_dispersion and len(grid.variables):
         spread = fit_spread(residuals, (fitted[0] + fitted[1]) / 2, equation, grid)
     if spread:
         deviance = deviance_under(residuals, spread, family)
-    # The search for the terms spent degrees of freedom too, and left that much more in doubt.
+    # The search for the terms used degrees of freedom too, which inflates the covariance.
     edf = min(best.complexity, max(len(best.terms), fit.count / 2))
     dof = max(fit.count - edf, 1.0)
     dispersion = family.dispersion(deviance, dof)
     if best.cv_error is not None and family.has_dispersion:
         dispersion = dispersion * _held_out_excess(best, estimate, dof)
-    doubt = family.score_variance(dispersion) * edf / len(best.terms)
+    variance = family.score_variance(dispersion) * edf / len(best.terms)
     equation = with_bounds(equation, fitted, schema, grid, settings)
     equation = clear_of_pole(equation, fitted, family.link)
     directions = link_directions(family, settings.constraints.monotone)
     equation = held_monotone(equation, grid.summary, directions)
     if spread:
         spread = Spread(replace(spread.root, rules=equation.rules))
-    return Model(schema, equation, family, dispersion, unscaled * doubt[:, None, None], dof, spread)
+    return Model(
+        schema, equation, family, dispersion, unscaled * variance[:, None, None], dof, spread
+    )
 
 
-def _held_out_excess(best: _Hypothesis, estimate: _Estimate, dof: float) -> float:
+def _held_out_excess(best: _FamilyFit, estimate: _Estimate, dof: float) -> float:
     """Return how much worse held-out rows were than GCV expects, as where rows come in runs."""
     loss = float(estimate.deviance @ best.selection.working.scale**2)
     expected = loss * best.posterior.fit.count / dof**2

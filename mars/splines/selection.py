@@ -16,7 +16,7 @@ from mars.splines.pruning.shortening import shorten
 from mars.splines.search.forward import Forward, forward_pass
 from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working, start_working
-from mars.stats.families import Family, Multinomial
+from mars.stats.families import Family
 from mars.tables import Schema
 from mars.terms import CONSTANT
 
@@ -56,7 +56,7 @@ def select_terms(
 ) -> Selection:
     """Run the search on rows that are binned on the grid."""
     start = start_working(rows, grid.rules, family, settings.response_weights)
-    classes = len(start.scale) if isinstance(family, Multinomial) else 2
+    classes = 1 + family.joint_outputs(len(start.scale))
     complexity = Complexity(grid, settings, classes)
     found = _both_passes(start, grid, settings, complexity)
     if settings.classic or settings.pruning == "none":

@@ -14,14 +14,13 @@ from mars.rows import Rows
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.design import gram_matrix, spline_design
 from mars.stats.design import Design
-from mars.stats.families import Family, Multinomial
-from mars.stats.glm import LinearFit, fit_linear
-from mars.stats.likelihood import row_sum
+from mars.stats.glm import fit_linear
+from mars.stats.likelihood import Family, FitSummary
+from mars.stats.linear_fit import LinearFit
+from mars.stats.quadratic import row_sum
 from mars.terms import CONSTANT, Term
 
 IN_SPAN = 1e-12  # a column whose square falls by this factor on projection lies in the basis
-_LONGEST_STEP = 8.0  # of a count's or a class's working residual, so that no one row dominates
-_TERM_DOF = 4  # what a term typically spends, its search included
 PLAIN_EFFECT = 1.25  # of weights on chance gains, up to which GCV needs no correction
 
 
@@ -58,13 +57,13 @@ class Working:
     variance: float | None = None  # of a useless term's gain, unless the loss must estimate it
     fitted: SplineEquation | None = None  # what the likelihood was expanded about
     deviance: float = 0.0  # and its deviance
-    binary: bool = False  # the responses are zeros and ones, which cannot show overdispersion
+    labels: bool = False  # as in `Family.are_labels`
     uneven_weights: bool = False  # rows have weights that are neither frequencies nor trials
 
     @property
     def separated(self) -> bool:
         """Whether classes are fitted so well that the working weights are mere rounding."""
-        return (self.binary or isinstance(self.family, Multinomial)) and self.deviance < 1
+        return self.labels and self.deviance < 1
 
     def loss(self, basis: Factored) -> float:
         return self.empty_loss - float(np.vdot(basis.projections, basis.projections))
@@ -121,7 +120,8 @@ class Working:
         return self.refit(basis.terms, start, slack)
 
     def about(self, terms: Sequence[Term], fit: LinearFit) -> "Working":
-        family, classes = fit.family, isinstance(fit.family, Multinomial)
+        """Expand the likelihood about a fit of these terms."""
+        family = fit.family
         noise = family.score_variance(fit.dispersion)
         scale = np.sqrt(self.importance * noise.mean() / noise)
         equation = unbounded(terms, fit.coefs, self.rules)
@@ -132,19 +132,11 @@ class Working:
         weight, squares, residual, size = rows.total(sums)
         deviance = float(fit.deviance @ scale**2)
         nominal = float(noise.mean() * self.importance.sum())
-        variance: float | None = nominal
-        if classes:
-            variance = len(scale) - 1.0
-        elif family.robust:  # the scores' own spread, where the tails are not quite the family's
-            variance = max(nominal, residual / self.count)
-            if family.name == "student_t":  # its scale shrinks with each term that fits noise
-                variance *= self.count / max(self.count - _TERM_DOF * len(terms), self.count / 4)
-        elif family.has_dispersion and not family.shapes:
-            variance = None
-        elif not family.shapes and not self.binary:
-            # Overdispersion would pass for signal. Proportions without trials have no known scale.
-            least = 0 if family.name == "binomial" and self.count <= size else len(scale)
-            variance = max(least, deviance / max(size - len(terms), 1), 1e-12)
+        variance = family.null_gain(
+            FitSummary(
+                nominal, deviance, residual, self.count, size, len(terms), len(scale), self.labels
+            )
+        )
         effect = _design_effect(self.source, equation, family) if self.uneven_weights else 1.0
         if variance is not None:
             variance *= effect
@@ -181,10 +173,10 @@ def start_working(
     scale = np.ones(len(centre))
     if not family.least_squares:
         blank = Working(rows, rules, family, count, importance, rows, centre, scale, 0, scale, 0)
-        if family.name == "binomial":
-            (fractions,) = rows.total(lambda p: (np.count_nonzero(p.y * p.y != p.y),))
-            blank = replace(blank, binary=not fractions)
-        blank = replace(blank, uneven_weights=any(rows.gather(_has_uneven_weights)))
+        labels, uneven = zip(
+            *rows.gather(lambda p: (family.are_labels(p), _has_uneven_weights(p))), strict=True
+        )
+        blank = replace(blank, labels=all(labels), uneven_weights=any(uneven))
         return blank.refit([CONSTANT], None, slack=1e-3)
     centred = rows.map(lambda p: p._replace(y=np.subtract(_target(p), centre, order="C")))
     (squares,) = centred.total(lambda p: (row_sum(p.y * p.y, p.weight),))
@@ -221,21 +213,11 @@ def _target(part: Rows) -> Floats:
     return part.y if part.offset is None else part.y - part.offset[:, None]
 
 
-def _newton_step(family: Family, eta: Floats, part: Rows) -> tuple[Floats, Floats]:
-    """Return each row's working weight and working residuals."""
-    weight, score, _ = family.expected(part.with_offset(eta), part.y, part.weight)
-    if family.discrete or (family.name, family.link.name) == ("tweedie", "log"):
-        weight = np.maximum(weight, np.abs(score) / _LONGEST_STEP)
-    # The kernel takes one weight a row, so several outputs share their mean.
-    shared = weight.sum(axis=1) / (weight.shape[1] - isinstance(family, Multinomial))
-    return shared, score / np.maximum(shared, 1e-300)[:, None]
-
-
 def _expanded(
     equation: SplineEquation, family: Family, centre: Floats, scale: Floats, part: Rows
 ) -> Rows:
     eta = equation.evaluate(part.matrix)
-    weight, step = _newton_step(family, eta, part)
+    weight, step = family.working_residuals(part.with_offset(eta), part)
     z = np.multiply(eta - centre + step, scale, order="C")
     return part._replace(y=z, weight=weight, offset=None)
 
@@ -263,7 +245,8 @@ def _design_effect(rows: Partitioned, equation: SplineEquation, family: Family) 
     """
 
     def sums(part: Rows) -> tuple:
-        information, step = _newton_step(family, equation.evaluate(part.matrix), part)
+        eta = part.with_offset(equation.evaluate(part.matrix))
+        information, step = family.working_residuals(eta, part)
         squares = information * np.vecdot(step, step)
         weight: Any = part.weight
         totals = weight.sum(), part.total_count
@@ -274,4 +257,4 @@ def _design_effect(rows: Partitioned, equation: SplineEquation, family: Family) 
 
 
 def _deviance(equation: SplineEquation, family: Family, part: Rows) -> tuple:
-    return (family.deviance(part.with_offset(equation.evaluate(part.matrix)), part.y, part.weight),)
+    return (family.deviance(part.with_offset(equation.evaluate(part.matrix)), part),)

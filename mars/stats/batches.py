@@ -5,34 +5,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
-from scipy.special import betaln
 
 from mars.arrays import Floats, Ints
-from mars.stats.continuous import Gamma
+from mars.rows import Rows
+from mars.stats.continuous import Gamma, InverseGaussian
+from mars.stats.robust import t_log_density
 from mars.stats.tweedie import compound, tweedie, tweedie_log_density
 
 _NEGLIGIBLE = np.log(1e-10)
+_SLOW_QUANTILES = ("tweedie", "invgauss", "nbinom", "betabinom", "poisson")
 _LADDER = np.exp([0, 1, 1.5, 2, 2.5, 3, 4, 6, 9, 14, 22, 35, 60, 120, 300, 640])
 
 
-def _t(z: Floats, df: Floats) -> Floats:
-    return -0.5 * (df + 1) * np.log1p(z * z / df) - (0.5 * np.log(df) + betaln(df / 2, 0.5))
-
-
 def _gamma(z: Floats, shape: Floats) -> Floats:
-    return np.where(z > 0, Gamma().log_density(shape, z, 1 / shape), -np.inf)
+    return np.where(z > 0, Gamma().log_density(shape, Rows(None, z), 1 / shape), -np.inf)
 
 
 def _inverse_gaussian(z: Floats, mean: Floats) -> Floats:
-    inside = (z / mean - 1) ** 2 / z + 3 * np.log(z) + np.log(2 * np.pi)
-    return np.where(z > 0, -0.5 * inside, -np.inf)
+    return np.where(z > 0, InverseGaussian().log_density(mean, Rows(None, z), 1.0), -np.inf)
 
 
 # SciPy would work out the normalising constant again at every point.
 _STANDARD_LOG_DENSITIES: dict[type, Any] = {
     type(stats.norm): lambda z: -0.5 * (z * z + np.log(2 * np.pi)),
     type(stats.laplace): lambda z: -np.abs(z) - np.log(2),
-    type(stats.t): _t,
+    type(stats.t): lambda z, df: t_log_density(z, df, 1.0),
     type(stats.gamma): _gamma,
     type(stats.invgauss): _inverse_gaussian,
     type(tweedie): tweedie_log_density,
@@ -134,16 +131,16 @@ class FrozenBatch(Batch):
 
     def __init__(self, source: Any, shape: tuple[int, ...]) -> None:
         super().__init__(source, shape)
-        self.law = source.dist
+        self.dist = source.dist
         *self._shapes, origin, scale = (np.asarray(v, dtype=float) for v in parameters(source))
         self._shapes = [v if v.ndim == 0 else self._flat(v) for v in self._shapes]
         self.origin, self.scale = self._flat(origin), self._flat(scale)
         if not (self.scale > 0).all():
             raise ValueError("A distribution has invalid parameters: its scale is not positive.")
-        self._log_density: Any = _STANDARD_LOG_DENSITIES.get(type(self.law))
+        self._log_density: Any = _STANDARD_LOG_DENSITIES.get(type(self.dist))
         if not (self._log_density and all(np.isfinite(v).all() for v in self._shapes)):
-            self._log_density = getattr(self.law, "logpdf", None)
-        if self.law.name == "tweedie":
+            self._log_density = getattr(self.dist, "logpdf", None)
+        if type(self.dist) is type(tweedie):
             self.atom = self._flat(np.exp(-compound(*self._shapes)[0]))
 
     def _standard(self, rows: Ints, base: Floats, step: Floats) -> list[Floats]:
@@ -151,7 +148,7 @@ class FrozenBatch(Batch):
         return [z, *(v if v.ndim == 0 else v[rows, None] for v in self._shapes)]
 
     def call(self, method: str, rows: Ints, base: Floats, step: Floats) -> Floats:
-        return getattr(self.law, method)(*self._standard(rows, base, step))
+        return getattr(self.dist, method)(*self._standard(rows, base, step))
 
     def log_density(self, rows: Ints, base: Floats, step: Floats) -> Floats:
         if self.discrete:
@@ -160,18 +157,20 @@ class FrozenBatch(Batch):
         return standard - np.log(self.scale[rows, None])
 
     def quantile(self, level: float) -> Floats:
-        return self.origin + self.scale * self.law.ppf(level, *self._shapes)
+        return self.origin + self.scale * self.dist.ppf(level, *self._shapes)
 
     def support(self) -> tuple[Floats, Floats]:
-        low, high = (0, np.inf) if self.law.name == "tweedie" else self.law.support(*self._shapes)
+        low, high = (
+            (0, np.inf) if type(self.dist) is type(tweedie) else self.dist.support(*self._shapes)
+        )
         return self.origin + self.scale * low, self.origin + self.scale * high
 
     def _middle(self) -> tuple[Floats, Floats]:
-        if self.law.name == "laplace_asymmetric":  # its corner is not at the median
-            return self.origin, self.scale * self.law.std(*self._shapes) / 2
-        if self.law.name not in ("tweedie", "invgauss", "nbinom", "betabinom", "poisson"):
+        if self.dist.name == "laplace_asymmetric":  # its corner is not at the median
+            return self.origin, self.scale * self.dist.std(*self._shapes) / 2
+        if self.dist.name not in _SLOW_QUANTILES:
             return super()._middle()
-        mean, variance = self.law.stats(*self._shapes)  # their quantiles are slow
+        mean, variance = self.dist.stats(*self._shapes)
         middle = self.origin + self.scale * (np.rint(mean) if self.discrete else mean)
         return middle, self.scale * np.sqrt(variance)
 

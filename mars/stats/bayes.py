@@ -10,13 +10,14 @@ import numpy as np
 from mars.arrays import Floats
 from mars.rows import Rows
 from mars.stats import evidence
-from mars.stats.design import Design, predictor
-from mars.stats.evidence import Expansion, Posterior
-from mars.stats.families import Family, Multinomial, Quantile
-from mars.stats.glm import LinearFit, fit_linear, log_likelihood, stack_outputs
+from mars.stats.design import Design, reweighted
+from mars.stats.evidence import Posterior
+from mars.stats.families import Family
+from mars.stats.glm import fit_linear, log_likelihood
+from mars.stats.linear_fit import LinearFit, stack_outputs
+from mars.stats.quadratic import Expansion
 from mars.stats.solvers import output_sums
 
-_REFITS = 5
 _SETTLED = 0.1  # squared standard errors by which a new α may still move the coefficients
 
 
@@ -45,7 +46,7 @@ def fit_bayesian(
     noise_groups: int = 1,
     start: LinearFit | None = None,
     tol: float = 1e-4,
-    caution: float = 1.0,
+    prior_multiplier: float = 1.0,
 ) -> BayesianFit:
     """Fit coefficients under normal priors whose precisions maximise the evidence.
 
@@ -60,37 +61,51 @@ def fit_bayesian(
         A fit of this family on this design. With one, least squares needs no pass over the rows.
     tol : float
         As in `fit_linear`.
-    caution : float
+    prior_multiplier : float
         As in `evidence.maximise`.
     """
     if noise_groups > 1:
         with_noise_groups([family])
     start = start or fit_linear(design, family, tol=tol)
     outputs = start.coefs.shape[1]
-    fit = partial(_fit_jointly, alpha=alpha, noise_groups=noise_groups, tol=tol, caution=caution)
-    if outputs == 1 or isinstance(family, Multinomial):
-        return fit(design, start)
-    results = [fit(design.output(index), start.output(index)) for index in range(outputs)]
+    options = alpha, noise_groups, tol, prior_multiplier
+    if outputs == 1 or start.joint_gram is not None:
+        return _fit_jointly(design, start, *options)
+    fits = [_fit_jointly(design.output(j), start.output(j), *options) for j in range(outputs)]
+    return stack_posteriors(fits)
+
+
+def stack_posteriors(outputs: Sequence[BayesianFit]) -> BayesianFit:
+    """Join the fits of independent outputs."""
+    if len(outputs) == 1:
+        return outputs[0]
     return BayesianFit(
-        stack_outputs([result.fit for result in results]),
-        np.hstack([result.alpha for result in results]),
-        np.hstack([result.beta for result in results]),
-        sum(result.log_evidence for result in results),
+        stack_outputs([each.fit for each in outputs]),
+        np.hstack([each.alpha for each in outputs]),
+        np.hstack([each.beta for each in outputs]),
+        sum(each.log_evidence for each in outputs),
     )
 
 
 def _fit_jointly(
-    design: Design, fit: LinearFit, alpha: Any, noise_groups: int, tol: float, caution: float
+    design: Design,
+    fit: LinearFit,
+    alpha: Any,
+    noise_groups: int,
+    tol: float,
+    prior_multiplier: float,
 ) -> BayesianFit:
     family, (size, outputs) = fit.family, fit.coefs.shape
     groups = np.tile(evidence.alpha_groups(alpha, size), outputs)
     variances = np.tile(evidence.column_variances(fit.gram.sum(axis=0)), outputs)
     exact = family.least_squares and noise_groups == 1
-    refits = 0 if exact else 1 if isinstance(family, Quantile) else _REFITS
+    refits = 0 if exact else family.prior_refits
     for refit in range(refits + 1):
         parts = [_expansion(fit)] if noise_groups == 1 else _by_group(design, fit, noise_groups)
         coefs = fit.coefs.T.ravel()
-        found = evidence.maximise(fit.family, parts, coefs, 0.0, groups, variances, tol, caution)
+        found = evidence.maximise(
+            fit.family, parts, coefs, 0.0, groups, variances, tol, prior_multiplier
+        )
         step = found.coefs - coefs
         moved = found.beta @ [step @ part.gram @ step for part in parts]
         if refit == refits or (refit and (moved < _SETTLED or not fit.converged)):
@@ -136,14 +151,9 @@ def _refit(
 ) -> LinearFit:
     precision = np.average(found.beta, weights=[part.rows for part in parts])
     if len(parts) > 1:
-        design = design.map(partial(_reweighted, found.beta / precision))
+        design = design.map(partial(reweighted, found.beta / precision))
     prior = found.alpha.reshape(-1, len(fit.coefs)).T / precision
     return fit_linear(design, fit.family, prior, fit.coefs, tol)
-
-
-def _reweighted(factors: Floats, block: Rows) -> Rows:
-    weight = factors[block.group]
-    return block._replace(weight=weight if block.weight is None else weight * block.weight)
 
 
 def _rows_of(block: Rows, group: int) -> Rows:
@@ -154,7 +164,7 @@ def _by_group(design: Design, fit: LinearFit, count: int) -> list[Expansion]:
     family, coefs = fit.family, fit.coefs[:, 0]
 
     def sums(block: Rows) -> tuple:
-        found = [output_sums(family, coefs, True, _rows_of(block, g)) for g in range(count)]
+        found = [output_sums(family.expected, coefs, _rows_of(block, g)) for g in range(count)]
         return tuple(np.array(field) for field in zip(*found, strict=True))
 
     parts = [Expansion(*fields) for fields in zip(*design.total(sums), strict=True)]
@@ -166,8 +176,5 @@ def _by_group(design: Design, fit: LinearFit, count: int) -> list[Expansion]:
 def _grouped_log_likelihood(design: Design, fit: LinearFit, parts: list[Expansion]) -> float:
     family, coefs = fit.family, fit.coefs[:, 0]
     dispersions = np.array([family.dispersion(part.deviance, part.rows) for part in parts])
-    return design.total(
-        lambda b: (
-            family.log_likelihood(predictor(b, coefs), b.y[:, 0], b.weight, dispersions[b.group]),
-        )
-    )[0]
+    total = design.at(coefs)
+    return total(lambda eta, rows: (family.log_likelihood(eta, rows, dispersions[rows.group]),))[0]

@@ -8,49 +8,69 @@ from scipy import stats
 from scipy.special import digamma, expit, gammaln, zeta
 
 from mars.arrays import Floats
+from mars.rows import Rows
 from mars.stats import shapes
-from mars.stats.likelihood import TINY, Family, Law, RowTotal, Shape, row_count, row_sum
+from mars.stats.design import RowTotal
+from mars.stats.likelihood import Distribution, Family, Shape
+from mars.stats.links import LINKS
+from mars.stats.quadratic import TINY, row_sum
 from mars.stats.support import Support
 from mars.stats.tweedie import tweedie, tweedie_log_density
 
-REAL_LINKS = ("identity", "log", "logit", "inverse", "inverse_squared")
-
 
 @dataclass(frozen=True)
-class Gaussian(Family):
-    """Normal noise. The dispersion is its variance."""
+class Location(Family):
+    """Noise that is added to the prediction, and does not depend on it."""
 
-    name: ClassVar[str] = "gaussian"
-    links: ClassVar[tuple[str, ...]] = REAL_LINKS
+    links: ClassVar[tuple[str, ...]] = LINKS
     positive: ClassVar[bool] = False
-
-    @property
-    def least_squares(self) -> bool:
-        return self.link.name == "identity"
 
     def variance(self, mean: Floats) -> Floats:
         return np.ones_like(mean)
 
-    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
-        return (y - mean) ** 2
+    def support_error(self, support: Support) -> str | None:
+        return self.link.support_error(support.high)
 
-    def _derivatives(self, eta: Floats, mean: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
+    def pearson_residual(self, mean: Floats, rows: Rows) -> Floats:
+        return rows.y - mean
+
+    def _width(self, mean: Floats, dispersion: Any) -> Any:
+        return np.sqrt(dispersion)
+
+
+@dataclass(frozen=True)
+class Gaussian(Location):
+    """Normal noise. The dispersion is its variance."""
+
+    name: ClassVar[str] = "gaussian"
+    squared_loss: ClassVar[bool] = True
+
+    @classmethod
+    def auto_priority(cls, support: Support) -> int:
+        return 1
+
+    def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
+        return (rows.y - mean) ** 2
+
+    def _derivatives(self, eta: Floats, mean: Floats, rows: Rows) -> tuple[Floats, Floats, Floats]:
         if not self.least_squares:
-            return super()._derivatives(eta, mean, y)
-        residual = y - mean
+            return super()._derivatives(eta, mean, rows)
+        residual = rows.y - mean
         return np.ones_like(residual), residual, residual * residual
 
-    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
-        return -0.5 * ((y - mean) ** 2 / dispersion + np.log(2 * np.pi * dispersion))
+    def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
+        return -0.5 * ((rows.y - mean) ** 2 / dispersion + np.log(2 * np.pi * dispersion))
 
-    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
-        scale = np.sqrt(dispersion + doubt)
+    def distribution(
+        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
+    ) -> Distribution:
+        scale = np.sqrt(dispersion + mean_variance)
         return (stats.norm, (mean, scale)) if dof == np.inf else (stats.t, (dof, mean, scale))
 
 
 @dataclass(frozen=True)
 class _Positive(Family):
-    def objection(self, support: Support) -> str | None:
+    def support_error(self, support: Support) -> str | None:
         if support.low > 0:
             return None
         hint = "; 'tweedie' allows zeros" if support.low == 0 else ""
@@ -66,8 +86,8 @@ class Gamma(_Positive):
     def variance(self, mean: Floats) -> Floats:
         return mean * mean
 
-    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
-        ratio = y / mean
+    def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
+        ratio = rows.y / mean
         return 2 * (ratio - 1 - np.log(ratio))
 
     def dispersion(self, deviance: Any, count: Any) -> Any:
@@ -82,15 +102,17 @@ class Gamma(_Positive):
             shape = 1 / (1 / shape + error / (shape - shape**2 * zeta(2, shape)))
         return np.where(series < 1e-4, series, 1 / shape)
 
-    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
+    def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
         shape = 1 / np.asarray(dispersion)
         exact = shape * np.log(shape) - shape - gammaln(shape)
         stirling = 0.5 * np.log(shape / (2 * np.pi)) - 1 / (12 * shape)
         constant = np.where(shape < 1e4, exact, stirling)
-        return constant - 0.5 * shape * self.unit_deviance(mean, y) - np.log(y)
+        return constant - 0.5 * shape * self.unit_deviance(mean, rows) - np.log(rows.y)
 
-    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
-        dispersion = dispersion + (1 + dispersion) * relative_doubt(doubt, mean)
+    def distribution(
+        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
+    ) -> Distribution:
+        dispersion = dispersion + (1 + dispersion) * squared_cv(mean_variance, mean)
         return stats.gamma, (1 / dispersion, 0.0, mean * dispersion)
 
 
@@ -111,16 +133,18 @@ class InverseGaussian(_Positive):
     def variance(self, mean: Floats) -> Floats:
         return mean * mean * mean
 
-    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
-        return (y / mean - 1) ** 2 / y
+    def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
+        return (rows.y / mean - 1) ** 2 / rows.y
 
-    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
-        constant = np.log(2 * np.pi * dispersion) + 3 * np.log(y)
-        return -0.5 * (self.unit_deviance(mean, y) / dispersion + constant)
+    def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
+        constant = np.log(2 * np.pi * dispersion) + 3 * np.log(rows.y)
+        return -0.5 * (self.unit_deviance(mean, rows) / dispersion + constant)
 
-    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
+    def distribution(
+        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
+    ) -> Distribution:
         relative = dispersion * mean
-        relative = relative + (1 + 3 * relative) * relative_doubt(doubt, mean)
+        relative = relative + (1 + 3 * relative) * squared_cv(mean_variance, mean)
         relative = np.maximum(relative, 1e-9)  # SciPy finds no quantiles of a narrower one
         return stats.invgauss, (relative, 0.0, mean / relative)
 
@@ -141,6 +165,7 @@ class Tweedie(Family):
 
     name: ClassVar[str] = "tweedie"
     shapes: ClassVar[tuple[str, ...]] = ("power", "scale")
+    atom_at_zero: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -151,7 +176,15 @@ class Tweedie(Family):
     def noise_parameters(self) -> int:
         return len(self.free_shapes)
 
-    def objection(self, support: Support) -> str | None:
+    @property
+    def _limits_steps(self) -> bool:
+        return self.link.is_log
+
+    @classmethod
+    def auto_priority(cls, support: Support) -> int:
+        return int(support.low == 0 and not support.whole)
+
+    def support_error(self, support: Support) -> str | None:
         if support.low < 0:
             return f"needs non-negative values, but the smallest is {support.low:g}"
         return None if support.high > 0 else "needs some positive values"
@@ -159,33 +192,32 @@ class Tweedie(Family):
     def variance(self, mean: Floats) -> Floats:
         return mean ** np.asarray(self.power)
 
-    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
+    def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
         a, b = 1 - np.asarray(self.power), 2 - np.asarray(self.power)
-        return 2 * (y**b / (a * b) + mean**a * (mean / b - y / a))
+        return 2 * (rows.y**b / (a * b) + mean**a * (mean / b - rows.y / a))
 
     def dispersion(self, deviance: Any, count: Any) -> Any:
         if self.scale is None:
             return super().dispersion(deviance, count)
         return np.asarray(self.scale) * np.ones_like(deviance)
 
-    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
-        return tweedie_log_density(y, mean, dispersion, np.asarray(self.power))
+    def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
+        return tweedie_log_density(rows.y, mean, dispersion, np.asarray(self.power))
 
-    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
+    def distribution(
+        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
+    ) -> Distribution:
         power = np.asarray(self.power)
-        return tweedie, (
-            mean,
-            dispersion + relative_doubt(doubt, mean) * mean ** (2 - power),
-            power,
-        )
+        widened = dispersion + squared_cv(mean_variance, mean) * mean ** (2 - power)
+        return tweedie, (mean, widened, power)
 
     def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
         power, link = self.power or 1.5, self.link
 
-        def moments(eta: Floats, y: Floats, weight: Floats | None) -> tuple:
-            mean = link.inverse(eta)
-            sums = row_sum((y - mean) ** 2, weight), row_sum(mean**power, weight)
-            return *sums, row_sum(np.log(mean), weight), row_count(y, weight)
+        def moments(eta: Floats, rows: Rows) -> tuple:
+            mean, weight = link.inverse(eta), rows.weight
+            sums = row_sum((rows.y - mean) ** 2, weight), row_sum(mean**power, weight)
+            return *sums, row_sum(np.log(mean), weight), rows.total_weight
 
         squares, variances, logs, count = total(moments)
         # In units of a typical mean, the scale hardly moves with the power.
@@ -198,9 +230,9 @@ class Tweedie(Family):
             power = 1 + expit(np.log(point["power"]))
             return {"power": power, "scale": point["scale"] * typical ** (2 - power)}
 
-        def log_density(free: dict[str, float], eta: Floats, y: Floats) -> Floats:
+        def log_density(free: dict[str, float], eta: Floats, rows: Rows) -> Floats:
             point = decode(free)
-            return tweedie_log_density(y, link.inverse(eta), point["scale"], point["power"])
+            return tweedie_log_density(rows.y, link.inverse(eta), point["scale"], point["power"])
 
         # Near a power of 1 the density turns into spikes, which rounded data would reward.
         bounds = {"power": (1 / 9, 49), "scale": (1e-12, 1e300)}
@@ -209,9 +241,9 @@ class Tweedie(Family):
         return self.with_shapes(**decode(best))
 
 
-def relative_doubt(doubt: Any, mean: Floats) -> Floats:
+def squared_cv(mean_variance: Any, mean: Floats) -> Floats:
     """Return the squared coefficient of variation of an estimated mean.
 
     Beyond the cap, widening at a fixed mean would only pile the probability up at zero.
     """
-    return np.minimum(doubt / np.maximum(mean * mean, TINY), 4.0)
+    return np.minimum(mean_variance / np.maximum(mean * mean, TINY), 4.0)

@@ -9,6 +9,9 @@ from mars.arrays import Floats
 from mars.partitioned import Partitioned, add_up
 from mars.rows import Rows
 
+# Sums function(eta, rows), a tuple of arrays, over all blocks of rows of one output.
+RowTotal = Callable[[Callable[[Floats, Rows], tuple]], tuple]
+
 _BLOCK_VALUES = 1 << 17  # a block and its weighted copy stay in the cache
 
 
@@ -35,6 +38,21 @@ class Design(NamedTuple):
     def output(self, index: int) -> "Design":
         """Return the design of one of several responses."""
         return self.map(lambda block: block._replace(y=block.y[:, index : index + 1]))
+
+    def at(self, coefs: Floats) -> RowTotal:
+        """Return the sum over the rows of one output, with eta at these coefficients."""
+        return lambda function: self.total(lambda b: function(predictor(b, coefs), flat(b)))
+
+
+def flat(block: Rows) -> Rows:
+    """Return the rows of one output, with y of shape (rows,)."""
+    return Rows(block.matrix, block.y[:, 0], *block[2:])
+
+
+def reweighted(factors: Floats, rows: Rows) -> Rows:
+    """Multiply each row's weight by the factor of its noise group."""
+    weight = factors[rows.group]
+    return rows._replace(weight=weight if rows.weight is None else weight * rows.weight)
 
 
 def predictor(block: Rows, coefs: Floats) -> Floats:

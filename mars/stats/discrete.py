@@ -1,25 +1,27 @@
 """Families for counts, proportions and classes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import stats
-from scipy.special import entr, gammaln, xlog1py, xlogy
+from scipy.special import entr, gammaln, logit, xlog1py, xlogy
 
-from mars.arrays import Floats
+from mars.arrays import Floats, Ints
+from mars.expressions.node import Node, apply, const
+from mars.rows import Rows
 from mars.stats import shapes
-from mars.stats.continuous import relative_doubt
-from mars.stats.likelihood import (
-    TINY,
-    Family,
-    Law,
-    Quadratic,
-    RowTotal,
-    Shape,
-    row_sum,
-    weighted,
-)
+from mars.stats.continuous import squared_cv
+from mars.stats.design import Design, RowTotal, predictor, weighted_gram
+from mars.stats.distributions import Categorical, successes
+from mars.stats.likelihood import ClassFamily, Distribution, Family, FitSummary, Shape
+from mars.stats.linalg import Cholesky
+from mars.stats.linear_fit import LinearFit
+from mars.stats.links import LARGEST_EXPONENT
+from mars.stats.quadratic import TINY, Quadratic, row_sum, weighted
+from mars.stats.solvers import finite_maximum
 from mars.stats.support import Support
 
 
@@ -28,7 +30,7 @@ class _Counts(Family):
     discrete: ClassVar[bool] = True
     has_dispersion: ClassVar[bool] = False
 
-    def objection(self, support: Support) -> str | None:
+    def support_error(self, support: Support) -> str | None:
         if support.low < 0:
             return f"needs non-negative counts, but the smallest value is {support.low:g}"
         if not support.whole:
@@ -39,7 +41,12 @@ class _Counts(Family):
         return None
 
 
-def _negative_binomial(mean: Floats, excess: Floats) -> Law:
+def _log_ratio(y: Floats, mean: Floats) -> Floats:
+    """Return y * log(y / mean), which is 0 at y = 0."""
+    return y * np.log(np.maximum(y, 1e-100) / np.maximum(mean, TINY))
+
+
+def _negative_binomial(mean: Floats, excess: Floats) -> Distribution:
     """Counts with variance mean + excess * mean**2."""
     mean = np.maximum(mean, 1e-100)
     size = mean / np.maximum(excess * mean, 1e-8)  # keeps the digits of 1 - p
@@ -52,23 +59,29 @@ class Poisson(_Counts):
 
     name: ClassVar[str] = "poisson"
 
+    @classmethod
+    def auto_priority(cls, support: Support) -> int:
+        return 1
+
     def variance(self, mean: Floats) -> Floats:
         return mean
 
-    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
-        return 2 * (y * np.log(np.maximum(y, 1e-100) / np.maximum(mean, TINY)) - y + mean)
+    def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
+        return 2 * (_log_ratio(rows.y, mean) - rows.y + mean)
 
-    def _derivatives(self, eta: Floats, mean: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
-        if self.link.name != "log":
-            return super()._derivatives(eta, mean, y)
-        score = y - mean
-        return mean, score, 2 * (y * (np.log(np.maximum(y, TINY)) - eta) - score)
+    def _derivatives(self, eta: Floats, mean: Floats, rows: Rows) -> tuple[Floats, Floats, Floats]:
+        if not self.link.is_log:
+            return super()._derivatives(eta, mean, rows)
+        score = rows.y - mean
+        return mean, score, 2 * (rows.y * (np.log(np.maximum(rows.y, TINY)) - eta) - score)
 
-    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
-        return y * np.log(np.maximum(mean, TINY)) - mean - gammaln(y + 1)
+    def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
+        return rows.y * np.log(np.maximum(mean, TINY)) - mean - gammaln(rows.y + 1)
 
-    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
-        return _negative_binomial(mean, relative_doubt(doubt, mean))
+    def distribution(
+        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
+    ) -> Distribution:
+        return _negative_binomial(mean, squared_cv(mean_variance, mean))
 
 
 @dataclass(frozen=True)
@@ -83,23 +96,25 @@ class NegativeBinomial(_Counts):
     def variance(self, mean: Floats) -> Floats:
         return mean + mean * mean / np.asarray(self.theta)
 
-    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
-        theta = np.asarray(self.theta)
-        own = y * np.log(np.maximum(y, 1e-100) / np.maximum(mean, TINY))
-        return 2 * (own - (y + theta) * np.log1p((y - mean) / (mean + theta)))
+    def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
+        y, theta = rows.y, np.asarray(self.theta)
+        return 2 * (_log_ratio(y, mean) - (y + theta) * np.log1p((y - mean) / (mean + theta)))
 
-    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
+    def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
+        y = rows.y
         return _theta_terms(np.asarray(self.theta), mean, y) + xlogy(y, mean) - gammaln(y + 1)
 
-    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
+    def distribution(
+        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
+    ) -> Distribution:
         excess = 1 / np.asarray(self.theta)
-        return _negative_binomial(mean, excess + (1 + excess) * relative_doubt(doubt, mean))
+        return _negative_binomial(mean, excess + (1 + excess) * squared_cv(mean_variance, mean))
 
     def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
         link = self.link
 
-        def log_density(free: dict[str, float], eta: Floats, y: Floats) -> Floats:
-            return _theta_terms(free["theta"], link.inverse(eta), y)
+        def log_density(free: dict[str, float], eta: Floats, rows: Rows) -> Floats:
+            return _theta_terms(free["theta"], link.inverse(eta), rows.y)
 
         start, bounds = {"theta": self.theta or 2.0}, {"theta": (1e-4, 1e5)}
         return self.with_shapes(**shapes.maximise(log_density, total, start, bounds, max_iter))
@@ -111,15 +126,18 @@ def _theta_terms(theta: Any, mean: Floats, y: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Binomial(Family):
+class Binomial(ClassFamily):
     """Proportions of successes, with the numbers of trials as the weights."""
 
     name: ClassVar[str] = "binomial"
     links: ClassVar[tuple[str, ...]] = ("logit",)
-    discrete: ClassVar[bool] = True
-    has_dispersion: ClassVar[bool] = False
+    weights_are_trials: ClassVar[bool] = True
 
-    def objection(self, support: Support) -> str | None:
+    @classmethod
+    def auto_priority(cls, support: Support) -> int:
+        return 2 * support.binary
+
+    def support_error(self, support: Support) -> str | None:
         if support.low >= 0 and support.high <= 1:
             return None
         return (
@@ -130,38 +148,62 @@ class Binomial(Family):
     def variance(self, mean: Floats) -> Floats:
         return mean * (1 - mean)
 
-    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
-        return -2 * (self.log_density(mean, y, 1) + entr(y) + entr(1 - y))
+    def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
+        return -2 * (self.log_density(mean, rows, 1) + entr(rows.y) + entr(1 - rows.y))
 
-    def quadratic(self, eta: Floats, y: Floats, weight: Floats | None = None) -> Quadratic:
-        safe = np.minimum(np.maximum(eta, -300), 300)
+    def quadratic(self, eta: Floats, rows: Rows) -> Quadratic:
+        y, safe = rows.y, np.minimum(np.maximum(eta, -300), 300)
         odds = np.exp(safe)
         total = 1 + odds
         mean = odds / total
         half = np.log(total) + (np.maximum(eta, safe) - safe) - y * eta
-        if (y * y != y).any():
+        if not self.are_labels(rows):
             half -= entr(y) + entr(1 - y)
-        return weighted(mean / total, y - mean, 2 * half, weight)
+        return weighted(mean / total, y - mean, 2 * half, rows.weight)
 
-    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
-        return xlogy(y, mean) + xlog1py(1 - y, -mean)
+    def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
+        return xlogy(rows.y, mean) + xlog1py(1 - rows.y, -mean)
 
-    def log_likelihood(
-        self, eta: Floats, y: Floats, weight: Floats | None = None, dispersion: Any = None
-    ) -> Floats:
-        result = -0.5 * self.deviance(eta, y, weight)
-        if (y * y == y).all():
+    def log_likelihood(self, eta: Floats, rows: Rows, dispersion: Any = None) -> Floats:
+        y, weight, result = rows.y, rows.weight, -0.5 * self.deviance(eta, rows)
+        if self.are_labels(rows):
             return result
         trials = 1.0 if weight is None else weight if y.ndim == 1 else weight[:, None]
         ways = gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
         return result + ways.sum(axis=0) - row_sum(entr(y) + entr(1 - y), weight)
 
-    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
+    def distribution(
+        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
+    ) -> Distribution:
         return stats.bernoulli, (mean,)
+
+    def predictive(
+        self, mean: Floats, dispersion: Any, mean_variance: Any, dof: float, trials: Any = None
+    ) -> Any:
+        return stats.bernoulli(mean) if trials is None else successes(trials, mean, mean_variance)
+
+    def are_labels(self, rows: Rows) -> bool:
+        return bool((rows.y * rows.y == rows.y).all())
+
+    def _least_null_gain(self, fit: FitSummary) -> float:
+        """Proportions without trials have no known scale."""
+        return 0 if fit.weight <= fit.observations else fit.outputs
+
+    def encode(self, codes: Ints, classes: Ints) -> Floats:
+        return (codes[:, None] == classes[1:]).astype(float)
+
+    def probabilities(self, eta: Floats) -> Floats:
+        return self.mean(np.hstack([-eta, eta]))
+
+    def likeliest(self, eta: Floats) -> Ints:
+        return (eta[:, 0] > 0).astype(np.intp)
+
+    def score_nodes(self, etas: Sequence[Node]) -> tuple[Node, ...]:
+        return const(0), *etas
 
 
 @dataclass(frozen=True)
-class Multinomial(Family):
+class Multinomial(ClassFamily):
     """Classes: y has a column of 0 and 1 for each, and the mean is the softmax of eta.
 
     `quadratic` holds the diagonal of the information, and each class's share of the deviance.
@@ -169,22 +211,127 @@ class Multinomial(Family):
 
     name: ClassVar[str] = "multinomial"
     links: ClassVar[tuple[str, ...]] = ("log",)
-    discrete: ClassVar[bool] = True
-    has_dispersion: ClassVar[bool] = False
+
+    def support_error(self, support: Support) -> str | None:
+        return None if support.binary else "needs a column of zeros and ones for each class"
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean * (1 - mean)
+
+    def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
+        return -2 * self.log_density(mean, rows, 1)
+
+    def quadratic(self, eta: Floats, rows: Rows) -> Quadratic:
+        mean = self.mean(eta)
+        unit = self.unit_deviance(mean, rows)
+        return weighted(self.variance(mean), rows.y - mean, unit, rows.weight)
+
+    def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
+        return rows.y * np.log(np.maximum(mean, TINY))
+
+    def distribution(
+        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
+    ) -> Distribution:
+        """Return the distribution of the position of each row's class."""
+        return Categorical, (mean, tuple(range(mean.shape[1])))
 
     def mean(self, eta: Floats) -> Floats:
         odds = np.exp(eta - eta.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 
-    def variance(self, mean: Floats) -> Floats:
-        return mean * (1 - mean)
+    def mean_nodes(self, etas: Sequence[Node]) -> tuple[Node, ...]:
+        def softmax(own: Node) -> Node:
+            gaps = (apply("sub", eta, own) for eta in etas if eta != own)
+            odds = (apply("exp", apply("min", gap, LARGEST_EXPONENT)) for gap in gaps)
+            return apply("div", 1, apply("add", 1, *odds))
 
-    def quadratic(self, eta: Floats, y: Floats, weight: Floats | None = None) -> Quadratic:
+        return tuple(map(softmax, etas))
+
+    def mean_gradients(self, eta: Floats, gradients: Floats) -> Floats:
         mean = self.mean(eta)
-        return weighted(self.variance(mean), y - mean, self.unit_deviance(mean, y), weight)
+        gradients -= np.einsum("ik,kji->ji", mean, gradients)
+        gradients *= mean.T[:, None]
+        return gradients
 
-    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
-        return -2 * self.log_density(mean, y, 1)
+    def mean_bounds(self, eta: Floats, reach: Floats) -> list[Floats]:
+        # Each class against the rest. Outputs that sum to zero have covariance -variance/(K-1).
+        log_odds, classes = logit(np.clip(self.mean(eta), TINY, 1 - 1e-16)), eta.shape[1]
+        return Binomial().mean_bounds(log_odds, reach * classes / (classes - 1))
 
-    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
-        return y * np.log(np.maximum(mean, TINY))
+    def direction(self) -> int:
+        raise ValueError(
+            "monotonic_cst needs two classes: with more, no one probability is the one to rise."
+        )
+
+    def are_labels(self, rows: Rows) -> bool:
+        return True
+
+    def null_gain(self, fit: FitSummary) -> float:
+        return fit.outputs - 1.0
+
+    def joint_outputs(self, outputs: int) -> int:
+        return outputs - 1
+
+    def _free_outputs(self, outputs: int) -> int:
+        return outputs - 1
+
+    def encode(self, codes: Ints, classes: Ints) -> Floats:
+        return (codes[:, None] == classes).astype(float)
+
+    def probabilities(self, eta: Floats) -> Floats:
+        return self.mean(eta)
+
+    def likeliest(self, eta: Floats) -> Ints:
+        return eta.argmax(axis=1)
+
+    def score_nodes(self, etas: Sequence[Node]) -> tuple[Node, ...]:
+        return tuple(etas)
+
+    def fit(
+        self, design: Design, prior: Floats | None, start: Floats, tol: float, max_iter: int
+    ) -> LinearFit:
+        """Fit all classes at once, with their coefficients laid end to end."""
+        size, classes = start.shape
+        start = (start - start.mean(axis=1, keepdims=True)).T.ravel()
+        ridge = None if prior is None else prior.T.ravel()
+        joint = {"block_sums": Multinomial._block_sums, "constraint": partial(_zero_sum, classes)}
+        solution = finite_maximum(design, self, ridge, start, tol, max_iter, **joint)
+        sums, own = solution.sums, np.arange(classes)
+        gram = sums.gram.reshape(classes, size, classes, size)
+        inverse = Cholesky(sums.gram + solution.penalty).inverse().reshape(gram.shape)
+        for axis in 0, 2:
+            inverse -= inverse.mean(axis=axis, keepdims=True)
+        return LinearFit(
+            self,
+            solution.coefs.reshape(classes, size).T,
+            np.full(classes, sums.deviance / classes),
+            gram[own, :, own],
+            sums.gradient.reshape(classes, size).T,
+            inverse[own, :, own],
+            sums.rows,
+            solution.converged,
+            joint_gram=sums.gram,
+            known_parameters=float((gram * inverse).sum()) / classes,
+        )
+
+    def _block_sums(self, coefs: Floats, block: Rows) -> tuple:
+        basis, (rows, size), classes = block.matrix, block.matrix.shape, block.y.shape[1]
+        mean = self.mean(predictor(block, coefs.reshape(classes, size).T))
+        weight = np.ones(rows) if block.weight is None else block.weight
+        gram = np.zeros((classes, size, classes, size))
+        # Each row of the information, diag(p) - pp', sums to zero, so pairs give the diagonal too.
+        for first in range(classes):
+            for second in range(first):
+                pair = weighted_gram(basis, weight * mean[:, first] * mean[:, second])
+                gram[first, :, second] = gram[second, :, first] = -pair
+                gram[first, :, first] += pair
+                gram[second, :, second] += pair
+        gradient = ((block.y - mean).T * weight) @ basis
+        deviance = (weight @ self.unit_deviance(mean, block)).sum()
+        return gram.reshape(len(coefs), -1), gradient.ravel(), deviance, weight.sum()
+
+
+def _zero_sum(classes: int, gram: Floats) -> Floats:
+    """Adding one vector to every class changes nothing, so hold that direction at zero."""
+    scale = gram.diagonal().reshape(classes, -1).mean(axis=0) / classes
+    return np.kron(np.ones((classes, classes)), np.diag(scale))

@@ -1,5 +1,6 @@
 """Predictive distributions that SciPy lacks, or has only in a slow form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,36 @@ from scipy.special import entr
 from mars.arrays import Floats
 
 
+def log_cell(
+    cdf: Callable[[Floats], Floats], log_density: Floats, y: Floats, width: float
+) -> Floats:
+    """Return the log of the probability that a variable rounds to y, over the cell's width."""
+    mass = cdf(y + width / 2) - cdf(y - width / 2)
+    # A smaller difference has lost its digits: the cell is narrow, or far out in a tail.
+    return np.where(mass > 1e-9, np.log(np.maximum(mass, 1e-300) / width), log_density)
+
+
+class Derived:
+    """The methods that follow from `ppf` and `var`."""
+
+    ppf: Any
+    var: Any
+
+    def isf(self, q: Any) -> Floats:
+        return self.ppf(1 - np.asarray(q))
+
+    def median(self) -> Floats:
+        return self.ppf(0.5)
+
+    def interval(self, confidence: float) -> tuple[Floats, Floats]:
+        return self.ppf((1 - confidence) / 2), self.ppf((1 + confidence) / 2)
+
+    def std(self) -> Floats:
+        return np.sqrt(self.var())
+
+
 @dataclass(frozen=True, eq=False)
-class Categorical:
+class Categorical(Derived):
     """The distribution of each row's class.
 
     `pmf`, `logpmf` and `rvs` work with labels. The other methods need an order, and work with
@@ -39,20 +68,11 @@ class Categorical:
     def ppf(self, q: Any) -> Floats:
         return (self.probabilities.cumsum(axis=1)[:, :-1] < np.expand_dims(q, -1)).sum(axis=-1)
 
-    def interval(self, confidence: float) -> tuple[Floats, Floats]:
-        return self.ppf((1 - confidence) / 2), self.ppf((1 + confidence) / 2)
-
-    def median(self) -> Floats:
-        return self.ppf(0.5)
-
     def mean(self) -> Floats:
         return self.probabilities @ self._positions
 
     def var(self) -> Floats:
         return (self.probabilities * (self._positions - self.mean()[:, None]) ** 2).sum(axis=1)
-
-    def std(self) -> Floats:
-        return np.sqrt(self.var())
 
     def entropy(self) -> Floats:
         return entr(self.probabilities).sum(axis=1)
@@ -86,14 +106,14 @@ class _BetaBinomial(type(stats.betabinom)):  # type: ignore[misc]
 _beta_binomial = _BetaBinomial(name="betabinom")
 
 
-def successes(trials: Any, mean: Floats, doubt: Floats) -> Any:
-    """Return the distribution of the successes in `trials`, at a chance with variance `doubt`."""
+def successes(trials: Any, mean: Floats, mean_variance: Floats) -> Any:
+    """Return the distribution of the successes in `trials`, at a chance with this variance."""
     trials = np.asarray(trials, dtype=float)
     if trials.shape not in ((), mean.shape[:1]):
         raise ValueError(f"trials must be one number, or one for each of the {len(mean)} rows.")
     if not (np.isfinite(trials) & (trials >= 1) & (trials == np.rint(trials))).all():
         raise ValueError("trials must be positive integers.")
     mean = np.clip(mean, 1e-15, 1 - 1e-15)
-    strength = np.clip(mean * (1 - mean) / np.maximum(doubt, 1e-300) - 1, 1, 1e7)
+    strength = np.clip(mean * (1 - mean) / np.maximum(mean_variance, 1e-300) - 1, 1, 1e7)
     trials = (trials * np.ones_like(mean).T).T.astype(int)
     return _beta_binomial(trials, mean * strength, (1 - mean) * strength)

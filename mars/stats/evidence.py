@@ -16,25 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mars.arrays import Floats, Ints
-from mars.stats.families import Family, Quantile
-from mars.stats.likelihood import LEAST_DISPERSION
+from mars.stats.likelihood import Family
 from mars.stats.linalg import Cholesky, whiten_in_order
+from mars.stats.quadratic import LEAST_DISPERSION, Expansion
 
 _STRONGEST = 1e8  # the largest prior precision, as a multiple of what the data give
 _ALPHA_RANGE = 10.0  # e-folds over which an α is plausible beforehand
-
-
-class Expansion(NamedTuple):
-    """The deviance of some rows near given parameters, with J the Jacobian of eta."""
-
-    gram: Floats  # J' diag(weight) J, from `Family.expected`
-    gradient: Floats  # J' score
-    deviance: float
-    rows: float  # the sum of their weights
-
-    def deviance_after(self, step: Floats) -> float:
-        change = step @ (self.gram @ step - 2 * self.gradient)
-        return max(self.deviance + float(change), 1e-16 * self.deviance, LEAST_DISPERSION)
 
 
 class Posterior(NamedTuple):
@@ -136,21 +123,21 @@ def maximise(
     groups: Ints,
     variances: Floats,
     tol: float = 1e-3,
-    caution: float = 1.0,
+    prior_multiplier: float = 1.0,
 ) -> Posterior:
     """Iterate MacKay's updates, with a prior precision of α[group] * variance on each parameter.
 
-    `caution` multiplies each update of α, for columns that were picked because they fit.
+    `prior_multiplier` scales each update of α, for columns that were picked because they fit.
     """
     grams, gradients, deviances, rows = (np.array(field) for field in zip(*parts, strict=True))
     first_beta = beta = 1 / family.dispersion(deviances, rows)
-    shrunk, fit_noise = groups >= 0, family.name == "gaussian"
+    shrunk, fit_noise = groups >= 0, family.squared_loss
     members = (groups == np.array(sorted(set(groups[shrunk].tolist())))[:, None]).astype(float)
     sizes = members.sum(axis=1)
     information = members @ (beta @ grams.diagonal(axis1=1, axis2=2) / variances)
     information = np.where(information > 0, information, 1.0) / sizes
     effects = members @ (variances * coefs**2) + sizes / information
-    strength, before = caution * sizes / effects, np.array(np.inf)
+    strength, before = prior_multiplier * sizes / effects, np.array(np.inf)
     if fit_noise:  # where the updates end if the data determine every parameter
         beta = beta * max(1 - len(coefs) / rows.sum(), 0.5)
     for iteration in range(200):
@@ -166,13 +153,11 @@ def maximise(
         before = state
         supported = np.maximum(members @ gamma, 1 / _STRONGEST)
         effects = np.maximum(members @ (variances * mode**2), supported / information / _STRONGEST)
-        strength = np.minimum(caution * supported / effects, _STRONGEST * information)
+        strength = np.minimum(prior_multiplier * supported / effects, _STRONGEST * information)
         if fit_noise:
-            spent = beta * (grams * covariance).sum(axis=(1, 2))
-            beta = np.maximum(rows - spent, np.minimum(rows / 2, 1)) / after
-    if isinstance(family, Quantile):
-        # At the corner of its deviance the score need not vanish, yet no step gains anything.
-        after = np.maximum(after, deviances)
+            edf = beta * (grams * covariance).sum(axis=(1, 2))
+            beta = np.maximum(rows - edf, np.minimum(rows / 2, 1)) / after
+    after = family.attainable_deviance(after, deviances)
     log_likelihood += (first_beta @ deviances - beta @ after + rows @ np.log(beta / first_beta)) / 2
     marginal = _laplace(log_likelihood, hessian, factor, mode, alpha, rows.sum())
     cost = _alpha_cost(members @ gamma).sum() + noise_cost(family, rows)

@@ -1,4 +1,4 @@
-"""The hypotheses of data generation, by name."""
+"""The families by name, and the choice among them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,30 +8,10 @@ from typing import Any
 from mars.arrays import Floats
 from mars.stats.continuous import Exponential, Gamma, Gaussian, InverseGaussian, Tweedie
 from mars.stats.discrete import Binomial, Multinomial, NegativeBinomial, Poisson
-from mars.stats.likelihood import Family, Quadratic
+from mars.stats.likelihood import ClassFamily, Family
 from mars.stats.links import Link
 from mars.stats.robust import Laplace, Quantile, StudentT
 from mars.stats.support import Support
-
-__all__ = [
-    "FAMILIES",
-    "Binomial",
-    "Exponential",
-    "Family",
-    "Gamma",
-    "Gaussian",
-    "InverseGaussian",
-    "Laplace",
-    "Multinomial",
-    "NegativeBinomial",
-    "Poisson",
-    "Quadratic",
-    "Quantile",
-    "StudentT",
-    "Support",
-    "Tweedie",
-    "resolve",
-]
 
 FAMILIES: dict[str, type[Family]] = {
     kind.name: kind
@@ -57,7 +37,7 @@ def resolve(
     y: Floats | Support | None = None,
     quantile: float | None = None,
 ) -> tuple[Family, ...]:
-    """Return the hypotheses that apply to a response, with comparable likelihoods.
+    """Return the families that apply to a response, with comparable likelihoods.
 
     Parameters
     ----------
@@ -72,7 +52,7 @@ def resolve(
     Raises
     ------
     ValueError
-        If no hypothesis applies, with the reasons.
+        If no family applies, with the reasons.
     """
     if isinstance(family, str) and family == "auto":
         if y is None:
@@ -86,14 +66,40 @@ def resolve(
     wanted = tuple(dict.fromkeys(_build(item, link, quantile) for item in family))
     if not wanted:
         raise ValueError("family must not be an empty list.")
-    if quantile is not None and not any(item.name == "quantile" for item in wanted):
+    if quantile is not None and not any(item.name == Quantile.name for item in wanted):
         raise ValueError(f"quantile={quantile!r} needs family='quantile'.")
-    if y is None:
+    if y is None or (len(wanted) == 1 and wanted[0].least_squares):
         return wanted
-    if len(wanted) == 1:
-        wanted[0].check(y)
-        return wanted
-    return _comparable(wanted, y if isinstance(y, Support) else Support.of(y))
+    support = y if isinstance(y, Support) else Support.of(y)
+    if len(wanted) > 1:
+        return _comparable(wanted, support)
+    if reason := wanted[0].support_error(support):
+        raise ValueError(f"y is outside the support: the {wanted[0].name} family {reason}.")
+    return wanted
+
+
+def for_classes(count: int) -> ClassFamily:
+    """Return the family of a classifier with this many classes."""
+    return Binomial() if count == 2 else Multinomial()
+
+
+def weights_are_trials(family: Any) -> bool:
+    """Say whether an estimator's `family` argument makes its weights numbers of trials."""
+    known = FAMILIES.get(family) if isinstance(family, str) else family
+    return getattr(known, "weights_are_trials", False)
+
+
+def as_argument(family: Family) -> str | Family:
+    """Return the family's name, or the family itself if the name alone would not rebuild it."""
+    named = FAMILIES.get(family.name) is type(family) and type(family) is not Quantile
+    return family.name if named and family.shapes == family.free_shapes else family
+
+
+def common_resolution(families: Sequence[Family], support: Support) -> float:
+    """Return the width of the cells that make densities comparable with masses; 0 for none."""
+    if len({(family.discrete, family.atom_at_zero) for family in families}) < 2:
+        return 0.0
+    return support.resolution if support.low == 0 or any(f.discrete for f in families) else 0.0
 
 
 def _build(family: Any, link: Any, quantile: float | None) -> Family:
@@ -112,19 +118,13 @@ def _build(family: Any, link: Any, quantile: float | None) -> Family:
 
 
 def _plausible(support: Support, link: Any) -> list[str]:
-    names = [name for name in FAMILIES if name not in ("tweedie", "binomial", "quantile")]
-    if support.whole and (support.low, support.high) == (0, 1):
-        names = ["binomial", "gaussian", "poisson"]
-    elif support.low == 0 and not support.whole:
-        names.append("tweedie")
-    if link is None:
-        return names
-    link = Link(getattr(link, "name", link)).name
-    return [name for name in names if link in FAMILIES[name].links]
+    kinds = sorted(FAMILIES.values(), key=lambda kind: -kind.auto_priority(support))
+    kinds = [kind for kind in kinds if kind.auto_priority(support)]
+    return [kind.name for kind in kinds if link is None or Link.of(link).name in kind.links]
 
 
 def _comparable(wanted: tuple[Family, ...], support: Support) -> tuple[Family, ...]:
-    reasons = {family: family.objection(support) for family in wanted}
+    reasons = {family: family.support_error(support) for family in wanted}
     kept = tuple(family for family in wanted if reasons[family] is None)
     if not kept:
         listed = "; ".join(f"{family.name} {reason}" for family, reason in reasons.items())
@@ -136,7 +136,7 @@ def _comparable(wanted: tuple[Family, ...], support: Support) -> tuple[Family, .
         )
     if len(kept) == 1:
         return kept
-    atom = support.low == 0 and any(family.name == "tweedie" for family in kept)
+    atom = support.low == 0 and any(family.atom_at_zero for family in kept)
     # Without some cell, a density that narrows onto repeated values would win without bound.
     width = support.resolution if support.whole or atom else 1e-9 * (support.high - support.low)
     return tuple(replace(family, resolution=width) for family in kept)

@@ -5,8 +5,7 @@ the dispersion. Weights count rows: scale relative ones to a mean of 1, and pass
 binomial trials as they are.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,66 +14,13 @@ import numpy as np
 from mars.arrays import Floats
 from mars.rows import Rows
 from mars.stats.design import Design, predictor, weighted_gram
-from mars.stats.families import Family, Gaussian, Multinomial, Quantile
-from mars.stats.likelihood import row_sum
+from mars.stats.families import Family, Gaussian
 from mars.stats.linalg import Cholesky
-from mars.stats.solvers import Solution, constant_start, minimise_pinball, newton, sums_at
+from mars.stats.linear_fit import LinearFit
+from mars.stats.solvers import constant_start
 
 _ROUNDING = np.finfo(float).eps
-_SEPARATION_SD = 10.0  # of a coefficient on a standardised column: next to no shrinkage
 _GAUSSIAN = Gaussian()
-
-
-@dataclass(frozen=True, eq=False)
-class LinearFit:
-    """The result of a fit. Multinomial coefficients sum to zero over the classes."""
-
-    family: Family  # with its shape parameters estimated
-    coefs: Floats  # (k, outputs)
-    deviance: Floats  # (outputs,)
-    gram: Floats  # (outputs, k, k): basis' W basis, with W the expected information
-    gradient: Floats  # (k, outputs): basis' score
-    unscaled_covariance: Floats  # (outputs, k, k): the inverse of gram + prior
-    count: float  # the sum of the weights
-    converged: bool = True
-    joint_gram: Floats | None = None  # (outputs * k, outputs * k), where the outputs interact
-    known_parameters: float | None = None  # for each output, where `gram` cannot tell
-
-    def output(self, index: int) -> "LinearFit":
-        """Return the fit of one of several independent outputs."""
-        own = slice(index, index + 1)
-        return LinearFit(
-            self.family.output(index),
-            self.coefs[:, own],
-            self.deviance[own],
-            self.gram[own],
-            self.gradient[:, own],
-            self.unscaled_covariance[own],
-            self.count,
-            self.converged,
-            known_parameters=self.known_parameters,
-        )
-
-    @property
-    def effective_parameters(self) -> Floats:
-        """Shape (outputs,)."""
-        if self.known_parameters is not None:
-            return np.full(len(self.gram), self.known_parameters)
-        return (self.gram * self.unscaled_covariance).sum(axis=(1, 2))
-
-    @property
-    def residual_dof(self) -> float:
-        return max(self.count - float(self.effective_parameters.mean()), 1.0)
-
-    @property
-    def dispersion(self) -> Floats:
-        """Shape (outputs,), corrected for the degrees of freedom."""
-        return self.family.dispersion(self.deviance, self.residual_dof)
-
-    @property
-    def covariance(self) -> Floats:
-        """Shape (outputs, k, k)."""
-        return self.unscaled_covariance * self.family.score_variance(self.dispersion)[:, None, None]
 
 
 def fit_linear(
@@ -102,34 +48,18 @@ def fit_linear(
     """
     if family.least_squares:
         return _fit_least_squares(design, family, prior)
+
+    def fit_from(coefs: Floats) -> LinearFit:
+        size = len(coefs)
+        ridge = None if prior is None else np.broadcast_to(prior.reshape(size, -1), coefs.shape)
+        return family.fit(design, ridge, coefs, tol, max_iter)
+
     if start is not None:
-        fit = _fit_from(design, family, prior, np.reshape(start, (len(start), -1)), tol, max_iter)
+        fit = fit_from(np.reshape(start, (len(start), -1)))
         # A long run that fails began somewhere hopeless, unless a mean of zero is what stops it.
         if fit.converged or max_iter < 25 or family.link.positive:
             return fit
-    return _fit_from(design, family, prior, constant_start(design, family), tol, max_iter)
-
-
-def _fit_from(
-    design: Design, family: Family, prior: Floats | None, start: Floats, tol: float, max_iter: int
-) -> LinearFit:
-    size, outputs = start.shape
-    if prior is not None:
-        prior = np.broadcast_to(np.reshape(prior, (size, -1)), start.shape)
-    if isinstance(family, Multinomial):
-        return _fit_classes(design, family, prior, start, tol, max_iter)
-    fits = [
-        _fit_output(
-            design if outputs == 1 else design.output(index),
-            family.output(index),
-            None if prior is None else prior[:, index],
-            start[:, index],
-            tol,
-            max_iter,
-        )
-        for index in range(outputs)
-    ]
-    return fits[0] if outputs == 1 else stack_outputs(fits)
+    return fit_from(constant_start(design, family.link))
 
 
 def fit_gram(
@@ -158,27 +88,7 @@ def log_likelihood(design: Design, fit: LinearFit) -> Floats:
     dispersion = family.dispersion(fit.deviance, fit.count)
     if family.least_squares and not family.resolution:
         return -0.5 * fit.count * (np.log(2 * np.pi * dispersion) + 1)
-    return design.total(
-        lambda b: (family.log_likelihood(predictor(b, coefs), b.y, b.weight, dispersion),)
-    )[0]
-
-
-def stack_outputs(fits: list[LinearFit]) -> LinearFit:
-    """Undo `LinearFit.output`."""
-
-    def joined(name: str, axis: int) -> Floats:
-        return np.concatenate([getattr(fit, name) for fit in fits], axis=axis)
-
-    return LinearFit(
-        fits[0].family.stack([fit.family for fit in fits]),
-        joined("coefs", 1),
-        joined("deviance", 0),
-        joined("gram", 0),
-        joined("gradient", 1),
-        joined("unscaled_covariance", 0),
-        fits[0].count,
-        all(fit.converged for fit in fits),
-    )
+    return design.total(lambda b: (family.log_likelihood(predictor(b, coefs), b, dispersion),))[0]
 
 
 def _residual_sums(coefs: Floats | None, block: Rows) -> tuple:
@@ -232,74 +142,4 @@ def _fit_orthogonalised(design: Design, family: Family, gram: Floats) -> LinearF
         gradient=gram @ root @ fit.gradient,
         unscaled_covariance=root @ fit.unscaled_covariance @ root.T,
         known_parameters=root.shape[1],
-    )
-
-
-def _fit_output(
-    design: Design, family: Family, prior: Floats | None, start: Floats, tol: float, max_iter: int
-) -> LinearFit:
-    ridge = np.zeros(len(start)) if prior is None else prior
-    if isinstance(family, Quantile):
-        solution = minimise_pinball(design, family, ridge, start, tol, max_iter)
-    else:
-        solution = _finite_solution(design, family, prior, start, tol, max_iter)
-    family, coefs, sums = solution.family, solution.coefs, solution.sums
-    if family.robust:
-        sums = sums_at(design, family, coefs, expected=True)
-    return LinearFit(
-        family,
-        coefs[:, None],
-        np.array([sums.deviance]),
-        sums.gram[None],
-        sums.gradient[:, None],
-        Cholesky(sums.gram + solution.penalty).inverse()[None],
-        sums.rows,
-        solution.converged,
-    )
-
-
-def _finite_solution(
-    design: Design, family: Family, prior: Floats | None, start: Floats, tol: float, max_iter: int
-) -> Solution:
-    """Run Newton's method, and again with a weak ridge if the maximum lies at infinity."""
-    solve: Callable[..., Solution] = partial(newton, design, family, tol=tol, max_iter=max_iter)
-    if prior is not None:
-        return solve(prior, start)
-    solution = solve(np.zeros_like(start), start, stop_if_separated=family.discrete)
-    if not solution.separated:
-        return solution
-    sums, squares, count = design.total(
-        lambda b: (
-            row_sum(b.matrix, b.weight),
-            row_sum(b.matrix**2, b.weight),
-            b.total_weight,
-        )
-    )
-    ridge = np.maximum(squares / count - (sums / count) ** 2, 0) / _SEPARATION_SD**2
-    coefs = solution.coefs.reshape(-1, len(ridge)).T.reshape(start.shape)
-    return solve((np.ones_like(start).T * ridge).T, coefs)
-
-
-def _fit_classes(
-    design: Design, family: Family, prior: Floats | None, start: Floats, tol: float, max_iter: int
-) -> LinearFit:
-    size, classes = start.shape
-    start = start - start.mean(axis=1, keepdims=True)
-    solution = _finite_solution(design, family, prior, start, tol, max_iter)
-    sums, own = solution.sums, np.arange(classes)
-    gram = sums.gram.reshape(classes, size, classes, size)
-    inverse = Cholesky(sums.gram + solution.penalty).inverse().reshape(gram.shape)
-    for axis in 0, 2:
-        inverse -= inverse.mean(axis=axis, keepdims=True)
-    return LinearFit(
-        family,
-        solution.coefs.reshape(classes, size).T,
-        np.full(classes, sums.deviance / classes),
-        gram[own, :, own],
-        sums.gradient.reshape(classes, size).T,
-        inverse[own, :, own],
-        sums.rows,
-        solution.converged,
-        joint_gram=sums.gram,
-        known_parameters=float((gram * inverse).sum()) / classes,
     )

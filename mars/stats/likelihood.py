@@ -1,62 +1,52 @@
-"""What every family provides, and the parts that they share.
+"""What every family provides, and the defaults that suit an exponential family.
 
-Throughout, eta and y have shape (rows,) or (rows, outputs), eta includes the offset, and a weight
-is the number of times that its row counts. Up to a term that is free of eta, the log-likelihood is
--deviance / (2 * dispersion).
+Throughout, eta and `rows.y` have shape (rows,) or (rows, outputs), eta includes the offset, and a
+weight is the number of times that its row counts. Up to a term that is free of eta, the
+log-likelihood is -deviance / (2 * dispersion).
 """
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mars.arrays import Floats
+from mars.arrays import Floats, Ints
+from mars.expressions.node import Node
+from mars.rows import Rows
+from mars.stats.design import Design, RowTotal
+from mars.stats.distributions import log_cell
+from mars.stats.linear_fit import LinearFit, stack_outputs
 from mars.stats.links import Link
+from mars.stats.quadratic import LEAST_DISPERSION, TINY, Quadratic, row_sum, weighted
+from mars.stats.solvers import Solution, finite_maximum
 from mars.stats.support import Support
 
 Shape = Any  # None until it is estimated, then a float, or a tuple with one for each output
-Law = tuple[Any, tuple[Any, ...]]  # a SciPy distribution, not yet frozen, and its arguments
-# Sums function(eta, y, weight), a tuple of arrays, over all blocks of rows of one output.
-RowTotal = Callable[[Callable[[Floats, Floats, Floats | None], tuple]], tuple]
+Distribution = tuple[Any, tuple[Any, ...]]  # one of SciPy's, not yet frozen, and its arguments
 
-TINY = 1e-300
-LEAST_DISPERSION = 1e-150  # stands for an exact fit, and its reciprocal overflows nothing
+_LONGEST_STEP = 8.0  # of a count's or a class's working residual, so that no one row dominates
 
 
-class Quadratic(NamedTuple):
-    """The deviance near eta: deviance - 2 * sum(score * step) + sum(weight * step**2)."""
+class FitSummary(NamedTuple):
+    """What a fit shows of the noise. Each figure is summed over the outputs."""
 
-    weight: Floats  # the working weight, shaped like eta, times the row's own weight
-    score: Floats  # weight * residual
-    deviance: Floats  # summed over rows; not finite where eta is out of bounds
-
-    @property
-    def residual(self) -> Floats:
-        """The working residual."""
-        return self.score / np.maximum(self.weight, TINY)
-
-
-def row_sum(values: Floats, weight: Floats | None) -> Floats:
-    """Return the weighted sum over the first axis."""
-    return values.sum(axis=0) if weight is None else weight @ values
-
-
-def row_count(y: Floats, weight: Floats | None) -> float:
-    return float(len(y) if weight is None else weight.sum())
-
-
-def weighted(information: Floats, score: Floats, unit: Floats, weight: Floats | None) -> Quadratic:
-    """Apply the rows' weights to their information, score and deviance."""
-    if weight is None:
-        return Quadratic(information, score, unit.sum(axis=0))
-    column = weight if score.ndim == 1 else weight[:, None]
-    return Quadratic(information * column, score * column, weight @ unit)
+    nominal: float  # the variance of the score, if the family is right
+    deviance: float
+    pearson: float  # the weighted sum of the squared working residuals
+    weight: float  # the sum of the rows' weights
+    observations: float
+    terms: int
+    outputs: int
+    labels: bool  # as in `Family.are_labels`
 
 
 @dataclass(frozen=True)
-class Family:
-    """A hypothesis of how the response arose around a model's output.
+class Family(ABC):
+    """The distribution of the response around a model's output.
+
+    A subclass gives its `name` and the abstract methods, and `fit_shapes` if it has `shapes`.
 
     Parameters
     ----------
@@ -75,31 +65,302 @@ class Family:
 
     name: ClassVar[str]
     links: ClassVar[tuple[str, ...]] = ("log", "identity", "inverse", "inverse_squared")
+    shapes: ClassVar[tuple[str, ...]] = ()  # the fields that hold shape parameters
     positive: ClassVar[bool] = True  # the mean must be
-    discrete: ClassVar[bool] = False
+    discrete: ClassVar[bool] = False  # `log_density` is of a probability mass
+    atom_at_zero: ClassVar[bool] = False  # it is so at y = 0 alone
     has_dispersion: ClassVar[bool] = True  # otherwise it is 1
-    robust: ClassVar[bool] = False  # `quadratic` gives outlying rows less weight
-    shapes: ClassVar[tuple[str, ...]] = ()
+    squared_loss: ClassVar[bool] = False  # the unit deviance is (y - mean)**2
+    weights_are_trials: ClassVar[bool] = False
+    weighs_by_residual: ClassVar[bool] = False  # `quadratic` bounds the deviance, as in robust IRLS
+    least_tolerance: ClassVar[float] = 0.0  # nats: a smaller gain is not worth a step
+    prior_refits: ClassVar[int] = 5  # the most refits while a prior's precision is estimated
+    _weight_cap: ClassVar[float] = 0.95  # the quantile at which a formula's working weights stop
 
     def __post_init__(self) -> None:
-        given: Any = self.links[0] if self.link is None else self.link
-        name = Link(getattr(given, "name", given)).name
-        if name not in self.links:
+        if not hasattr(self, "name"):
+            raise TypeError(f"The family {type(self).__name__} needs a name.")
+        if self.shapes and type(self).fit_shapes is Family.fit_shapes:
+            raise TypeError(f"The {self.name} family has shapes, so it needs fit_shapes.")
+        link = Link.of(self.links[0] if self.link is None else self.link, self.positive)
+        if link.name not in self.links:
             raise ValueError(
                 f"The {self.name} family takes link {' or '.join(map(repr, self.links))}, "
-                f"not {name!r}."
+                f"not {link.name!r}."
             )
-        bounded = name == "inverse_squared" or (self.positive and name in ("identity", "inverse"))
-        object.__setattr__(self, "link", Link(name, bounded))
+        object.__setattr__(self, "link", link)
         for shape in self.shapes:
             value = getattr(self, shape)
             if value is not None and not all(0 < v < np.inf for v in np.atleast_1d(value)):
                 raise ValueError(f"{shape} must be positive and finite; got {value!r}.")
 
+    # What each family must say
+
+    @abstractmethod
+    def variance(self, mean: Floats) -> Floats:
+        """Return the variance function V(mean), to which the variance of y is proportional."""
+
+    @abstractmethod
+    def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
+        """Return each row's deviance, at a weight of 1."""
+
+    @abstractmethod
+    def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
+        """Return each row's log density or mass, with every normalising constant."""
+
+    @abstractmethod
+    def distribution(
+        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
+    ) -> Distribution:
+        """Return the distribution of y, widened by the variance of the estimated mean.
+
+        `dof` is the degrees of freedom behind the dispersion.
+        """
+
+    @abstractmethod
+    def support_error(self, support: Support) -> str | None:
+        """Say why this family cannot have produced the response, if it cannot: "needs ..."."""
+
+    @classmethod
+    def auto_priority(cls, support: Support) -> int:
+        """Return 0 if family="auto" should not try this family. A higher one is listed first."""
+        return int(not support.binary)
+
+    # Prediction
+
+    def mean(self, eta: Floats) -> Floats:
+        """Return the prediction: the mean, or the location of a robust family."""
+        return self.link.inverse(eta)
+
+    def mean_nodes(self, etas: Sequence[Node]) -> tuple[Node, ...]:
+        """Return `mean` as an expression for each output."""
+        return tuple(map(self.link.inverse_node, etas))
+
+    def mean_gradients(self, eta: Floats, gradients: Floats) -> Floats:
+        """Turn gradients of eta, shape (outputs, columns, rows), into the mean's, in place."""
+        slope = np.where(self.link.positive & (eta <= 0), 0, self.link.slope(self.mean(eta)))
+        gradients *= slope.T[:, None]
+        return gradients
+
+    def mean_bounds(self, eta: Floats, reach: Floats) -> list[Floats]:
+        """Return the mean at both ends of eta ± reach."""
+        return [self.mean(eta - reach), self.mean(eta + reach)]
+
+    def predictive(
+        self, mean: Floats, dispersion: Any, mean_variance: Any, dof: float, trials: Any = None
+    ) -> Any:
+        """Return `distribution`, frozen. Only a family whose weights are trials is given any."""
+        distribution, arguments = self.distribution(mean, dispersion, mean_variance, dof)
+        return distribution(*arguments)
+
+    # The likelihood and its derivatives
+
     @property
     def least_squares(self) -> bool:
         """Whether the deviance is the residual sum of squares of eta."""
+        return self.squared_loss and self.link.is_identity
+
+    def quadratic(self, eta: Floats, rows: Rows) -> Quadratic:
+        """Return the approximation to the deviance at eta that a fit should step on."""
+        if not self.ready:
+            return self.refit(eta, rows).quadratic(eta, rows)
+        with np.errstate(all="ignore"):
+            information, score, unit = self._derivatives(eta, self.mean(eta), rows)
+            if self.link.positive:
+                unit = np.where(eta > 0, unit, np.inf)
+            return weighted(information, score, unit, rows.weight)
+
+    def _derivatives(self, eta: Floats, mean: Floats, rows: Rows) -> tuple[Floats, Floats, Floats]:
+        """Return each row's working weight, score and deviance."""
+        slope = self.link.slope(mean)
+        ratio = slope / np.maximum(self.variance(mean), TINY)
+        return ratio * slope, ratio * (rows.y - mean), self.unit_deviance(mean, rows)
+
+    def expected(self, eta: Floats, rows: Rows) -> Quadratic:
+        """Like `quadratic`, with the expected information as the weight, which y does not enter.
+
+        For a useless column c, (c @ score)**2 / (c**2 @ weight) averages `score_variance`.
+        """
+        return self.quadratic(eta, rows)
+
+    def deviance(self, eta: Floats, rows: Rows) -> Floats:
+        return self.quadratic(eta, rows).deviance
+
+    def attainable_deviance(self, predicted: Floats, current: Floats) -> Floats:
+        """Return the deviance after a short step, given what `expected` predicts for it."""
+        return predicted
+
+    def log_likelihood(self, eta: Floats, rows: Rows, dispersion: Any = None) -> Floats:
+        """Sum the log-likelihood over rows, by default at the dispersion that maximises it."""
+        if not self.ready:
+            return self.refit(eta, rows).log_likelihood(eta, rows, dispersion)
+        if dispersion is None:
+            dispersion = self.dispersion(self.deviance(eta, rows), rows.total_weight)
+        with np.errstate(all="ignore"):
+            mean = self.mean(eta)
+            each = self.log_density(mean, rows, dispersion)
+            if self.resolution and not self.discrete:
+                each = self._log_cell(each, mean, rows, dispersion)
+            return row_sum(each, rows.weight)
+
+    def with_resolution(self, resolution: float) -> Self:
+        """Return the family that counts y in cells this wide: itself, if that changes nothing."""
+        same = self.discrete or self.resolution == resolution
+        return self if same else replace(self, resolution=resolution)
+
+    def _log_cell(self, log_density: Floats, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
+        distribution, arguments = self.distribution(mean, dispersion)
+        # Over a narrow cell the density is as good as constant, except at the edge of a support.
+        coarse = self.resolution > 1e-2 * self._width(mean, dispersion)
+        coarse = coarse | (np.abs(rows.y) <= 20 * self.resolution)
+        coarse = np.broadcast_to(coarse, log_density.shape)
+        if coarse.any():
+            y, *rest = (np.broadcast_to(v, coarse.shape)[coarse] for v in (rows.y, *arguments))
+            log_density[coarse] = log_cell(
+                lambda x: distribution.cdf(x, *rest), log_density[coarse], y, self.resolution
+            )
+        return log_density
+
+    def _width(self, mean: Floats, dispersion: Any) -> Any:
+        """Return the scale on which the density changes."""
+        return np.sqrt(dispersion * self.variance(mean))
+
+    # Noise
+
+    @property
+    def noise_parameters(self) -> int:
+        """How many numbers a fit estimates for each output, beside the model's own."""
+        return len(self.free_shapes) + self.has_dispersion
+
+    def dispersion(self, deviance: Any, count: Any) -> Any:
+        """Estimate the dispersion from the deviance of `count` rows, or degrees of freedom."""
+        if not self.has_dispersion:
+            return np.ones_like(deviance)
+        return np.maximum(deviance / count, LEAST_DISPERSION)
+
+    def dispersion_factor(self, noise_factor: Floats) -> Floats:
+        """Return the factor on the dispersion, given that on the noise's standard deviation."""
+        return noise_factor**2
+
+    def pearson_residual(self, mean: Floats, rows: Rows) -> Floats:
+        return (rows.y - mean) / np.sqrt(np.maximum(self.variance(mean), TINY))
+
+    def score_variance(self, dispersion: Any) -> Any:
+        """Return the noise variance in the units of `expected`."""
+        return dispersion
+
+    def null_gain(self, fit: FitSummary) -> float | None:
+        """Return the mean fall in deviance from a useless term, or None to leave that to GCV."""
+        if self.shapes or fit.labels:
+            return fit.nominal
+        if self.has_dispersion:
+            return None
+        # Overdispersion would pass for signal.
+        observed = fit.deviance / max(fit.observations - fit.terms, 1)
+        return max(self._least_null_gain(fit), observed, 1e-12)
+
+    def _least_null_gain(self, fit: FitSummary) -> float:
+        return fit.outputs
+
+    def overdispersion(self, null_gain: float) -> float:
+        """Return the factor by which one output's `null_gain` exceeds what its likelihood has."""
+        return 1.0 if self.has_dispersion or self.shapes else null_gain
+
+    def are_labels(self, rows: Rows) -> bool:
+        """Say whether each y names a class. Those can be separated, but not overdispersed."""
         return False
+
+    # The working response
+
+    def working_residuals(self, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """Return one working weight a row, and the residuals of a Fisher scoring step from eta."""
+        weight, score, _ = self.expected(eta, rows)
+        if self._limits_steps:
+            weight = np.maximum(weight, np.abs(score) / _LONGEST_STEP)
+        # The spline kernel takes one weight a row, so several outputs share their mean.
+        shared = weight.sum(axis=1) / self._free_outputs(weight.shape[1])
+        return shared, score / np.maximum(shared, TINY)[:, None]
+
+    def working_response(self, rows: Rows, output: Floats | None = None) -> tuple[Floats, Floats]:
+        """Return the working response less the offset, and the roots of its weights.
+
+        They are taken at a formula's `output`, or without one, near the response itself. The rows
+        must have weights and an offset.
+        """
+        if self.least_squares or (output is None and self.link.is_identity):
+            return rows.y - rows.offset, np.sqrt(rows.weight)
+        if output is None:
+            centre = np.average(np.abs(rows.y), weights=rows.weight)
+            eta = self.link(0.8 * np.maximum(rows.y, 0) + 0.2 * centre)
+        else:
+            eta = output + rows.offset
+        quadratic = self.quadratic(eta, rows._replace(weight=None))
+        # Rows that this one formula happens to hit, or to put near zero, must not rule the rest.
+        weights = np.minimum(quadratic.weight, np.quantile(quadratic.weight, self._weight_cap))
+        target = eta + quadratic.residual - rows.offset
+        return target, np.sqrt(weights / weights.mean() * rows.weight)
+
+    @property
+    def _limits_steps(self) -> bool:
+        """Whether a working weight can vanish while the score does not."""
+        return self.discrete
+
+    def _free_outputs(self, outputs: int) -> int:
+        return outputs
+
+    def joint_outputs(self, outputs: int) -> int:
+        """Return how many free linear predictors make up one response."""
+        return 1
+
+    def is_stale(
+        self, gain: float, growth: float, deviance: float, weight: float, noise: float
+    ) -> bool:
+        """Say whether a search has moved eta so far that it needs a new working response.
+
+        Since the last one, the loss has fallen by `gain` from `deviance`, and the basis has grown
+        by the factor `growth`. `weight` is the sum of the working weights, and `noise` that of the
+        rows' own weights times `null_gain`.
+        """
+        moved = gain / (weight if self.link.is_unit_free else max(deviance, TINY))
+        return moved > 0.05 and growth >= 1.6
+
+    def pilot(self) -> "Family | None":
+        """Return the family under which a search should find its first terms, if another."""
+        return None
+
+    # Solving
+
+    def fit(
+        self, design: Design, prior: Floats | None, start: Floats, tol: float, max_iter: int
+    ) -> LinearFit:
+        """Fit the coefficients and free shapes, as in `glm.fit_linear`, an output at a time."""
+        fits = []
+        for index, coefs in enumerate(start.T):
+            own = design if start.shape[1] == 1 else design.output(index)
+            ridge = None if prior is None else prior[:, index]
+            fits.append(self.output(index)._solve(own, ridge, coefs, tol, max_iter).linear_fit())
+        return stack_outputs(fits)
+
+    def _solve(
+        self, design: Design, prior: Floats | None, start: Floats, tol: float, max_iter: int
+    ) -> Solution:
+        """Fit one output. The solution's sums are those of `expected`."""
+        return finite_maximum(design, self, prior, start, tol, max_iter)
+
+    def further_steps(self, step: Floats) -> Iterable[Floats]:
+        """Return the steps to take after one on `quadratic`, for as long as the deviance falls."""
+        return ()
+
+    def direction(self) -> int:
+        """Return 1 if the prediction rises with eta and -1 if it falls; refuse if neither."""
+        if self.link.has_pole and not self.link.positive:
+            raise ValueError(
+                f"monotonic_cst cannot hold under the inverse link of the {self.name} family, whose"
+                " prediction jumps where the sum passes zero. Use link='log', or family='gamma'."
+            )
+        return -1 if self.link.has_pole else 1
+
+    # Shape parameters
 
     @property
     def free_shapes(self) -> tuple[str, ...]:
@@ -111,124 +372,14 @@ class Family:
         """Whether every shape parameter has a value."""
         return all(getattr(self, shape) is not None for shape in self.shapes)
 
-    @property
-    def noise_parameters(self) -> int:
-        """How many numbers a fit estimates for each output, beside the model's own."""
-        return len(self.free_shapes) + self.has_dispersion
-
-    def objection(self, support: Support) -> str | None:
-        """Say why this family cannot have produced the response, if it cannot."""
-        if self.link.name in ("log", "inverse_squared") and support.high <= 0:
-            return f"needs some positive y under the {self.link.name} link"
-        return None
-
-    def check(self, y: Floats | Support) -> None:
-        """Refuse a response outside the family's support, with the reason."""
-        if self.least_squares:
-            return
-        if reason := self.objection(y if isinstance(y, Support) else Support.of(y)):
-            raise ValueError(f"y is outside the support: the {self.name} family {reason}.")
-
-    def mean(self, eta: Floats) -> Floats:
-        """Return the prediction: the mean, or the location of a robust family."""
-        return self.link.inverse(eta)
-
-    def variance(self, mean: Floats) -> Floats:
-        """Return the variance of y at a dispersion of 1."""
-        raise NotImplementedError
-
-    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
-        raise NotImplementedError
-
-    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
-        """Return each row's log density or mass, with every normalising constant."""
-        raise NotImplementedError
-
-    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
-        """Return the distribution of y, widened by `doubt`, the variance of the estimated mean.
-
-        `dof` is the degrees of freedom behind the dispersion.
-        """
-        raise NotImplementedError
-
-    def quadratic(self, eta: Floats, y: Floats, weight: Floats | None = None) -> Quadratic:
-        """Return the approximation to the deviance at eta that a fit should step on."""
-        if not self.ready:
-            return self.refit(eta, y, weight).quadratic(eta, y, weight)
-        with np.errstate(all="ignore"):
-            mean = self.link.inverse(eta)
-            information, score, unit = self._derivatives(eta, mean, y)
-            if self.link.positive:
-                unit = np.where(eta > 0, unit, np.inf)
-            return weighted(information, score, unit, weight)
-
-    def _derivatives(self, eta: Floats, mean: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return each row's working weight, score and deviance."""
-        slope = self.link.slope(mean)
-        ratio = slope / np.maximum(self.variance(mean), TINY)
-        return ratio * slope, ratio * (y - mean), self.unit_deviance(mean, y)
-
-    def expected(self, eta: Floats, y: Floats, weight: Floats | None = None) -> Quadratic:
-        """Like `quadratic`, with the expected information as the weight, which y does not enter.
-
-        For a useless column c, (c @ score)**2 / (c**2 @ weight) averages `score_variance`.
-        """
-        return self.quadratic(eta, y, weight)
-
-    def score_variance(self, dispersion: Any) -> Any:
-        """Return the noise variance in the units of `expected`."""
-        return dispersion
-
-    def deviance(self, eta: Floats, y: Floats, weight: Floats | None = None) -> Floats:
-        return self.quadratic(eta, y, weight).deviance
-
-    def dispersion(self, deviance: Any, count: Any) -> Any:
-        """Estimate the dispersion from the deviance of `count` rows, or degrees of freedom."""
-        if not self.has_dispersion:
-            return np.ones_like(deviance)
-        return np.maximum(deviance / count, LEAST_DISPERSION)
-
-    def log_likelihood(
-        self, eta: Floats, y: Floats, weight: Floats | None = None, dispersion: Any = None
-    ) -> Floats:
-        """Sum the log-likelihood over rows, by default at the dispersion that maximises it."""
-        if not self.ready:
-            return self.refit(eta, y, weight).log_likelihood(eta, y, weight, dispersion)
-        if dispersion is None:
-            dispersion = self.dispersion(self.deviance(eta, y, weight), row_count(y, weight))
-        with np.errstate(all="ignore"):
-            mean = self.mean(eta)
-            rows = self.log_density(mean, y, dispersion)
-            if self.resolution and not self.discrete:
-                rows = self._log_cell(rows, mean, y, dispersion)
-            return row_sum(rows, weight)
-
-    def _log_cell(self, log_density: Floats, mean: Floats, y: Floats, dispersion: Any) -> Floats:
-        law, arguments = self.law(mean, dispersion)
-        # Over a narrow cell the density is as good as constant, except at the edge of a support.
-        coarse = self.resolution > 1e-2 * self._width(mean, dispersion)
-        coarse = np.broadcast_to(coarse | (np.abs(y) <= 20 * self.resolution), log_density.shape)
-        if coarse.any():
-            y, *rest = (np.broadcast_to(v, coarse.shape)[coarse] for v in (y, *arguments))
-            log_density[coarse] = log_cell(
-                lambda x: law.cdf(x, *rest), log_density[coarse], y, self.resolution
-            )
-        return log_density
-
-    def _width(self, mean: Floats, dispersion: Any) -> Any:
-        """Return the scale on which the density changes."""
-        return np.sqrt(dispersion * self.variance(mean))
-
-    def refit(self, eta: Floats, y: Floats, weight: Floats | None = None) -> Self:
+    def refit(self, eta: Floats, rows: Rows) -> Self:
         """Return the family with its free shape parameters estimated at eta."""
         if not self.free_shapes:
             return self
-        if y.ndim == 1:
-            return self.fit_shapes(lambda function: function(eta, y, weight))
-        eta = np.broadcast_to(eta, y.shape)
-        return self.stack(
-            [self.output(j).refit(eta[:, j], y[:, j], weight) for j in range(y.shape[1])]
-        )
+        if rows.y.ndim == 1:
+            return self.fit_shapes(lambda function: function(eta, rows))
+        pairs = enumerate(zip(np.broadcast_to(eta, rows.y.shape).T, rows.y.T, strict=True))
+        return self.stack([self.output(j).refit(own, rows._replace(y=y)) for j, (own, y) in pairs])
 
     def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
         """Like `refit`, for one output whose rows are reached through sums."""
@@ -254,10 +405,25 @@ class Family:
         return replace(outputs[0], **values)
 
 
-def log_cell(
-    cdf: Callable[[Floats], Floats], log_density: Floats, y: Floats, width: float
-) -> Floats:
-    """Return the log of the probability that a variable rounds to y, over the cell's width."""
-    mass = cdf(y + width / 2) - cdf(y - width / 2)
-    # A smaller difference has lost its digits: the cell is narrow, or far out in a tail.
-    return np.where(mass > 1e-9, np.log(np.maximum(mass, TINY) / width), log_density)
+@dataclass(frozen=True)
+class ClassFamily(Family):
+    """A family that a classifier can use."""
+
+    discrete: ClassVar[bool] = True
+    has_dispersion: ClassVar[bool] = False
+
+    @abstractmethod
+    def encode(self, codes: Ints, classes: Ints) -> Floats:
+        """Return y, given each row's code and the codes of the model's classes in their order."""
+
+    @abstractmethod
+    def probabilities(self, eta: Floats) -> Floats:
+        """Return the probability of each class, shape (rows, classes)."""
+
+    @abstractmethod
+    def likeliest(self, eta: Floats) -> Ints:
+        """Return the position of each row's most probable class."""
+
+    @abstractmethod
+    def score_nodes(self, etas: Sequence[Node]) -> tuple[Node, ...]:
+        """Return an expression for each class, of which the likeliest's is the greatest."""

@@ -9,6 +9,7 @@ from mars.arrays import Floats
 from mars.expressions.node import Node, apply
 
 LINKS = ("identity", "log", "logit", "inverse", "inverse_squared")
+LARGEST_EXPONENT = 700  # an exp that overflows is an error in SQL and spreadsheets
 _SMALLEST_ETA = 1e-100
 
 
@@ -29,6 +30,31 @@ class Link:
     def __post_init__(self) -> None:
         if self.name not in LINKS:
             raise ValueError(f"link must be one of {', '.join(LINKS)}; got {self.name!r}.")
+
+    @classmethod
+    def of(cls, link: "str | Link", positive_mean: bool = False) -> "Link":
+        """Return a link by name, with eta kept positive where the mean requires it."""
+        name = getattr(link, "name", link)
+        floored = name == "inverse_squared" or (positive_mean and name in ("identity", "inverse"))
+        return cls(name, floored)  # type: ignore[arg-type]
+
+    @property
+    def is_identity(self) -> bool:
+        return self.name == "identity"
+
+    @property
+    def is_log(self) -> bool:
+        return self.name == "log"
+
+    @property
+    def is_unit_free(self) -> bool:
+        """Whether differences in eta are the same in any units of y."""
+        return self.name in ("log", "logit")
+
+    @property
+    def has_pole(self) -> bool:
+        """Whether the mean is infinite at an eta of zero. It then falls as eta rises."""
+        return self.name in ("inverse", "inverse_squared")
 
     def __call__(self, mean: Floats) -> Floats:
         """Return eta."""
@@ -71,6 +97,13 @@ class Link:
                 return -(mean**2)
         return -0.5 * mean**3
 
+    def chain(self, mean: Floats, weight: Floats, score: Floats) -> tuple[Floats, Floats]:
+        """Turn a working weight and a score for the mean into those for eta."""
+        if self.is_identity:
+            return weight, score
+        slope = self.slope(mean)
+        return weight * slope**2, score * slope
+
     def inverse_node(self, eta: Node) -> Node:
         """Return `inverse` as an expression."""
         if self.positive:
@@ -81,9 +114,23 @@ class Link:
             case "log":
                 return apply("exp", eta)
             case "logit":
-                # The cap keeps exp from overflowing, which is an error in SQL and spreadsheets.
-                odds_against = apply("exp", apply("min", apply("neg", eta), 700))
+                odds_against = apply("exp", apply("min", apply("neg", eta), LARGEST_EXPONENT))
                 return apply("div", 1, apply("add", 1, odds_against))
             case "inverse":
                 return apply("div", 1, eta)
         return apply("div", 1, apply("sqrt", eta))
+
+    def valid_mean(self, total: Floats, size: Floats, count: float) -> Floats:
+        """Return the mean of y from the sums of y and |y|, moved to where eta is finite."""
+        mean = total / count
+        if self.name == "logit":
+            return np.clip(mean, 0.1 / (count + 1), 1 - 0.1 / (count + 1))
+        if self.is_log or self.positive:
+            return np.where(mean > 0, mean, np.where(size > 0, size, 0.1) / count)
+        return mean
+
+    def support_error(self, highest: float) -> str | None:
+        """Say why no mean under this link suits a response with this maximum, if none does."""
+        if self.name in ("log", "inverse_squared") and highest <= 0:
+            return f"needs some positive y under the {self.name} link"
+        return None

@@ -9,26 +9,7 @@ from sklearn.utils import check_random_state
 
 from mars.arrays import Floats
 from mars.stats.batches import is_discrete
-from mars.stats.likelihood import log_cell
-
-
-class _Derived:
-    """The methods that follow from `ppf` and `var`."""
-
-    ppf: Any
-    var: Any
-
-    def isf(self, q: Any) -> Floats:
-        return self.ppf(1 - np.asarray(q))
-
-    def median(self) -> Floats:
-        return self.ppf(0.5)
-
-    def interval(self, confidence: float) -> tuple[Floats, Floats]:
-        return self.ppf((1 - confidence) / 2), self.ppf((1 + confidence) / 2)
-
-    def std(self) -> Floats:
-        return np.sqrt(self.var())
+from mars.stats.distributions import Derived, log_cell
 
 
 def _generator(random_state: Any) -> Any:
@@ -37,7 +18,7 @@ def _generator(random_state: Any) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Rounded(_Derived):
+class Rounded(Derived):
     """A continuous variable, rounded to the nearest integer. Its moments are Sheppard's."""
 
     source: Any
@@ -72,7 +53,7 @@ class Rounded(_Derived):
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture(_Derived):
+class Mixture(Derived):
     """A weighted mixture of distributions that are all discrete or all continuous."""
 
     components: tuple[Any, ...]

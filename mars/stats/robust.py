@@ -1,5 +1,7 @@
 """Families whose fit outliers cannot drag far: quantiles, Laplace and Student's t."""
 
+from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -8,63 +10,66 @@ from scipy import stats
 from scipy.special import betaln
 
 from mars.arrays import Floats
+from mars.rows import Rows
 from mars.stats import shapes
-from mars.stats.continuous import REAL_LINKS
-from mars.stats.likelihood import (
-    LEAST_DISPERSION,
-    Family,
-    Law,
-    Quadratic,
-    RowTotal,
-    Shape,
-    row_count,
-    row_sum,
-    weighted,
-)
+from mars.stats.continuous import Location
+from mars.stats.design import Design, RowTotal
+from mars.stats.likelihood import Distribution, Family, FitSummary, Shape
+from mars.stats.pinball import eighth_roots, minimise_pinball
+from mars.stats.quadratic import LEAST_DISPERSION, Quadratic, row_sum, weighted
+from mars.stats.solvers import Solution, finite_maximum, sums_of
+from mars.stats.support import Support
 
 _SMALLEST_SCALE = LEAST_DISPERSION**0.5
-_RAMP = 0.2
+_RAMP = 0.2  # the width of the step in a quantile's score, over its `score_variance`
 _LEAST_SPARSITY = 1e-5  # of the spread of the fitted values
+_TERM_DOF = 4  # the degrees of freedom of a typical term, its search included
 
 
 @dataclass(frozen=True)
-class _Robust(Family):
-    links: ClassVar[tuple[str, ...]] = REAL_LINKS
-    positive: ClassVar[bool] = False
-    robust: ClassVar[bool] = True
+class _Robust(Location):
+    weighs_by_residual: ClassVar[bool] = True
+    least_tolerance: ClassVar[float] = 1e-7  # reweighting converges only linearly
+    _weight_cap: ClassVar[float] = 0.5  # the weights peak at residuals of zero
 
+    @abstractmethod
     def _location_derivatives(self, residual: Floats) -> tuple[Floats, Floats]:
         """Return the weight of a quadratic that lies above the deviance, and the score."""
-        raise NotImplementedError
 
-    def _information(self) -> Any:
-        raise NotImplementedError
+    def _derivatives(self, eta: Floats, mean: Floats, rows: Rows) -> tuple[Floats, Floats, Floats]:
+        weight, score = self.link.chain(mean, *self._location_derivatives(rows.y - mean))
+        return weight, score, self.unit_deviance(mean, rows)
 
-    def _derivatives(self, eta: Floats, mean: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
-        weight, score = self._location_derivatives(y - mean)
-        if self.link.name != "identity":
-            slope = self.link.slope(mean)
-            weight, score = weight * slope**2, score * slope
-        return weight, score, self.unit_deviance(mean, y)
+    def further_steps(self, step: Floats) -> Iterator[Floats]:
+        """The quadratic lies above the deviance, so its steps fall short."""
+        while True:
+            yield step
+            step = 2 * step
 
-    def expected(self, eta: Floats, y: Floats, weight: Floats | None = None) -> Quadratic:
-        if not self.ready:
-            return self.refit(eta, y, weight).expected(eta, y, weight)
-        information = self._information() * self.link.slope(self.mean(eta)) ** 2
-        if weight is not None:
-            information *= weight if y.ndim == 1 else weight[:, None]
-        return self.quadratic(eta, y, weight)._replace(weight=information)
+    def null_gain(self, fit: FitSummary) -> float:
+        """Take the scores' own variance, where the tails are not quite the family's."""
+        return max(fit.nominal, fit.pearson / fit.weight)
 
-    def typical_residual(self, total: RowTotal) -> tuple[float, float]:
-        """Return a size of the residuals that neither outliers nor zeros sway, and the count."""
-        link = self.link
+    def is_stale(
+        self, gain: float, growth: float, deviance: float, weight: float, noise: float
+    ) -> bool:
+        moved = gain / noise  # the score turns within one noise width
+        return moved > 0.2 or (moved > 0.02 and growth >= 1.2)
 
-        def sums(eta: Floats, y: Floats, weight: Floats | None) -> tuple:
-            roots = np.sqrt(np.sqrt(np.sqrt(np.abs(y - link.inverse(eta)))))
-            return row_sum(roots, weight), row_count(y, weight)
+    def pilot(self) -> Family | None:
+        """Find the clear terms under the Laplace likelihood.
+
+        Student's t takes a region that its first terms miss for outliers, and then cannot see it.
+        An outer quantile learns from so few rows at a time that it stops far short.
+        """
+        return Laplace(link=self.link)
+
+    def _typical_residual(self, total: RowTotal) -> float:
+        def sums(eta: Floats, rows: Rows) -> tuple:
+            return eighth_roots(rows.y - self.mean(eta), rows.weight), rows.total_weight
 
         roots, count = total(sums)
-        return max((roots / count) ** 8, _SMALLEST_SCALE), count
+        return max((roots / count) ** 8, _SMALLEST_SCALE)
 
 
 @dataclass(frozen=True)
@@ -80,11 +85,16 @@ class Quantile(_Robust):
 
     name: ClassVar[str] = "quantile"
     shapes: ClassVar[tuple[str, ...]] = ("sparsity",)
+    prior_refits: ClassVar[int] = 1  # each takes many steps, and moves a quantile little
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not 0 < self.quantile < 1:
             raise ValueError(f"quantile must lie strictly between 0 and 1; got {self.quantile!r}.")
+
+    @classmethod
+    def auto_priority(cls, support: Support) -> int:
+        return 0
 
     @property
     def noise_parameters(self) -> int:
@@ -94,16 +104,35 @@ class Quantile(_Robust):
     def _balance(self) -> float:
         return self.quantile * (1 - self.quantile)
 
-    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
-        residual = y - mean
+    def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
+        residual = rows.y - mean
         return np.abs(residual) + (2 * self.quantile - 1) * residual
 
     def _location_derivatives(self, residual: Floats) -> tuple[Floats, Floats]:
         weight = 0.5 / np.maximum(np.abs(residual), 1e-6 * np.asarray(self.sparsity))
         return weight, weight * residual + (self.quantile - 0.5)
 
-    def _information(self) -> Any:
-        return 1 / np.asarray(self.sparsity)
+    def attainable_deviance(self, predicted: Floats, current: Floats) -> Floats:
+        """At the corner of the deviance the score need not vanish, yet no step gains anything."""
+        return np.maximum(predicted, current)
+
+    def pilot(self) -> Family | None:
+        return None if self.quantile == 0.5 else super().pilot()
+
+    def _solve(
+        self, design: Design, prior: Floats | None, start: Floats, tol: float, max_iter: int
+    ) -> Solution:
+        ridge = np.zeros(len(start)) if prior is None else prior
+        width = self._typical_residual(design.at(start))
+        coefs, converged = minimise_pinball(
+            design, self.link, self.quantile, ridge, start, width, tol, max_iter
+        )
+        family = self.fit_shapes(design.at(coefs))
+        sums = sums_of(design, family.expected, coefs)
+        return Solution(family, coefs, sums, np.diag(ridge), converged)
+
+    def dispersion_factor(self, noise_factor: Floats) -> Floats:
+        return noise_factor  # the dispersion is a scale
 
     def _width(self, mean: Floats, dispersion: Any) -> Any:
         return dispersion
@@ -114,22 +143,25 @@ class Quantile(_Robust):
     def dispersion(self, deviance: Any, count: Any) -> Any:
         return np.maximum(deviance / (2 * count), _SMALLEST_SCALE)
 
-    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
-        return np.log(self._balance / dispersion) - self.unit_deviance(mean, y) / (2 * dispersion)
+    def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
+        deviance = self.unit_deviance(mean, rows)
+        return np.log(self._balance / dispersion) - deviance / (2 * dispersion)
 
-    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
+    def distribution(
+        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
+    ) -> Distribution:
         balance = self._balance
-        scale = np.sqrt((dispersion**2 + doubt * balance**2 / (1 - 2 * balance)) / balance)
+        scale = np.sqrt((dispersion**2 + mean_variance * balance**2 / (1 - 2 * balance)) / balance)
         return stats.laplace_asymmetric, (np.sqrt(self.quantile**2 / balance), mean, scale)
 
     def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
         size, count = self._clipped_mean_residual(total)
         width, link = 0.65 * size * count**-0.2, self.link
 
-        def kernel_sum(eta: Floats, y: Floats, weight: Floats | None) -> tuple:
+        def kernel_sum(eta: Floats, rows: Rows) -> tuple:
             # The kernel vanishes at zero, where a fit has put as many rows as it has parameters.
-            mean = link.inverse(eta)
-            distance = np.minimum(np.abs(y - mean) / width, 30)
+            mean, weight = link.inverse(eta), rows.weight
+            distance = np.minimum(np.abs(rows.y - mean) / width, 30)
             kernel = distance * np.exp(-0.5 * distance**2)
             return row_sum(kernel, weight), row_sum(mean, weight), row_sum(mean * mean, weight)
 
@@ -147,10 +179,10 @@ class Quantile(_Robust):
         """
         link, octaves = self.link, np.arange(-250, 251)
 
-        def histogram(eta: Floats, y: Floats, weight: Floats | None) -> tuple:
-            size = np.clip(np.abs(y - link.inverse(eta)), 2.0**-251, 2.0**249)
+        def histogram(eta: Floats, rows: Rows) -> tuple:
+            size = np.clip(np.abs(rows.y - link.inverse(eta)), 2.0**-251, 2.0**249)
             octave = np.frexp(size)[1] - octaves[0]
-            both = weight, size if weight is None else size * weight
+            both = rows.weight, size if rows.weight is None else size * rows.weight
             return tuple(np.bincount(octave, values, len(octaves)) for values in both)
 
         counts, sums = total(histogram)
@@ -161,15 +193,15 @@ class Quantile(_Robust):
         first = int(np.argmax(enough))
         return max(below[first] / (1 - 8 * share_above[first]), _SMALLEST_SCALE), count
 
-    def expected(self, eta: Floats, y: Floats, weight: Floats | None = None) -> Quadratic:
+    def expected(self, eta: Floats, rows: Rows) -> Quadratic:
         if not self.ready:
-            return self.refit(eta, y, weight).expected(eta, y, weight)
+            return self.refit(eta, rows).expected(eta, rows)
         # The sign of a residual that a fit has all but removed is noise, so the step is a ramp.
         mean, reach = self.mean(eta), _RAMP * self._balance * np.asarray(self.sparsity)
-        score = np.clip((y - mean) / reach, -0.5, 0.5) + (self.quantile - 0.5)
-        slope = self.link.slope(mean)
-        unit = self.unit_deviance(mean, y)
-        return weighted(self._information() * slope**2, score * slope, unit, weight)
+        score = np.clip((rows.y - mean) / reach, -0.5, 0.5) + (self.quantile - 0.5)
+        slope, unit = self.link.slope(mean), self.unit_deviance(mean, rows)
+        information = 1 / np.asarray(self.sparsity) * slope**2
+        return weighted(information, score * slope, unit, rows.weight)
 
 
 @dataclass(frozen=True)
@@ -183,8 +215,14 @@ class Laplace(Quantile):
         if self.quantile != 0.5:
             raise ValueError("The laplace family fits the median; use family='quantile'.")
 
-    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
-        return stats.laplace, (mean, np.sqrt(4 * dispersion**2 + doubt / 2))
+    @classmethod
+    def auto_priority(cls, support: Support) -> int:
+        return int(not support.binary)
+
+    def distribution(
+        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
+    ) -> Distribution:
+        return stats.laplace, (mean, np.sqrt(4 * dispersion**2 + mean_variance / 2))
 
 
 @dataclass(frozen=True)
@@ -209,45 +247,61 @@ class StudentT(_Robust):
     def noise_parameters(self) -> int:
         return len(self.free_shapes)
 
-    def unit_deviance(self, mean: Floats, y: Floats) -> Floats:
+    def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
         df, square = np.asarray(self.df), np.square(self.scale)
-        return (df + 1) * square * np.log1p((y - mean) ** 2 / (df * square))
+        return (df + 1) * square * np.log1p((rows.y - mean) ** 2 / (df * square))
 
     def _location_derivatives(self, residual: Floats) -> tuple[Floats, Floats]:
         df = np.asarray(self.df)
         weight = (df + 1) / (df + (residual / np.asarray(self.scale)) ** 2)
         return weight, weight * residual
 
-    def _information(self) -> Any:
-        return (np.asarray(self.df) + 1) / (np.asarray(self.df) + 3)
+    def expected(self, eta: Floats, rows: Rows) -> Quadratic:
+        if not self.ready:
+            return self.refit(eta, rows).expected(eta, rows)
+        df = np.asarray(self.df)
+        information = (df + 1) / (df + 3) * self.link.slope(self.mean(eta)) ** 2
+        if rows.weight is not None:
+            information *= rows.weight if rows.y.ndim == 1 else rows.weight[:, None]
+        return self.quadratic(eta, rows)._replace(weight=information)
 
-    def _width(self, mean: Floats, dispersion: Any) -> Any:
-        return np.sqrt(dispersion)
+    def null_gain(self, fit: FitSummary) -> float:
+        """The scale shrinks with each term that fits noise, so allow for those."""
+        dof = max(fit.weight - _TERM_DOF * fit.terms, fit.weight / 4)
+        return super().null_gain(fit) * (fit.weight / dof)
+
+    def _solve(
+        self, design: Design, prior: Floats | None, start: Floats, tol: float, max_iter: int
+    ) -> Solution:
+        found = finite_maximum(design, self, prior, start, tol, max_iter, shapes_each_step=True)
+        return found._replace(sums=sums_of(design, found.family.expected, found.coefs))
 
     def dispersion(self, deviance: Any, count: Any) -> Any:
         if self.scale is None:
             return super().dispersion(deviance, count)
         return np.square(self.scale) * np.ones_like(deviance)
 
-    def log_density(self, mean: Floats, y: Floats, dispersion: Any) -> Floats:
-        return _t_log_density(y - mean, np.asarray(self.df), np.sqrt(dispersion))
+    def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
+        return t_log_density(rows.y - mean, np.asarray(self.df), np.sqrt(dispersion))
 
-    def law(self, mean: Floats, dispersion: Any, doubt: Any = 0.0, dof: float = np.inf) -> Law:
-        return stats.t, (np.asarray(self.df), mean, np.sqrt(dispersion + doubt))
+    def distribution(
+        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
+    ) -> Distribution:
+        return stats.t, (np.asarray(self.df), mean, np.sqrt(dispersion + mean_variance))
 
     def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
-        now = {"df": self.df or 4.0, "scale": self.scale or 1.5 * self.typical_residual(total)[0]}
+        now = {"df": self.df or 4.0, "scale": self.scale or 1.5 * self._typical_residual(total)}
         link = self.link
 
-        def log_density(free: dict[str, float], eta: Floats, y: Floats) -> Floats:
-            return _t_log_density(y - link.inverse(eta), **(now | free))
+        def log_density(free: dict[str, float], eta: Floats, rows: Rows) -> Floats:
+            return t_log_density(rows.y - link.inverse(eta), **(now | free))
 
         bounds = {"df": (2.1, 200.0), "scale": (_SMALLEST_SCALE, 1e150)}
         start = {name: now[name] for name in self.free_shapes}
         return self.with_shapes(**shapes.maximise(log_density, total, start, bounds, max_iter))
 
 
-def _t_log_density(residual: Floats, df: Any, scale: Any) -> Floats:
+def t_log_density(residual: Floats, df: Any, scale: Any) -> Floats:
     width = np.sqrt(df) * scale
     return -0.5 * (df + 1) * np.log1p((residual / width) ** 2) - (
         np.log(width) + betaln(df / 2, 0.5)

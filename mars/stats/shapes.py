@@ -5,7 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from mars.arrays import Floats
-from mars.stats.likelihood import RowTotal, row_sum
+from mars.rows import Rows
+from mars.stats.design import RowTotal
+from mars.stats.quadratic import row_sum
 
 _STEP = 1e-3  # of the finite differences
 _STENCILS = {
@@ -16,22 +18,24 @@ _NEGLIGIBLE_GAIN = 1e-4  # nats
 
 
 def maximise(
-    log_density: Callable[[dict[str, float], Floats, Floats], Floats],
+    log_density: Callable[[dict[str, float], Floats, Rows], Floats],
     total: RowTotal,
     start: dict[str, float],
     bounds: dict[str, tuple[float, float]],
     max_iter: int,
 ) -> dict[str, float]:
-    """Maximise the sum of `log_density(shapes, eta, y)` by Newton's method on log(shapes)."""
+    """Maximise the sum of `log_density(shapes, eta, rows)` by Newton's method on log(shapes)."""
     names = list(start)
     low, high = np.log([bounds[name] for name in names]).T
 
     def heights(centre: Floats) -> Floats:
         points = [dict(zip(names, p, strict=True)) for p in np.exp(centre + _STENCILS[len(names)])]
 
-        def block(eta: Floats, y: Floats, weight: Floats | None) -> tuple:
+        def block(eta: Floats, rows: Rows) -> tuple:
             with np.errstate(all="ignore"):
-                return (np.array([row_sum(log_density(p, eta, y), weight) for p in points]),)
+                return (
+                    np.array([row_sum(log_density(p, eta, rows), rows.weight) for p in points]),
+                )
 
         return total(block)[0]
 

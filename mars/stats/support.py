@@ -6,6 +6,8 @@ import numpy as np
 
 from mars.arrays import Floats
 
+_LARGEST_WHOLE = 2.0**53  # no larger float has a fraction
+
 
 class Support(NamedTuple):
     """Enough about a response to say which families can have produced it."""
@@ -23,9 +25,7 @@ class Support(NamedTuple):
             float(y.min(initial=np.inf)),
             float(y.max(initial=-np.inf)),
             float(np.where(y > 0, y, np.inf).min(initial=np.inf)),
-            bool(
-                ((y == np.rint(y)) & (np.abs(y) < 2.0**53)).all()
-            ),  # no larger float has a fraction
+            bool(((y == np.rint(y)) & (np.abs(y) < _LARGEST_WHOLE)).all()),
         )
 
     def merge(self, other: "Support") -> "Support":
@@ -36,6 +36,10 @@ class Support(NamedTuple):
             min(self.least_positive, other.least_positive),
             self.whole and other.whole,
         )
+
+    @property
+    def binary(self) -> bool:
+        return self.whole and (self.low, self.high) == (0, 1)
 
     @property
     def resolution(self) -> float:

@@ -148,7 +148,7 @@ _MODEL = record(
     has_offset=FLAG,
     flat=FLAG,
     floors_mean=FLAG,
-    selection_variance=NUMBER.at("choice_doubt"),
+    selection_variance=NUMBER,
 )
 
 _PATH = record(

@@ -1,4 +1,4 @@
-"""The exact fit of one formula under one hypothesis, with its uncertainty and evidence."""
+"""The exact fit of one formula under one family, with its uncertainty and evidence."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ from mars.expressions.program import linearise, values_of
 from mars.rows import Rows
 from mars.stats import evidence
 from mars.stats.families import Family
-from mars.symbolic.sample import working_problem
 
 _BLOCK_ROWS = 4096
 _NULL = 1e-13  # a smaller singular value of the equilibrated Jacobian is rounding
@@ -90,8 +89,8 @@ class _Fitter:
         if not np.isfinite(eta).all():
             return _Point(params, eta, np.inf)
         if not self.family.ready:
-            self.family = self.family.refit(eta, sample.y, sample.weight)
-        deviance = self.family.deviance(eta, sample.y, sample.weight)
+            self.family = self.family.refit(eta, sample)
+        deviance = self.family.deviance(eta, sample)
         objective = float(deviance + (self.ridge * params) @ params)
         return _Point(params, eta, objective if objective < np.inf else np.inf)
 
@@ -105,7 +104,7 @@ class _Fitter:
             if not (self.family.link.positive and np.isfinite(point.eta).all()):
                 break
             if not attempt:
-                target, roots = working_problem(sample, self.family)
+                target, roots = self.family.working_response(sample)
             low = point.eta <= _JUST_POSITIVE
             target = np.where(low, np.maximum(target, 0.01 * np.abs(target).mean()), target)
             roots = np.where(low, 4 * roots, roots)
@@ -119,7 +118,7 @@ class _Fitter:
         """Return R of the weighted Jacobian, with the working residual as a last column."""
         sample, size = self.sample, len(point.params) + 1
         approximate = self.family.expected if expected else self.family.quadratic
-        quadratic = approximate(point.eta, sample.y, sample.weight)
+        quadratic = approximate(point.eta, sample)
         roots, residual = np.sqrt(quadratic.weight), quadratic.residual
         triangle = np.zeros((size, size))
         for first in range(0, len(roots), _BLOCK_ROWS):
@@ -147,14 +146,13 @@ class _Fitter:
 
     def descend(self, params: Floats, tolerance: float) -> None:
         self.point, self.converged = self.at(params), False
-        if self.family.robust:
-            tolerance = max(tolerance, 1e-7)
+        tolerance = max(tolerance, self.family.least_tolerance)
         for _ in range(10):
             self._descend_at_fixed_shapes(tolerance)
             if not self.family.free_shapes:
                 return
             before = self._log_likelihood()
-            self.family = self.family.refit(self.point.eta, self.sample.y, self.sample.weight)
+            self.family = self.family.refit(self.point.eta, self.sample)
             self.point = self.at(self.point.params)
             if abs(self._log_likelihood() - before) <= max(10 * tolerance, 1e-8):
                 return
@@ -166,31 +164,35 @@ class _Fitter:
             scales, sizes, axes, along = self.decomposed(self.triangle(point, False), point.params)
             gain, noise = float(along @ along), self._dispersion(self.sample.total_weight)
             # Terms that cancel leave their rounding in the residuals. Below that the objective
-            # cannot judge a step, but steps that keep shrinking still add digits.
+            # cannot rank a step, but steps that keep shrinking still add digits.
             rounding = 1e-15 * float(np.linalg.norm(scales * point.params))
-            blur = 1e-12 * point.objective + rounding * (rounding + 2 * abs(point.objective) ** 0.5)
-            if blind := gain <= blur + 1e3 * self.least_deviance:
+            resolution = 1e-12 * point.objective + rounding * (
+                rounding + 2 * abs(point.objective) ** 0.5
+            )
+            if unresolved := gain <= resolution + 1e3 * self.least_deviance:
                 damping = 0.0
-            if gain <= 2 * tolerance * noise or (blind and gain >= 0.9 * last_gain):
+            if gain <= 2 * tolerance * noise or (unresolved and gain >= 0.9 * last_gain):
                 self.converged = True
                 return
             last_gain = gain
             while True:
                 step = (along * sizes / (sizes**2 + damping + 1e-300)) @ axes / scales
                 trial = self.at(point.params + step)
-                if trial.objective < point.objective + 10 * blur * blind:
+                if trial.objective < point.objective + 10 * resolution * unresolved:
                     break
                 damping = max(10 * damping, 0.1 * float(sizes[sizes > 0].min()) ** 2)
                 if damping > 1e8:
                     self.converged = True
                     return
-            self.point = self._stretched(trial, step) if self.family.robust else trial
+            self.point = self._extended(trial, step)
             damping /= 5
 
-    def _stretched(self, point: _Point, step: Floats) -> _Point:
-        """A robust family's quadratic lies above its deviance, so its steps fall short."""
-        while (further := self.at(point.params + step)).objective < point.objective:
-            point, step = further, 2 * step
+    def _extended(self, point: _Point, step: Floats) -> _Point:
+        for further in self.family.further_steps(step):
+            trial = self.at(point.params + further)
+            if not trial.objective < point.objective:
+                break
+            point = trial
         return point
 
     def _deviance(self) -> float:
@@ -205,17 +207,15 @@ class _Fitter:
         return float(self.family.dispersion(self._deviance(), count))
 
     def _log_likelihood(self) -> float:
-        sample, dispersion = self.sample, self._dispersion(self.sample.total_weight)
-        return float(
-            self.family.log_likelihood(self.point.eta, sample.y, sample.weight, dispersion)
-        )
+        dispersion = self._dispersion(self.sample.total_weight)
+        return float(self.family.log_likelihood(self.point.eta, self.sample, dispersion))
 
     def posterior(self, alpha: Any) -> _Evidence:
         params, count = self.point.params, self.sample.total_weight
         self.information = self.triangle(self.point, True)
         if not len(params):
-            height = self._log_likelihood() - evidence.noise_cost(self.family, count)
-            return _Evidence(height, np.empty(0), 1 / self._dispersion(count))
+            value = self._log_likelihood() - evidence.noise_cost(self.family, count)
+            return _Evidence(value, np.empty(0), 1 / self._dispersion(count))
         # The priors do not depend on the parameters' units, so take those that cannot overflow.
         units = np.abs(self.information).max(axis=0)
         units[units < 1e-140] = units[-1] = 1
@@ -225,22 +225,22 @@ class _Fitter:
         )
         slopes = linearise(self.program, self.sample.matrix[:_BLOCK_ROWS], params)[1]
         intercept = next(iter((slopes == 1).all(axis=0).nonzero()[0].tolist()), None)
-        height = self._log_likelihood()
+        log_likelihood = self._log_likelihood()
         coefs = params * units[:-1]
         if isinstance(alpha, float):
             beta, scaled = 1 / self._dispersion(count), alpha / units[:-1] ** 2
-            height = evidence.log_evidence(height, beta * expansion.gram, coefs, scaled)
+            value = evidence.log_evidence(log_likelihood, beta * expansion.gram, coefs, scaled)
             cost = evidence.noise_cost(self.family, count)
-            return _Evidence(height - cost, np.full(len(params), alpha), beta)
-        found = evidence.posterior(self.family, expansion, coefs, height, alpha, intercept)
+            return _Evidence(value - cost, np.full(len(params), alpha), beta)
+        found = evidence.posterior(self.family, expansion, coefs, log_likelihood, alpha, intercept)
         return _Evidence(found.log_evidence, found.alpha * units[:-1] ** 2, found.beta[0])
 
     def result(self, found: _Evidence) -> Estimate:
         sample, family, point = self.sample, self.family, self.point
         scales, sizes, axes, _ = self.decomposed(self.information, point.params)
         root = axes[sizes > 0] / sizes[sizes > 0, None] / scales
-        spent = np.count_nonzero(sizes) - float(np.sum(root**2 * self.ridge))
-        dof = max(sample.total_weight - spent, 1.0)
+        edf = np.count_nonzero(sizes) - float(np.sum(root**2 * self.ridge))
+        dof = max(sample.total_weight - edf, 1.0)
         dispersion = self._dispersion(dof)
         return Estimate(
             family,

@@ -10,28 +10,28 @@ from mars.rows import Rows
 from mars.stats.criteria import Criteria, criteria_of_predictions, split_rows
 from mars.stats.divergence import jensen_shannon
 from mars.symbolic.fitting import UndefinedError, estimate
-from mars.symbolic.hypothesis import Finalist
+from mars.symbolic.hypothesis import FittedFormula
 
 CRITERIA = ("size", "n_params", "posterior", "evidence", "rss", *Criteria._fields)
 _DISTANCE_ROWS = 48
 
 
-def criteria_of(finalist: Finalist, sample: Rows, external: bool) -> dict[str, float]:
+def criteria_of(formula: FittedFormula, sample: Rows, external: bool) -> dict[str, float]:
     """Return scores of which the lower is the better. The `external` ones take two more fits."""
-    found = finalist.estimate
+    found = formula.estimate
     scores = {
-        "size": finalist.size,
+        "size": formula.size,
         "n_params": len(found.params),
-        "posterior": -finalist.log_posterior,
+        "posterior": -formula.log_posterior,
         "evidence": -found.log_evidence,
         "rss": found.rss,
     }
-    return scores | _external(finalist, sample)._asdict() if external else scores
+    return scores | _external(formula, sample)._asdict() if external else scores
 
 
-def _external(finalist: Finalist, sample: Rows) -> Criteria:
-    family, params = finalist.estimate.family, finalist.estimate.params
-    program = compile_tree(finalist.tree, len(params))
+def _external(formula: FittedFormula, sample: Rows) -> Criteria:
+    family, params = formula.estimate.family, formula.estimate.params
+    program = compile_tree(formula.tree, len(params))
     in_a = split_rows(None, sample.matrix, sample.y)
     halves = [sample.take(rows.nonzero()[0]) for rows in (in_a, ~in_a)]
     try:
@@ -48,19 +48,19 @@ def _external(finalist: Finalist, sample: Rows) -> Criteria:
 def distinct(models: Sequence[Model], sample: Rows, min_distance: float) -> list[int]:
     """Keep each model unless it predicts nearly the same distributions as an earlier kept one."""
     rows = sample.take(np.linspace(0, len(sample.y) - 1, _DISTANCE_ROWS).astype(int))
-    laws = [model.distribution(rows.matrix, rows.offset) for model in models]
+    distributions = [model.distribution(rows.matrix, rows.offset) for model in models]
     means = [model.mean(rows.matrix, rows.offset) for model in models]
-    deviations = [law.std() for law in laws]
+    deviations = [each.std() for each in distributions]
 
-    def is_twin(a: int, b: int) -> bool:
+    def is_duplicate(a: int, b: int) -> bool:
         # A shift of δ standard deviations is a distance of about δ/√8, which settles most pairs.
         shifts = np.abs(means[a] - means[b]) / np.maximum(deviations[a], deviations[b])
         if not np.mean(np.minimum(shifts, 2) ** 2) < 32 * min_distance**2:
             return False
-        return bool(np.mean(jensen_shannon(laws[a], laws[b])) < min_distance**2)
+        return bool(np.mean(jensen_shannon(distributions[a], distributions[b])) < min_distance**2)
 
     kept: list[int] = []
     for index in range(len(models)):
-        if not any(is_twin(index, other) for other in kept):
+        if not any(is_duplicate(index, other) for other in kept):
             kept.append(index)
     return kept

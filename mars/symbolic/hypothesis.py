@@ -14,7 +14,6 @@ from mars.stats.families import Family
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate
 from mars.symbolic.grammar import Grammar
 from mars.symbolic.pool import Candidate
-from mars.symbolic.sample import working_problem
 from mars.symbolic.search import Search
 from mars.symbolic.starts import approach
 from mars.symbolic.trees import to_tree
@@ -22,8 +21,8 @@ from mars.symbolic.trees import to_tree
 _RUN = 16  # neighbouring rows whose errors are summed
 
 
-class Finalist(NamedTuple):
-    """A structure under a hypothesis."""
+class FittedFormula(NamedTuple):
+    """A formula with its exact fit under one family."""
 
     tree: Node
     size: int
@@ -51,11 +50,13 @@ class Finalist(NamedTuple):
         """
         found, size = self.estimate, len(self.estimate.params)
         output, jacobian = linearise(compile_tree(self.tree, size), sample.matrix, found.params)
-        weight, score, _ = found.family.expected(output + sample.offset, sample.y)
+        weight, score, _ = found.family.expected(
+            output + sample.offset, sample._replace(weight=None)
+        )
         noise = found.family.score_variance(found.dispersion)
-        doubt = np.einsum("ij,ij->i", jacobian @ found.covariance, jacobian) / noise
-        free = np.maximum(1 - doubt * weight * np.minimum(sample.weight, 1), 1e-3)
-        return float(sample.weight @ (doubt * score**2 / free) / (noise * share * max(size, 1)))
+        variance = np.einsum("ij,ij->i", jacobian @ found.covariance, jacobian) / noise
+        free = np.maximum(1 - variance * weight * np.minimum(sample.weight, 1), 1e-3)
+        return float(sample.weight @ (variance * score**2 / free) / (noise * share * max(size, 1)))
 
     def dependence(self, sample: Rows) -> float:
         """Return how many rows tell as much as one, if neighbours along a column err together.
@@ -63,7 +64,7 @@ class Finalist(NamedTuple):
         This is the variance of sums over runs of rows, against that for independent errors.
         """
         eta = self.output(sample.matrix) + sample.offset
-        weight, score, _ = self.estimate.family.expected(eta, sample.y, sample.weight)
+        weight, score, _ = self.estimate.family.expected(eta, sample)
         errors, starts = np.nan_to_num(score / np.sqrt(weight)), np.arange(0, len(eta), _RUN)
         factor = 1.0
         for j in {node.value for node in walk(self.tree) if node.op == "column"}:
@@ -79,13 +80,13 @@ class Hypothesis:
         self.family, self.grammar = family, grammar
         self.shares_scale = shares_scale  # all hypotheses have one link, so parameters carry over
         self.search: Search | None = None
-        self.best: Finalist | None = None
-        self.judged: dict[int, Finalist | None] = {}  # by shape, on the search's present rows
+        self.best: FittedFormula | None = None
+        self.fits: dict[int, FittedFormula | None] = {}  # by shape, on the search's present rows
         self.turns = 0
         self.seconds_per_row = 0.0  # of an exact fit
 
     @property
-    def standing(self) -> float:
+    def log_posterior(self) -> float:
         return self.best.log_posterior if self.best else -math.inf
 
     def leaders(self) -> list[Candidate]:
@@ -98,19 +99,19 @@ class Hypothesis:
     def working(self, rows: Rows) -> tuple[Floats, Floats]:
         """Return the least-squares problem that mimics the likelihood near the best model."""
         if self.best is None:
-            return working_problem(rows, self.family)
-        return working_problem(rows, self.best.estimate.family, self.best.output(rows.matrix))
+            return self.family.working_response(rows)
+        return self.best.estimate.family.working_response(rows, self.best.output(rows.matrix))
 
-    def judge(self, candidate: Candidate, rows: Rows) -> None:
+    def evaluate(self, candidate: Candidate, rows: Rows) -> None:
         shape, started = candidate.fit.measure.shape, time.perf_counter()
-        if shape not in self.judged:
-            self.judged[shape] = self.fit(candidate, rows, 1e-2)
-            spent = (time.perf_counter() - started) / len(rows.y)
-            self.seconds_per_row = (self.seconds_per_row + spent) / 2 if self.best else spent
-            finalists = filter(None, self.judged.values())
-            self.best = max(finalists, key=lambda finalist: finalist.log_posterior, default=None)
+        if shape not in self.fits:
+            self.fits[shape] = self.fit(candidate, rows, 1e-2)
+            seconds = (time.perf_counter() - started) / len(rows.y)
+            self.seconds_per_row = (self.seconds_per_row + seconds) / 2 if self.best else seconds
+            fits = filter(None, self.fits.values())
+            self.best = max(fits, key=lambda fit: fit.log_posterior, default=None)
 
-    def fit(self, candidate: Candidate, sample: Rows, tolerance: float) -> Finalist | None:
+    def fit(self, candidate: Candidate, sample: Rows, tolerance: float) -> FittedFormula | None:
         tree, values = to_tree(candidate.fit.form, self.grammar)
         program, start = compile_tree(tree, len(values)), np.array(values)
         try:
@@ -123,4 +124,4 @@ class Hypothesis:
         if not math.isfinite(found.log_evidence):
             return None
         pole_cost = candidate.pole_share * sample.total_weight
-        return Finalist(tree, candidate.size, candidate.cost, pole_cost, found)
+        return FittedFormula(tree, candidate.size, candidate.cost, pole_cost, found)

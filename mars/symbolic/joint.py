@@ -1,8 +1,8 @@
 """The joint search for a structure and a hypothesis of the noise.
 
-It runs in stages. In each, the hypotheses that are still in the running search a least-squares
-problem that mimics their likelihood. Between stages the best structures are fitted exactly under
-every hypothesis, which renews the weights and decides who goes on.
+It runs in stages. In each, the hypotheses that can still win search a least-squares problem that
+mimics their likelihood. Between stages the best structures are fitted exactly under every
+hypothesis, which renews the weights and decides which go on.
 """
 
 import math
@@ -17,7 +17,7 @@ from mars.stats.families import Family
 from mars.symbolic.coding import Coder
 from mars.symbolic.form import Form
 from mars.symbolic.grammar import Grammar
-from mars.symbolic.hypothesis import Finalist, Hypothesis
+from mars.symbolic.hypothesis import FittedFormula, Hypothesis
 from mars.symbolic.pool import Candidate
 from mars.symbolic.problem import (
     THREADED_ROWS,
@@ -59,9 +59,9 @@ class JointSearch:
         one_link = len({family.link.name for family in families}) == 1
         self.hypotheses = [Hypothesis(family, grammar, one_link) for family in families]
         first = self.hypotheses[0]
-        constant = self._renew(first, [CONSTANT]).pool.best()
-        if first.family.robust:  # so that outliers weigh little from the start
-            first.judge(constant, self.rows)
+        constant = self._reweight(first, [CONSTANT]).pool.best()
+        if first.family.weighs_by_residual:  # so that outliers weigh little from the start
+            first.evaluate(constant, self.rows)
         # Weights that depend on the model must be renewed soon, while it is still changing fast.
         self.first_stage = 1500 if all(family.least_squares for family in families) else 500
 
@@ -70,9 +70,9 @@ class JointSearch:
         first_models: Sequence[Form],
         evaluations: float,
         deadline: float,
-        report: Callable[[int, Finalist | None], None],
+        report: Callable[[int, FittedFormula | None], None],
     ) -> None:
-        """Search until either limit, leaving time for `finalists`, or until the fit is exact."""
+        """Search until either limit, leaving time for `final_fits`, or until the fit is exact."""
         exact_stages = 0
         for_stages = max(evaluations - _TIDYING, 0.95 * evaluations)
         while exact_stages < 2 and self._stage(first_models, for_stages, deadline):
@@ -89,7 +89,7 @@ class JointSearch:
         report(self.budget.used, self._ranked()[0].best)
 
     def _stage(self, given: Sequence[Form], evaluations: float, deadline: float) -> bool:
-        """Give the hypotheses their turns and judge the results. Return whether to go on."""
+        """Give the hypotheses their turns and evaluate the results. Return whether to go on."""
         budget, used = self.budget, self.budget.used
         end, now = self._end(deadline), time.perf_counter()
         if used >= evaluations or now >= end or not self.grammar.columns:
@@ -104,25 +104,25 @@ class JointSearch:
         for hypothesis, share in self._turns():
             budget.limit = min(budget.used + share * length, evaluations)
             self._advance(hypothesis, given)
-        self._judge(end)
+        self._evaluate(end)
         if budget.used == used:
             self._take_more_rows()
         return early or budget.used > used
 
     def _end(self, deadline: float) -> float:
-        """Return when searching must stop for the finalists to be fitted in time."""
+        """Return when searching must stop for the final fits to end in time."""
         per_row = sum(hypothesis.seconds_per_row for _, hypothesis in self._pairs())
         needed = _LEAST_FINISH + 1.2 * per_row * len(self.sample.y)
         return deadline - min(needed, 0.5 * (deadline - self.started))
 
     def _ranked(self) -> list[Hypothesis]:
-        return sorted(self.hypotheses, key=lambda hypothesis: -hypothesis.standing)
+        return sorted(self.hypotheses, key=lambda hypothesis: -hypothesis.log_posterior)
 
-    def _contenders(self) -> list[Hypothesis]:
+    def _active(self) -> list[Hypothesis]:
         """Return the hypotheses that a better structure could still bring to the top."""
         ranked = self._ranked()
-        bar = ranked[0].standing - 10 - 0.1 * self.rows.total_weight
-        return [hypothesis for hypothesis in ranked if hypothesis.standing >= bar]
+        threshold = ranked[0].log_posterior - 10 - 0.1 * self.rows.total_weight
+        return [hypothesis for hypothesis in ranked if hypothesis.log_posterior >= threshold]
 
     def _is_exact(self) -> bool:
         searches = [h.search for h in self.hypotheses if h.search]
@@ -132,27 +132,27 @@ class JointSearch:
         if len(self.rows.y) < len(self.shuffled.y):
             self.rows = self.shuffled
             for hypothesis in self.hypotheses:
-                hypothesis.judged.clear()
+                hypothesis.fits.clear()
 
     def _turns(self) -> list[tuple[Hypothesis, float]]:
-        leader, *rivals = self._contenders()
-        if leader.best is None or not rivals:
+        leader, *others = self._active()
+        if leader.best is None or not others:
             return [(leader, 1.0)]
-        return [(leader, 0.65), (min(rivals, key=lambda rival: rival.turns), 0.35)]
+        return [(leader, 0.65), (min(others, key=lambda other: other.turns), 0.35)]
 
     def _advance(self, hypothesis: Hypothesis, given: Sequence[Form]) -> None:
         search = hypothesis.search
-        donors = [candidate.fit.form for h in self.hypotheses for candidate in h.leaders()]
+        migrants = [candidate.fit.form for h in self.hypotheses for candidate in h.leaders()]
         stale = hypothesis.best is not None and not hypothesis.family.least_squares
         hypothesis.turns += 1
         with suppress(OutOfBudgetError):
             if search is None or stale or len(search.problem.rows.y) < len(self.rows.y):
-                search = self._renew(hypothesis, [CONSTANT, *donors])
-            search.adopt([*given, *donors])
+                search = self._reweight(hypothesis, [CONSTANT, *migrants])
+            search.adopt([*given, *migrants])
             while search.pool.leaders and search.run_round():
                 pass
 
-    def _renew(self, hypothesis: Hypothesis, forms: Sequence[Form]) -> Search:
+    def _reweight(self, hypothesis: Hypothesis, forms: Sequence[Form]) -> Search:
         """Weight the rows afresh, and refit the pool."""
         search = Search(Problem(self.setting, self.rows, *hypothesis.working(self.rows)), self.rng)
         search.inherit(forms, hypothesis.search)
@@ -160,52 +160,52 @@ class JointSearch:
             hypothesis.search = search
         return search
 
-    def _judge(self, deadline: float) -> None:
-        ranked, contenders = self._ranked(), self._contenders()
+    def _evaluate(self, deadline: float) -> None:
+        ranked, active = self._ranked(), self._active()
         structures = [candidate for h in ranked for candidate in h.leaders()[:2]]
         for place, candidate in enumerate(structures[:4]):
-            for hypothesis in contenders if place else ranked:
+            for hypothesis in active if place else ranked:
                 if hypothesis.best is None or time.perf_counter() < deadline:
-                    hypothesis.judge(candidate, self.rows)
+                    hypothesis.evaluate(candidate, self.rows)
 
     def _pairs(self) -> list[Pair]:
         """Return what may reach the front, the likeliest winners first."""
-        contenders = self._contenders()
-        source = next((h for h in self._ranked() if h.search), contenders[0])
-        own = [(h, h if h.search else source) for h in contenders]
+        active = self._active()
+        source = next((h for h in self._ranked() if h.search), active[0])
+        own = [(h, h if h.search else source) for h in active]
         pairs = [(c, h) for h, _ in own for c in source.leaders()[:1]]
         pairs += [(c, h) for h, mine in own[:2] for c in mine.closest(3)]
         pairs += [(c, h) for h, mine in own[:2] for c in mine.leaders()]
         return list({(c.fit.measure.shape, id(h)): (c, h) for c, h in pairs}.values())
 
-    def finalists(self, deadline: float) -> list[Finalist]:
+    def final_fits(self, deadline: float) -> list[FittedFormula]:
         """Fit the best pairs to all rows: as many as the time allows, and at least one."""
         threaded = len(self.sample.y) >= THREADED_ROWS
         deadline = max(deadline, time.perf_counter() + _LEAST_FINISH)
         seconds: list[float] = []
 
-        def fit(pair: Pair) -> Finalist | None:
+        def fit(pair: Pair) -> FittedFormula | None:
             (candidate, hypothesis), started = pair, time.perf_counter()
             if seconds and started + seconds[-1] >= deadline:
                 return None
-            if finalist := hypothesis.fit(candidate, self.sample, 1e-4):
+            if formula := hypothesis.fit(candidate, self.sample, 1e-4):
                 seconds.append(time.perf_counter() - started)
-            return finalist
+            return formula
 
         found = (self.setting.workers if threaded else Workers()).map(fit, self._pairs())
-        return self._with_honest_prior(list(filter(None, found)))
+        return self._with_inflated_costs(list(filter(None, found)))
 
-    def _with_honest_prior(self, finalists: list[Finalist]) -> list[Finalist]:
-        """Where the noise is uneven or not independent, the evidence rewards fitting it."""
-        if not finalists:
+    def _with_inflated_costs(self, formulas: list[FittedFormula]) -> list[FittedFormula]:
+        """Charge more for structure under uneven or dependent noise, which evidence would fit."""
+        if not formulas:
             raise ValueError("No formula has a finite likelihood. Rescale y, or change the family.")
-        best = max(finalists, key=lambda finalist: finalist.log_posterior)
+        best = max(formulas, key=lambda formula: formula.log_posterior)
         inflation = best.noise_inflation(
             self.shuffled, self.shuffled.total_weight / self.sample.total_weight
         )
         factor = inflation / _USUAL_INFLATION if _USUAL_INFLATION < inflation < math.inf else 1
         factor *= best.dependence(self.shuffled.take(slice(_FIRST_ROWS)))
-        return [finalist._replace(cost=factor * finalist.cost) for finalist in finalists]
+        return [formula._replace(cost=factor * formula.cost) for formula in formulas]
 
     def survivors(self, count: int) -> list[Form]:
         """Return the models from which a later search can go on."""

@@ -53,7 +53,7 @@ class FormulaFit:
             found.residual_dof,
             has_offset=about.has_offset,
             floors_mean=False,
-            choice_doubt=_CHOICE_COST * choices / (found.residual_dof + len(names)),
+            selection_variance=_CHOICE_COST * choices / (found.residual_dof + len(names)),
         )
         total = float(rows.weight @ (rows.y - np.average(rows.y, weights=rows.weight)) ** 2)
         return cls(

@@ -12,11 +12,10 @@ from mars.expressions.node import Node, walk
 from mars.expressions.program import compile_tree, postfix, values_of
 from mars.rows import Rows
 from mars.stats.families import Family
-from mars.symbolic.sample import working_problem
 
 _ROWS = 384
 _APPROACH_ROWS = 5000
-_GLANCES = 12  # points tried, with the linear parameters solved, for each local fit
+_TRIAL_POINTS = 12  # points tried, with the linear parameters solved, for each local fit
 
 
 def approach(tree: Node, start: Floats, sample: Rows, family: Family) -> Floats:
@@ -25,16 +24,16 @@ def approach(tree: Node, start: Floats, sample: Rows, family: Family) -> Floats:
     Solving the linear parameters exactly gets much further from a poor start, but ignores their
     given values, and so may swap the roles of like terms. Plain steps go first, and win a tie.
     """
-    problem = (sample.matrix, *working_problem(sample, family))
+    problem = (sample.matrix, *family.working_response(sample))
     stride = len(sample.y) // _APPROACH_ROWS + 1
     matrix, y, roots = (np.asfortranarray(array[::stride]) for array in problem)
     small = matrix, y, roots
     program = compile_tree(tree, len(start))
-    faithful, bold = start.copy(), start.copy()
-    Program(postfix(tree), len(start), project=False).fit(*small, faithful, 500, 1e-6)
-    rss, rival = (program.fit(*small, params, 2000, 1e-10) for params in (faithful, bold))
+    plain, projected = start.copy(), start.copy()
+    Program(postfix(tree), len(start), project=False).fit(*small, plain, 500, 1e-6)
+    rss, projected_rss = (program.fit(*small, params, 2000, 1e-10) for params in (plain, projected))
     rounding = 1e-24 * np.sum((y * roots) ** 2)
-    best = faithful if rss <= rival * (1 + 1e-6) + rounding else bold
+    best = plain if rss <= projected_rss * (1 + 1e-6) + rounding else projected
     if stride > 1:
         program.fit(*problem, best, 100, 1e-10)
     return best
@@ -45,7 +44,7 @@ def explore(
 ) -> Floats:
     """Return the best of many local fits, from fresh starts and from changes to the best yet."""
     program, small = compile_tree(tree, n_params), sample.shuffled(_ROWS, rng)
-    problem = (np.asfortranarray(small.matrix), *working_problem(small, family))
+    problem = (np.asfortranarray(small.matrix), *family.working_response(small))
     curved = np.flatnonzero(~np.array(program.linear, bool))
     best = np.ones(program.n_params)
     least = program.fit(*problem, best, 100, 1e-6)
@@ -89,7 +88,9 @@ def _most_promising(
     guesses: Floats,
     rng: np.random.Generator,
 ) -> Floats:
-    points = np.where(program.linear, 1.0, base)[None].repeat(rng.choice((1, _GLANCES)), axis=0)
+    points = np.where(program.linear, 1.0, base)[None].repeat(
+        rng.choice((1, _TRIAL_POINTS)), axis=0
+    )
     points[:, changed] = rng.choice(guesses, (len(points), len(changed)))
     return min(points, key=lambda point: program.fit(*problem, point, 0, 0)).copy()
 

@@ -49,7 +49,7 @@ def clear_of_pole(
     equation: SplineEquation, fitted: tuple[Floats, Floats], link: Link
 ) -> SplineEquation:
     """Under an inverse link the mean is infinite at zero, so let a bounded one only double."""
-    if not link.name.startswith("inverse") or np.isinf(equation.floor).all():
+    if not link.has_pole or np.isinf(equation.floor).all():
         return equation
     (low, high), (share,) = fitted, link(np.array([2.0]))
     floor = np.where(low > 0, np.maximum(equation.floor, share * low), equation.floor)

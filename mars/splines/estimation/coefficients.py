@@ -7,28 +7,29 @@ import numpy as np
 from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working
 from mars.stats.bayes import BayesianFit, fit_bayesian
-from mars.stats.glm import LinearFit, fit_gram, fit_linear
+from mars.stats.glm import fit_gram, fit_linear
+from mars.stats.linear_fit import LinearFit
 
 # Below this ratio, of a pivot to its column or of the loss to the total, the Gram matrix has
 # lost half its digits, and the solution is refined on the rows.
 _TRUSTED = 1e-7
-_CAUTION = 2.0  # the search picked the terms whose coefficients came out large
+_PRIOR_MULTIPLIER = 2.0  # the search picked the terms whose coefficients came out large
 
 
 def fit_coefficients(working: Working, basis: Factored, settings: Settings) -> BayesianFit:
     design, grouping = working.design(basis.terms), settings.prior or "shared"
-    grouping, caution = ("shared", _CAUTION) if grouping == "auto" else (grouping, 1.0)
-    likeliest = _likeliest(working, basis, tol=1e-2 if settings.prior else 1e-10)
+    grouping, multiplier = ("shared", _PRIOR_MULTIPLIER) if grouping == "auto" else (grouping, 1.0)
+    unshrunk = _maximum_likelihood(working, basis, tol=1e-2 if settings.prior else 1e-10)
     groups = [term.degree for term in basis.terms] if grouping == "degree" else grouping
     found = fit_bayesian(
-        design, likeliest.family, groups, settings.noise_groups, likeliest, 1e-2, caution
+        design, unshrunk.family, groups, settings.noise_groups, unshrunk, 1e-2, multiplier
     )
     if settings.prior is None and settings.noise_groups == 1:
-        return replace(found, fit=likeliest)
+        return replace(found, fit=unshrunk)
     return found
 
 
-def _likeliest(working: Working, basis: Factored, tol: float) -> LinearFit:
+def _maximum_likelihood(working: Working, basis: Factored, tol: float) -> LinearFit:
     if working.family.least_squares:
         factor = basis.factor
         gram = factor @ factor.T

@@ -5,7 +5,7 @@ So a bag is the same in any order of rows and columns, any units and any coding 
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,11 @@ _FEW_ROWS = 1000  # below this, chance would make bags of very unequal size
 _STEPS = 1e6 * np.pi  # in the range of y; irrational, so that round values lie far from an edge
 
 
+class _Keyed(NamedTuple):
+    rows: Rows
+    keys: Any  # 64 bits for each row
+
+
 def draw_bags(
     rows: Partitioned, schema: Schema, summary: ColumnSummary, seed: int, count: int
 ) -> Iterator[Partitioned]:
@@ -31,8 +36,8 @@ def draw_bags(
         yield keyed.map(partial(_sampled, salt))
 
 
-def _keyed(schema: Schema, summary: ColumnSummary, low: Floats, span: Floats, part: Rows) -> Rows:
-    """Make each row a group of its own, named by a hash of its ranks and its response."""
+def _keyed(schema: Schema, summary: ColumnSummary, low: Floats, span: Floats, part: Rows) -> _Keyed:
+    """Give each row a key of its own, from a hash of its ranks and its response."""
     keys = np.zeros(len(part.y), np.uint64)
     for steps in np.rint((part.y - low) / span * _STEPS).T:
         keys = _scrambled(keys + steps.astype(np.uint64))
@@ -43,14 +48,14 @@ def _keyed(schema: Schema, summary: ColumnSummary, low: Floats, span: Floats, pa
         else:  # a level is known by its count, since its code is arbitrary
             marks = np.append(counts, 0)[np.fmin(values, len(counts)).astype(np.intp)]
         keys += _scrambled(marks)
-    return part._replace(group=_scrambled(keys) + _repeats(keys))
+    return _Keyed(part, _scrambled(keys) + _repeats(keys))
 
 
-def _sampled(salt: np.uint64, part: Rows) -> Rows:
-    draws = _scrambled(part.group ^ salt) / 2.0**64  # type: ignore[operator]
+def _sampled(salt: np.uint64, keyed: _Keyed) -> Rows:
+    part, draws = keyed.rows, _scrambled(keyed.keys ^ salt) / 2.0**64
     kept = (draws <= (np.quantile(draws, _SHARE) if len(draws) < _FEW_ROWS else _SHARE)) * 1.0
     weight, counts = (kept if each is None else each * kept for each in (part.weight, part.counts))
-    return part._replace(weight=weight, counts=counts, group=None)
+    return part._replace(weight=weight, counts=counts)
 
 
 def _repeats(keys: Any) -> Any:

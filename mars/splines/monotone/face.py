@@ -18,9 +18,9 @@ from mars.splines.knots.grid import KnotGrid
 from mars.splines.monotone.cone import Cone, on_face
 from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working
-from mars.stats.bayes import BayesianFit
-from mars.stats.families import Family, Multinomial
-from mars.stats.glm import log_likelihood, stack_outputs
+from mars.stats.bayes import BayesianFit, stack_posteriors
+from mars.stats.families import Family
+from mars.stats.glm import log_likelihood
 from mars.terms import Term
 
 _MOST_EXPANSIONS = 6
@@ -29,19 +29,7 @@ _SETTLED = 0.5  # noise variances that another face must gain
 
 def link_directions(family: Family, monotone: Mapping[int, int]) -> Mapping[int, int]:
     """Return the way that eta must go along each column, for the prediction to go as asked."""
-    if not monotone:
-        return monotone
-    if isinstance(family, Multinomial):
-        raise ValueError(
-            "monotonic_cst needs two classes: with more, no one probability is the one to rise."
-        )
-    if family.link.name == "inverse" and not family.link.positive:
-        raise ValueError(
-            f"monotonic_cst cannot hold under the inverse link of the {family.name} family, whose "
-            "prediction jumps where the sum passes zero. Use link='log', or family='gamma'."
-        )
-    sign = int(np.sign(family.link.slope(np.array(0.5))))
-    return {column: sign * direction for column, direction in monotone.items()}
+    return {column: family.direction() * sign for column, sign in monotone.items()}
 
 
 class _Face(NamedTuple):
@@ -127,10 +115,8 @@ def fit_monotone(
 
 def overdispersion(working: Working) -> float:
     """Return the noise variance in the units of `MonotoneFit.loss`."""
-    family = working.family
-    if family.has_dispersion or family.shapes or not working.variance:
-        return 1.0
-    return working.variance / len(working.scale)
+    variance = working.variance
+    return working.family.overdispersion(variance / len(working.scale)) if variance else 1.0
 
 
 def _fit_outputs(
@@ -139,16 +125,7 @@ def _fit_outputs(
     """Fit each output on its own face, and say whether any slope is tied."""
     outputs = (_fit_output(working, basis, cone, settings, r) for r in range(len(working.scale)))
     found, faces = zip(*outputs, strict=True)
-    tied = any(len(face.free) < len(basis.terms) for face in faces)
-    if len(found) == 1:
-        return found[0], tied
-    stacked = BayesianFit(
-        stack_outputs([each.fit for each in found]),
-        np.hstack([each.alpha for each in found]),
-        np.hstack([each.beta for each in found]),
-        sum(each.log_evidence for each in found),
-    )
-    return stacked, tied
+    return stack_posteriors(found), any(len(face.free) < len(basis.terms) for face in faces)
 
 
 def _fit_output(

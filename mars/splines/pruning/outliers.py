@@ -15,7 +15,7 @@ from mars.rows import Rows
 from mars.spline_equation import SplineEquation
 from mars.splines.pruning.uneven_noise import is_exact, squared_residuals
 from mars.splines.working import Factored, Working, unbounded
-from mars.stats.likelihood import row_sum
+from mars.stats.quadratic import row_sum
 
 _CAP = 2.5  # standard deviations
 _MUCH = 0.15  # of the RSS; under normal noise the cap takes off 0.02

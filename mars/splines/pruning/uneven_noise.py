@@ -24,16 +24,22 @@ class UnevenNoise(NamedTuple):
     variance: float  # that constant
 
 
+class _Sandwich(NamedTuple):
+    rows: Rows  # weighted by their factors in the middle of the sandwich
+    squares: Floats  # the residuals', times the rows' own weights
+
+
 def measure_noise(working: Working, basis: Factored) -> UnevenNoise | None:
     """Return the sandwich estimate, or None if the residuals look like constant normal noise."""
     equation = unbounded(basis.terms, basis.solve(), working.rules)
-    rows = working.rows.map(partial(_weighted_by_residual, equation))
-    total, fourth, weighted, copies = rows.total(_moments)
+    sandwich = working.rows.map(partial(_sandwich, equation))
+    total, fourth, weighted, copies = sandwich.total(_moments)
     if is_exact(working, total):
         return None
     effect = max(weighted / total * copies / working.count, 1.0)
     if effect < PLAIN_EFFECT and fourth / total < _EVEN_KURTOSIS * total / working.count:
         return None
+    rows = sandwich.map(lambda part: part.rows)
     size, whiten = len(basis.terms), dtrtri(basis.factor, lower=1)[0]
     relative = whiten @ gram_matrix(rows, basis.terms, working.rules)[:size, :size] @ whiten.T
     # The residuals of a few rows are a rough guide, so meet constant noise halfway. Weights that
@@ -43,10 +49,10 @@ def measure_noise(working: Working, basis: Factored) -> UnevenNoise | None:
     return UnevenNoise(relative, total / max(working.count - size, 1))
 
 
-def _moments(part: Rows) -> tuple:
-    squares, weight = part.y[:, 0], part.weight
-    fourth = part.per_observation(squares) @ squares
-    return squares.sum(), fourth, weight.sum(), part.total_count
+def _moments(part: _Sandwich) -> tuple:
+    rows, squares = part
+    fourth = rows.per_observation(squares) @ squares
+    return squares.sum(), fourth, rows.total_weight, rows.total_count
 
 
 def is_exact(working: Working, rss: float) -> bool:
@@ -54,11 +60,10 @@ def is_exact(working: Working, rss: float) -> bool:
     return not rss > 1e-12 * working.squares.sum()
 
 
-def _weighted_by_residual(equation: SplineEquation, part: Rows) -> Rows:
-    """Put each row's weighted squared residual in y, and its factor in the sandwich as weight."""
+def _sandwich(equation: SplineEquation, part: Rows) -> _Sandwich:
     squares = squared_residuals(equation, part)
     weight = squares if part.weight is None else squares * part.per_observation(part.weight)
-    return part._replace(y=squares[:, None], weight=weight)
+    return _Sandwich(part._replace(weight=weight), squares)
 
 
 def squared_residuals(equation: SplineEquation, part: Rows) -> Floats:

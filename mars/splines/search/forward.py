@@ -23,7 +23,7 @@ from mars.splines.search.permissions import Permissions
 from mars.splines.search.stopping import Progress
 from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working, start_working
-from mars.stats.families import Family, Laplace, Quantile
+from mars.stats.families import Family
 from mars.terms import CONSTANT, Term
 
 _EXACT_FIT = 1e-14  # of the total sum of squares: the running differences have no digits below it
@@ -60,8 +60,8 @@ def forward_pass(
     if not len(grid.variables):
         return Forward(working, start, len(start.terms), "no column varies", np.ones(1))
     search = _Search(working, grid, settings, complexity.fresh(), start, impatient)
-    if working.family.robust and not _is_median(working.family):
-        search.go_on_from(_median_pass(working, grid, settings, complexity))
+    if pilot := working.family.pilot():
+        search.go_on_from(_pilot_pass(pilot, working, grid, settings, complexity))
     reason = _run_with_progress(search) if settings.verbose else None
     while reason is None:
         reason = search.step()
@@ -69,20 +69,10 @@ def forward_pass(
     return Forward(search.working, basis, search.forced, reason, edf, tuple(search.anchors))
 
 
-def _is_median(family: Family) -> bool:
-    return isinstance(family, Quantile) and family.quantile == 0.5
-
-
-def _median_pass(
-    working: Working, grid: KnotGrid, settings: Settings, complexity: Complexity
+def _pilot_pass(
+    pilot: Family, working: Working, grid: KnotGrid, settings: Settings, complexity: Complexity
 ) -> Forward:
-    """Find the clear terms under the Laplace likelihood.
-
-    Student's t takes a region that its first terms miss for outliers, and then cannot see it. An
-    outer quantile learns from so few rows at a time that it stops far short.
-    """
-    median = Laplace(link=working.family.link)
-    start = start_working(working.source, working.rules, median, working.importance)
+    start = start_working(working.source, working.rules, pilot, working.importance)
     return forward_pass(start, grid, replace(settings, verbose=False), complexity, impatient=True)
 
 
@@ -220,17 +210,13 @@ class _Search:
         gain = working.deviance - self.basis.loss
         if growth == 1 or gain > 0.5 * working.deviance:
             return growth > 1
-        if working.family.robust:  # the score turns within one noise width
-            moved = gain / (working.count * (working.variance or inf))
-            return moved > 0.2 or (moved > 0.02 and growth >= 1.2)
-        logarithmic = working.family.link.name in ("log", "logit")
-        moved = gain / (working.weight if logarithmic else max(working.deviance, 1e-300))
-        return moved > 0.05 and growth >= 1.6
+        noise = working.count * (working.variance or inf)
+        return working.family.is_stale(gain, growth, working.deviance, working.weight, noise)
 
     def _expand_again(self) -> None:
         old, terms = self.working, self.basis.terms
         new = old.extend(self.basis.factored, slack=0.01 * old.count)
-        if old.family.robust and old.variance:
+        if old.family.weighs_by_residual and old.variance:
             cost = self.edf[-1] - self.edf[len(self.anchors[-1].terms) - 1]
             gain = old.deviance - new.deviance_like(old)
             self.progress.record_refit(gain > cost * old.variance)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -89,12 +88,12 @@ def compare(
     rows = checked_rows(X, y, sample_weight, offset, labels)
     splits = _splits(cv, rows, groups, labels, random_state)
     entries = Parallel(n_jobs)(
-        delayed(_named_errors)(name, _enter, name, estimator, rows, splits)
+        delayed(_evaluate_by_name)(name, estimator, rows, splits)
         for name, estimator in estimators.items()
     )
     members, folds, on_rows, external = zip(*entries, strict=True)
     families = [m.family for m in members] + [fold.family for own in folds for fold in own]
-    resolution = 0.0 if labels else scoring.common_resolution(families, rows)
+    resolution = 0.0 if labels else scoring.cell_width(families, rows)
     scores, mix = _held_out_scores(folds, rows, resolution, labels)
     evidence = np.array(
         [
@@ -132,15 +131,15 @@ def _splits(cv: Any, rows: Rows, groups: Any, labels: bool, random_state: Any) -
     return [(every[a], every[b]) for a, b in check_cv(cv).split(every, target, groups)]
 
 
-def _named_errors(name: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+def _evaluate_by_name(name: Any, *arguments: Any) -> Any:
     try:
-        return function(*arguments)
+        return _evaluate(name, *arguments)
     except Exception as error:
         error.add_note(f"This arose in model {name!r} of the comparison.")
         raise
 
 
-def _enter(
+def _evaluate(
     name: Any, estimator: Any, rows: Rows, splits: list[Split]
 ) -> tuple[Member, list[Fold], Member | None, Criteria]:
     """Return the member, its folds, its fit to all rows if there is one, and its criteria."""
@@ -161,22 +160,23 @@ def _enter(
             held_out = scoring.by_row(folds, [fold.prediction for fold in folds], len(rows.y))
             checks.check_response(name, member, rows, held_out)
         if member.model is None:
-            member, folds = _borrow_noise(member, folds, rows)
+            member, folds = _with_residual_noise(member, folds, rows)
     unknown = Criteria(np.nan, np.nan, np.nan)
     if prefit or member.model is None:
         return member, folds, None, unknown
     on_rows = (
         member if not fitted or _has_seen(member, rows) else Member(fit_clone(estimator, rows))
     )
-    external = _external(on_rows, rows) if member.model.family.name == "gaussian" else unknown
+    external = _external(on_rows, rows) if member.model.family.squared_loss else unknown
     return member, folds, on_rows, external
 
 
-def _borrow_noise(member: Member, folds: list[Fold], rows: Rows) -> tuple[Member, list[Fold]]:
+def _with_residual_noise(
+    member: Member, folds: list[Fold], rows: Rows
+) -> tuple[Member, list[Fold]]:
     index = np.concatenate([fold.places for fold in folds])
     prediction = np.concatenate([fold.prediction for fold in folds]).astype(float)
-    weight = None if rows.weight is None else rows.weight[index]
-    member = member.with_noise(prediction, rows.y[index], weight)
+    member = member.with_noise(prediction, rows._replace(matrix=None).take(index))
     return member, [Fold(i, p, member.around(p), member.noise) for i, p, *_ in folds]
 
 
@@ -208,14 +208,13 @@ def _external(member: Member, rows: Rows) -> Criteria:
 def _log_evidence(member: Member, rows: Rows | None, resolution: float) -> float:
     """Return the model's own evidence, with its likelihood counted in the comparison's cells."""
     model, value = member.model, float(getattr(member.estimator, "log_evidence_", np.nan))
-    if model is None or rows is None or model.family.discrete:
+    if model is None or rows is None:
         return value
-    if model.family.resolution == resolution:
+    if (family := model.family.with_resolution(resolution)) is model.family:
         return value
     eta = np.ravel(model.linear_predictor(model.schema.encode(rows.matrix), rows.offset))
-    weight = _own_weights(member, rows)
-    wanted = replace(model.family, resolution=resolution).log_likelihood(eta, rows.y, weight)
-    return value + float(wanted - model.family.log_likelihood(eta, rows.y, weight))
+    rows = rows._replace(weight=_own_weights(member, rows))
+    return value + float(family.log_likelihood(eta, rows) - model.family.log_likelihood(eta, rows))
 
 
 def _held_out_scores(
