@@ -106,8 +106,13 @@ def computed(*columns: Any) -> tuple[Any, ...]:
 
 
 def refuse_extreme_response(rows: Partitioned, limit: float) -> None:
-    """Refuse a y whose products would leave the range of float64."""
-    size = max(rows.gather(lambda part: max(part.y.max(initial=0), -part.y.min(initial=0))))
+    """Refuse a y whose products would leave the range of float64, on the rows that have weight."""
+
+    def largest(part: Rows) -> float:
+        y = part.y if part.weight is None else part.y[part.weight > 0]
+        return max(y.max(initial=0), -y.min(initial=0))
+
+    size = max(rows.gather(largest))
     if size and not 1 / limit < size < limit:
         raise ValueError(
             f"The largest size in y is {size:g}, but it must lie between {1 / limit:g} and "

@@ -77,10 +77,7 @@ class SplineEquation:
         return evaluate_terms((CONSTANT, *self.terms), self.rules, matrix)
 
     def expressions(self) -> tuple[Node, ...]:
-        products = [
-            [factor.expression(self.rules.expression(factor.column)) for factor in term.factors]
-            for term in self.terms
-        ]
+        products = [[f.expression(self.rules.expression) for f in t.factors] for t in self.terms]
         trees = []
         for (intercept, *coefs), floor, ceiling in zip(
             self.coefs.T.tolist(), self.floor.tolist(), self.ceiling.tolist(), strict=True
@@ -93,7 +90,7 @@ class SplineEquation:
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """The log of each row's factor on the noise, from an equation for the factor's root."""
+    """The log of each row's relative noise variance, from an equation for its square root."""
 
     root: SplineEquation
 

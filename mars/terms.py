@@ -1,136 +1,143 @@
-"""Factors and their products, the terms of a spline model.
+"""The terms of a spline model, and the factors of which the search builds them."""
 
-A factor knows three forms of itself: its records for the kernel, its expression tree, and its
-text. A numeric factor sees its column after `ColumnRules` has filled, wrapped and bounded it.
-"""
-
-from collections.abc import Callable, Iterable
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
-from math import inf
+from math import inf, lgamma, log
 from struct import pack
-from typing import Any
+
+import numpy as np
 
 from mars import _core
+from mars.arrays import Floats
 from mars.expressions.node import Node, apply, column
+from mars.factors import (
+    SUBSETS_ONLY,
+    ZERO,
+    Cubic,
+    Factor,
+    Inputs,
+    Knot,
+    Label,
+    Pieces,
+    Piecewise,
+    Record,
+    Univariate,
+    shifted,
+)
+from mars.tables import Column
 
-_HINGE, _PIECES, _TABLE = map(int, _core.FactorKind)
-
-# Writes a value of the factor's column: a number, a date or a level.
-Writer = Callable[[float], str]
-# A cubic in (x - origin): origin, then the coefficients from the constant up.
-Cubic = tuple[float, float, float, float, float]
-# A factor as the kernel reads it: its kind, then its numbers.
-Record = tuple[float, ...]
+_HINGE, _, _TABLE = map(int, _core.FactorKind)
+_MOST_LEVELS_SHOWN = 12
+_MOST_LOPSIDED = 2.0  # past this ratio of its two sides, a cubic corner overshoots one of its lines
+LEAST = -inf  # as a forced line's origin: the column's least value, for a column with no zero
 
 
 def _minus(name: str, value: str) -> str:
     return f"{name} + {value[1:]}" if value.startswith("-") else f"{name} - {value}"
 
 
-def _shifted(x: Node, origin: float) -> Node:
-    return apply("sub", x, origin) if origin else x
-
-
 @dataclass(frozen=True)
-class Linear:
+class Linear(Piecewise):
     """x - origin."""
 
     column: int
     origin: float = 0.0
 
+    is_line = is_polyline = True
+    knots = breakpoints = ()
+    trend = 1
+
+    def breaks_and_cubics(self) -> Pieces:
+        return (), ((self.origin, 0.0, 1.0, 0.0, 0.0),)
+
     def records(self) -> list[Record]:
-        return [(_HINGE, self.origin, 1.0, -inf)]
+        return [(self.column, _HINGE, self.origin, 1.0, -inf)]
 
-    def expression(self, x: Node) -> Node:
-        return _shifted(x, self.origin)
+    def expression(self, inputs: Inputs) -> Node:
+        return shifted(inputs(self.column), self.origin)
 
-    def text(self, name: str, write: Writer) -> str:
+    def text(self, labels: Mapping[int, Label]) -> str:
+        name, write = labels[self.column]
         return f"({_minus(name, write(self.origin))})" if self.origin else name
+
+    def values_at(self, points: Sequence[float], missing: bool = False) -> Sequence[float]:
+        return [x - self.origin for x in points]
+
+    def slopes_at(self, points: Sequence[float]) -> Sequence[float]:
+        return [1.0] * len(points)
+
+    def uncentred(self) -> tuple[Factor, float]:
+        return Linear(self.column), self.origin
+
+    def completed(self, low: Floats, counts: Callable[[int], Floats], alone: bool) -> Factor:
+        # The intercept absorbs a lone line's origin, and one far from the rows would cost digits.
+        if alone or self.origin == LEAST:
+            return Linear(self.column, float(low[self.column]))
+        return self
 
 
 @dataclass(frozen=True)
-class Hinge:
+class Hinge(Piecewise):
     """max(0, x - knot) for side 1, and max(0, knot - x) for side -1."""
 
     column: int
     knot: float
     side: int
 
-    def records(self) -> list[Record]:
-        return [(_HINGE, self.knot, self.side, 0.0)]
+    notation = "h(u) = max(u, 0)"
+    is_polyline = True
 
-    def expression(self, x: Node) -> Node:
-        distance = _shifted(x, self.knot) if self.side > 0 else apply("sub", self.knot, x)
+    def breaks_and_cubics(self) -> Pieces:
+        line = (self.knot, 0.0, float(self.side), 0.0, 0.0)
+        return (self.knot,), (ZERO, line) if self.side > 0 else (line, ZERO)
+
+    def records(self) -> list[Record]:
+        return [(self.column, _HINGE, self.knot, self.side, 0.0)]
+
+    def expression(self, inputs: Inputs) -> Node:
+        x = inputs(self.column)
+        distance = shifted(x, self.knot) if self.side > 0 else apply("sub", self.knot, x)
         return apply("max", distance, 0)
 
-    def text(self, name: str, write: Writer) -> str:
+    def text(self, labels: Mapping[int, Label]) -> str:
+        name, write = labels[self.column]
         knot = write(self.knot)
         return f"h({_minus(name, knot)})" if self.side > 0 else f"h({knot} - {name})"
 
-    def by_knot(self, knot: float) -> "Step":
-        """Return the derivative by the knot, when it lies there."""
-        return Step(self.column, knot, self.side)
+    # These four repeat what the pieces say, because a fit asks for them so often.
+    def values_at(self, points: Sequence[float], missing: bool = False) -> Sequence[float]:
+        return [u if (u := self.side * (x - self.knot)) > 0 else 0.0 for x in points]
 
+    def slopes_at(self, points: Sequence[float]) -> Sequence[float]:
+        return [self.side * ((x >= self.knot) == (self.side > 0)) for x in points]
 
-class Piecewise:
-    """A factor of three or more cubic pieces."""
+    @property
+    def breakpoints(self) -> tuple[float, ...]:
+        return (self.knot,)
 
-    def pieces(self) -> tuple[Any, ...]:
-        """Return the breaks, then the cubics: one below each break, and one from the last on."""
-        raise NotImplementedError
+    @property
+    def knots(self) -> tuple[Knot, ...]:
+        return ((self.column, self.knot),)
 
-    def breaks_and_cubics(self) -> tuple[tuple[float, ...], tuple[Cubic, ...]]:
-        pieces = self.pieces()
-        return pieces[: len(pieces) // 2], pieces[len(pieces) // 2 :]
+    @property
+    def trend(self) -> int:
+        return self.side
 
-    def records(self) -> list[Record]:
-        """The kernel takes three pieces at once, so more are a product, padded with ones."""
-        breaks, (first, *inner, last) = self.breaks_and_cubics()
-        ones = [_ONE] * (len(inner) - 1)
-        triples = zip(pairwise(breaks), [first, *ones], inner, [*ones, last], strict=True)
-        return [(_PIECES, *ends, *below, *own, *above) for ends, below, own, above in triples]
+    @property
+    def free_knot(self) -> Knot:
+        return self.column, self.knot
 
-    def expression(self, x: Node) -> Node:
-        breaks, cubics = self.breaks_and_cubics()
-        tree = _horner(cubics[-1], x)
-        for k in reversed(range(len(breaks))):
-            if not k or breaks[k] > breaks[k - 1]:
-                tree = apply("below", x, breaks[k], _horner(cubics[k], x), tree)
-        return tree
+    def with_knot(self, knot: float) -> Factor:
+        return Hinge(self.column, knot, self.side)
 
-
-def _horner(cubic: Cubic, x: Node) -> Node:
-    origin, *coefs = cubic
-    while len(coefs) > 1 and not coefs[-1]:
-        coefs.pop()
-    tree = Node("const", value=float(coefs.pop()))
-    for coef in reversed(coefs):
-        tree = apply("mul", tree, _shifted(x, origin))
-        tree = apply("add", tree, coef) if coef else tree
-    return tree
-
-
-_ZERO: Cubic = (0.0, 0.0, 0.0, 0.0, 0.0)
-_ONE: Cubic = (0.0, 1.0, 0.0, 0.0, 0.0)
-
-
-@dataclass(frozen=True)
-class Step(Piecewise):
-    """-side where a hinge is active: its derivative by the knot. No fitted model holds one."""
-
-    column: int
-    knot: float
-    side: int
-
-    def pieces(self) -> tuple[float, float, Cubic, Cubic, Cubic]:
-        level: Cubic = (0.0, -self.side, 0.0, 0.0, 0.0)
-        below, above = (_ZERO, level) if self.side > 0 else (level, _ZERO)
-        return self.knot, self.knot, below, _ZERO, above
-
-    def text(self, name: str, write: Writer) -> str:
-        return f"step({_minus(name, write(self.knot))})"
+    def rounded(self, knots: Mapping[int, set[float]], low: Floats, high: Floats) -> Factor:
+        ends = float(low[self.column]), float(high[self.column])
+        if not ends[0] < self.knot < ends[1]:
+            return self
+        left, right = _side_knots(self.knot, {*ends, *knots[self.column]})
+        return SmoothHinge(self.column, self.knot, self.side, left, right) if left < right else self
 
 
 @dataclass(frozen=True)
@@ -141,17 +148,56 @@ class Tent(Piecewise):
     knot: float
     period: float
 
-    def pieces(self) -> tuple[float, float, Cubic, Cubic, Cubic]:
+    notation = "tent(x, t) rises from 0 at the start of the period to 1 at t, and falls back to 0"
+    is_polyline = True
+
+    def breaks_and_cubics(self) -> Pieces:
         rising = (0.0, 0.0, 1 / self.knot, 0.0, 0.0)
         falling = (self.period, 0.0, 1 / (self.knot - self.period), 0.0, 0.0)
-        return self.knot, self.knot, rising, _ZERO, falling
+        return (self.knot,), (rising, falling)
 
-    def text(self, name: str, write: Writer) -> str:
+    def text(self, labels: Mapping[int, Label]) -> str:
+        name, write = labels[self.column]
         return f"tent({name}, {write(self.knot)})"
+
+    def rounded(self, knots: Mapping[int, set[float]], low: Floats, high: Floats) -> Factor:
+        period = self.period
+        peaks = {knot for knot in knots[self.column] if 0 < knot < period}
+        left, right = _side_knots(self.knot, {0.0, period, *peaks})
+        before, start = _side_knots(0.0, {max(peaks) - period, min(peaks)})
+        close = max(period + before, right)
+        return SmoothTent(self.column, self.knot, period, start, max(left, start), right, close)
+
+    def unsuitability(self, column: Column, period: float | None, linear: bool) -> str | None:
+        if column.kind == "category":
+            return SUBSETS_ONLY
+        if self.period != period:
+            return "a peak needs the column in cyclic_features, with the same period"
+        if not 0 < self.knot < self.period:
+            return "a peak cannot lie at the very start of the period"
+        return None
+
+
+def _side_knots(knot: float, others: set[float]) -> tuple[float, float]:
+    """Return Friedman's side knots: up to halfway to the nearest other knot on each side."""
+    left = (knot - max(other for other in others if other < knot)) / 2
+    right = (min(other for other in others if other > knot) - knot) / 2
+    return knot - min(left, _MOST_LOPSIDED * right), knot + min(right, _MOST_LOPSIDED * left)
+
+
+class _Rounded(Piecewise):
+    """A factor with rounded corners, whose knots are still those of the sharp one."""
+
+    @abstractmethod
+    def sharpened(self) -> Piecewise: ...
+
+    @property
+    def knots(self) -> tuple[Knot, ...]:
+        return self.sharpened().knots
 
 
 @dataclass(frozen=True)
-class SmoothHinge(Piecewise):
+class SmoothHinge(_Rounded):
     """Friedman's cubic hinge: a hinge outside (low, high), with a continuous slope."""
 
     column: int
@@ -160,22 +206,25 @@ class SmoothHinge(Piecewise):
     low: float
     high: float
 
-    def pieces(self) -> tuple[float, float, Cubic, Cubic, Cubic]:
+    notation = "s(u) = max(u, 0), with the corner rounded by a cubic"
+
+    def breaks_and_cubics(self) -> Pieces:
         flat, steep = (self.low, self.high) if self.side > 0 else (self.high, self.low)
         width, height = steep - flat, self.side * (steep - self.knot)
         square = (3 * height - self.side * width) / width**2
         cube = (self.side * width - 2 * height) / width**3
-        bend = (flat, 0.0, 0.0, square, cube)
-        line = (self.knot, 0.0, float(self.side), 0.0, 0.0)
-        below, above = (_ZERO, line) if self.side > 0 else (line, _ZERO)
-        return self.low, self.high, below, bend, above
+        below, above = self.sharpened().breaks_and_cubics()[1]
+        return (self.low, self.high), (below, (flat, 0.0, 0.0, square, cube), above)
 
-    def text(self, name: str, write: Writer) -> str:
-        return "s" + Hinge(self.column, self.knot, self.side).text(name, write)[1:]
+    def text(self, labels: Mapping[int, Label]) -> str:
+        return "s" + self.sharpened().text(labels)[1:]
+
+    def sharpened(self) -> Hinge:
+        return Hinge(self.column, self.knot, self.side)
 
 
 @dataclass(frozen=True)
-class SmoothTent(Piecewise):
+class SmoothTent(_Rounded):
     """A tent whose corners are rounded by cubics.
 
     The peak is rounded over (low, high), and the foot from `close` round the period to `start`.
@@ -189,17 +238,22 @@ class SmoothTent(Piecewise):
     high: float
     close: float
 
-    def pieces(self) -> tuple[Any, ...]:
-        up, down = 1 / self.knot, 1 / (self.knot - self.period)
-        rising, falling = (0.0, 0.0, up, 0.0, 0.0), (self.period, 0.0, down, 0.0, 0.0)
-        before = self.close - self.period
-        foot = _corner(0.0, 0.0, down, up, before, self.start)
+    notation = "bump(x, t) is tent(x, t) with rounded corners: 0 at the period's ends, 1 at t"
+
+    def breaks_and_cubics(self) -> Pieces:
+        rising, falling = self.sharpened().breaks_and_cubics()[1]
+        up, down = rising[2], falling[2]
+        foot = _corner(0.0, 0.0, down, up, self.close - self.period, self.start)
         peak = _corner(self.knot, 1.0, up, down, self.low, self.high)
         breaks = self.start, self.low, self.high, self.close
-        return *breaks, foot, rising, peak, falling, (self.close, *foot[1:])
+        return breaks, (foot, rising, peak, falling, (self.close, *foot[1:]))
 
-    def text(self, name: str, write: Writer) -> str:
+    def text(self, labels: Mapping[int, Label]) -> str:
+        name, write = labels[self.column]
         return f"bump({name}, {write(self.knot)})"
+
+    def sharpened(self) -> Tent:
+        return Tent(self.column, self.knot, self.period)
 
 
 def _corner(x: float, y: float, left: float, right: float, low: float, high: float) -> Cubic:
@@ -210,24 +264,41 @@ def _corner(x: float, y: float, left: float, right: float, low: float, high: flo
     return low, y + left * (low - x), left, square, cube
 
 
+class _Indicator(Univariate):
+    is_numeric, is_polyline = False, True
+
+    def slope(self, column: int) -> None:
+        return None
+
+
 @dataclass(frozen=True)
-class Missing:
+class Missing(_Indicator):
     """1 where the column is missing, otherwise 0."""
 
     column: int
 
-    def records(self) -> list[Record]:
-        return [(_HINGE, 0.0, 1.0, 0.0)]
+    @property
+    def variables(self) -> tuple[int, ...]:
+        return (~self.column,)
 
-    def expression(self, x: Node) -> Node:
+    def records(self) -> list[Record]:
+        return [(~self.column, _HINGE, 0.0, 1.0, 0.0)]
+
+    def expression(self, inputs: Inputs) -> Node:
         return apply("missing", column(self.column))
 
-    def text(self, name: str, write: Writer) -> str:
-        return f"[{name} is missing]"
+    def text(self, labels: Mapping[int, Label]) -> str:
+        return f"[{labels[self.column].name} is missing]"
+
+    def values_at(self, points: Sequence[float], missing: bool = False) -> Sequence[float]:
+        return [float(missing)] * len(points)
+
+    def slopes_at(self, points: Sequence[float]) -> Sequence[float]:
+        return [0.0] * len(points)
 
 
 @dataclass(frozen=True)
-class Subset:
+class Subset(_Indicator):
     """1 for some levels of a category, and 0 for the others.
 
     `values` has an entry for each level, one for unseen levels, and one for missing values.
@@ -237,20 +308,46 @@ class Subset:
     column: int
     values: tuple[float, ...]
 
+    notation = "[condition] = 1 if it holds, otherwise 0"
+
+    @classmethod
+    def of(cls, column: int, members: Sequence[int], counts: Floats) -> "Subset":
+        """Return the subset of these codes, given the training rows at each code."""
+        values = np.zeros(len(counts))
+        values[members] = 1
+        values[counts == 0] = counts @ values / counts.sum()
+        return cls(column, tuple(values.tolist()))
+
     @property
     def levels(self) -> list[int]:
         """The codes of the levels in the subset."""
         return [code for code, value in enumerate(self.values[:-2]) if value == 1]
 
-    def records(self) -> list[Record]:
-        return [(_TABLE, *self.values)]
+    @property
+    def codes(self) -> range:
+        return range(len(self.values))
 
-    def expression(self, x: Node) -> Node:
+    @property
+    def log_choices(self) -> float:
+        """Log of half the binomial coefficient, since a subset and its complement fit alike."""
+        inside, outside = self.values.count(1.0), self.values.count(0.0)
+        subsets = lgamma(inside + outside + 1) - lgamma(inside + 1) - lgamma(outside + 1)
+        return max(subsets - log(2), 0)
+
+    @property
+    def trend(self) -> int:
+        return int(np.sign(self.values[1] - self.values[0])) if len(self.values) == 4 else 0
+
+    def records(self) -> list[Record]:
+        return [(self.column, _TABLE, *self.values)]
+
+    def expression(self, inputs: Inputs) -> Node:
         raw = column(self.column)
         present = Node("lookup", (raw,), self.values[:-1])
         return apply("below", apply("missing", raw), 0.5, present, self.values[-1])
 
-    def text(self, name: str, write: Writer) -> str:
+    def text(self, labels: Mapping[int, Label]) -> str:
+        name, write = labels[self.column]
         members = [write(code) for code in self.levels]
         if len(members) > _MOST_LEVELS_SHOWN:
             members[_MOST_LEVELS_SHOWN:] = [f"... {len(members) - _MOST_LEVELS_SHOWN} more"]
@@ -259,10 +356,23 @@ class Subset:
             return f"[{name} = {members[0]}]"
         return f"[{name} in {{{', '.join(members)}}}]"
 
+    def values_at(self, points: Sequence[float], missing: bool = False) -> Sequence[float]:
+        return [self.values[-1 if missing else int(code)] for code in points]
 
-_MOST_LEVELS_SHOWN = 12
+    def slopes_at(self, points: Sequence[float]) -> Sequence[float]:
+        """Return the step from False to True: no other category has an order."""
+        return [self.values[1] - self.values[0]] * len(points)
 
-Factor = Linear | Hinge | Tent | SmoothHinge | SmoothTent | Missing | Subset | Step
+    def unsuitability(self, column: Column, period: float | None, linear: bool) -> str | None:
+        if column.kind != "category":
+            return SUBSETS_ONLY
+        if len(self.values) != len(column.levels) + 2:
+            return "it was made for other levels"
+        return None if 1 in self.values else "it has no levels"
+
+    def completed(self, low: Floats, counts: Callable[[int], Floats], alone: bool) -> Factor:
+        members = [code for code, value in enumerate(self.values) if value == 1]
+        return Subset.of(self.column, members, counts(self.column))
 
 
 @dataclass(frozen=True)
@@ -275,9 +385,9 @@ class Term:
     def degree(self) -> int:
         return len(self.factors)
 
-    @property
+    @cached_property
     def columns(self) -> tuple[int, ...]:
-        return tuple([factor.column for factor in self.factors])
+        return tuple([j for factor in self.factors for j in factor.columns])
 
     def times(self, factor: Factor) -> "Term":
         return Term((*self.factors, factor))
@@ -291,8 +401,7 @@ class Term:
         """The term as the kernel reads it; see `_core.Basis`."""
         numbers: list[float] = [0]
         for factor in self.factors:
-            variable = ~factor.column if isinstance(factor, Missing) else factor.column
-            for kind, *data in factor.records():
+            for variable, kind, *data in factor.records():
                 numbers[0] += 1
                 numbers += (variable, kind, len(data), *data)
         return pack(f"{len(numbers)}d", *numbers)

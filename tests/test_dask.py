@@ -23,7 +23,7 @@ from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.splines.knots import binning
 from mars.splines.knots.quantiles import summarise_parts
-from mars.splines.knots.summary import summarise
+from mars.splines.summary import summarise
 from mars.tables import learn_schema
 from mars.threads import Workers
 

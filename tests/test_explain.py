@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from mars.estimators.explaining import ExplainsSplines
 from scipy import stats
 
+from mars import MARSRegressor
 from mars.explain import Report
 from mars.model import Model
+from mars.rows import Rows
 from mars.spline_equation import ColumnRules, SplineEquation
-from mars.splines.knots.summary import summarise
+from mars.splines.summary import summarise
 from mars.stats.families import Gamma, Gaussian, Multinomial, Poisson
 from mars.tables import learn_schema
 from mars.terms import Hinge, Linear, Missing, SmoothHinge, SmoothTent, Subset, Tent, Term
@@ -60,12 +61,16 @@ def random_model(seed, X, outputs=1, bound=np.inf, family=None, quantiles=1000, 
     equation = SplineEquation(terms, rng.normal(size=(15, outputs)), rules, -bounds, bounds)
     schema, matrix = learn_schema(X)
     covariance = np.tile(np.eye(15), (outputs, 1, 1))
-    estimator = ExplainsSplines()
-    estimator._store(
-        Model(schema, equation, family or Gaussian(), np.ones(outputs), covariance, 50.0, **fields)
-    )
-    estimator.column_summary_ = summarise(matrix, None, schema, {}, quantiles, Workers())
-    return estimator
+    family, noise = family or Gaussian(), np.ones(outputs)
+    model = Model(schema, equation, family, noise, covariance, 50.0, **fields)
+    summary = summarise(Rows(matrix, matrix[:, 0]), schema, {}, quantiles, Workers())
+    return with_result(model=model, column_summary=summary)
+
+
+def with_result(**fields):
+    """Return an estimator that holds a made-up model in place of its own."""
+    estimator = MARSRegressor().fit([[0], [1]], [0, 1])
+    return estimator._adopt(replace(estimator._result, **fields))
 
 
 def encoded(model, X):
@@ -158,7 +163,8 @@ def test_sobol_indices_of_a_product_are_exact():
     model = random_model(0, table(50))
     terms = (Term((Linear(0), Linear(1))),)
     equation = replace(model.model_.equation, terms=terms, coefs=np.array([[0.0], [1.0]]))
-    model.model_ = replace(model.model_, equation=equation)
+    changed = replace(model.model_, equation=equation)
+    model = with_result(model=changed, column_summary=model.column_summary_)
     found = model.sobol_indices(distributions={"plain": (0, 1), 1: (0, 1)})
     assert found["first_order"] == pytest.approx([3 / 7, 3 / 7, 0, 0, 0], abs=1e-14)
     assert found["total"] == pytest.approx([4 / 7, 4 / 7, 0, 0, 0], abs=1e-14)

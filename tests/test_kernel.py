@@ -12,10 +12,10 @@ from mars.spline_equation import ColumnRules, SplineEquation, evaluate_terms
 from mars.splines.complexity import Complexity
 from mars.splines.knots.binning import binned, scan
 from mars.splines.knots.placement import build_grid
-from mars.splines.knots.summary import summarise
 from mars.splines.search.forward import forward_pass
 from mars.splines.selection import prepare
 from mars.splines.settings import Settings
+from mars.splines.summary import summarise
 from mars.splines.working import start_working
 from mars.stats.families import Gaussian
 from mars.stats.subsets import eliminate

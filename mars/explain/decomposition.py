@@ -8,7 +8,8 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.explain.marginals import Marginal, breaks_of, moments
-from mars.explain.sums import addends_of, columns_of, restricted, sum_of, used_columns
+from mars.explain.sums import addends_of, columns_of, sum_of, used_columns
+from mars.factors import Univariate
 from mars.spline_equation import SplineEquation
 from mars.terms import CONSTANT, Term
 
@@ -25,6 +26,13 @@ class Decomposition:
         self.equation = equation
         self.marginal_of = marginal_of
         self._terms = (CONSTANT, *equation.terms)
+        # The mean of a product is the product of the means only if its factors are independent.
+        self._factors = [
+            sorted(
+                (f.univariate("The functional ANOVA") for f in t.factors), key=lambda f: f.column
+            )
+            for t in self._terms
+        ]
         # For each term, by column: the mean of its factor, and that factor's row in `_covariances`.
         self._means: list[dict[int, float]] = [{} for _ in self._terms]
         self._places: list[dict[int, int]] = [{} for _ in self._terms]
@@ -36,28 +44,35 @@ class Decomposition:
         parts: dict[Term, int] = {}
         users = [m for m, term in enumerate(self._terms) if column in term.columns]
         for m in users:
-            part = restricted(self._terms[m], [column])
+            part = self._part(m, [column])
             self._places[m][column] = parts.setdefault(part, len(parts))
         marginal, rules = self.marginal_of(column), self.equation.rules
         means, self._covariances[column] = moments(list(parts), column, marginal, rules)
         for m in users:
             self._means[m][column] = means[self._places[m][column]]
 
+    def _part(self, m: int, columns: Collection[int]) -> Term:
+        """Return the product of a term's factors on these columns."""
+        return Term(tuple(f for f in self._factors[m] if f.column in columns))
+
+    def factors_on(self, column: int) -> list[Univariate]:
+        return [f for factors in self._factors for f in factors if f.column == column]
+
     def _mean_without(self, m: int, columns: Collection[int]) -> float:
         return prod(mean for column, mean in self._means[m].items() if column not in columns)
 
     def edges(self, column: int) -> Floats:
-        """Return the ends of a column's range or period, and every bend between them."""
+        """Return the ends of a column's range or period, and every breakpoint between them."""
         rules = self.equation.rules
         period = rules.period[column]
         low, high = (0.0, period) if period else self.marginal_of(column).span
-        factors = (f for term in self._terms for f in term.factors if f.column == column)
-        return np.unique(np.append(breaks_of(factors, rules, column).clip(low, high), [low, high]))
+        breaks = breaks_of(self.factors_on(column), rules, column)
+        return np.unique(np.append(breaks.clip(low, high), [low, high]))
 
     def averaged_basis(self, columns: Collection[int]) -> tuple[list[Term], Floats]:
         """Return each term's part on these columns, and the mean of the rest of it."""
         scales = [self._mean_without(m, columns) for m in range(len(self._terms))]
-        return [restricted(term, columns) for term in self._terms], np.array(scales)
+        return [self._part(m, columns) for m in range(len(scales))], np.array(scales)
 
     def averaged(self, columns: Collection[int]) -> SplineEquation:
         """Return the mean over all other columns, which is the partial dependence on these."""
@@ -70,11 +85,11 @@ class Decomposition:
         for m, (term, coefs) in enumerate(addends_of(self.equation)):
             columns = columns_of(term)
             for known in _subsets(columns):
-                part, worth = restricted(term, known), coefs * self._mean_without(m, known)
+                part, value = self._part(m, known), coefs * self._mean_without(m, known)
                 for column in columns:
                     others = len(known) - (column in known)
                     share = 1 / (len(columns) * comb(len(columns) - 1, others))
-                    addends[column].append((part, worth * (share if column in known else -share)))
+                    addends[column].append((part, value * (share if column in known else -share)))
         return {column: sum_of(self.equation, parts) for column, parts in addends.items()}
 
     def variances(self) -> dict[tuple[int, ...], Floats]:

@@ -8,9 +8,10 @@ from numpy.polynomial.legendre import leggauss
 from numpy.polynomial.polynomial import polyvander
 
 from mars.arrays import Floats
+from mars.factors import Factor
 from mars.spline_equation import ColumnRules, SplineEquation, evaluate_terms
-from mars.splines.knots.summary import ColumnSummary, even_ranks
-from mars.terms import Factor, Hinge, Piecewise, Term
+from mars.splines.summary import ColumnSummary, even_ranks
+from mars.terms import Term
 
 # Four points integrate the product of two cubics exactly.
 _NODES, _WEIGHTS = leggauss(4)
@@ -78,11 +79,7 @@ def breaks_of(factors: Iterable[Factor], rules: ColumnRules, column: int) -> Flo
     """Return, in order, the values of a column at which a product of these factors can bend."""
     _, _, period, lower, upper = rules.table[column]
     found = [lower, upper, *((0.0, period) if period else ())]
-    for factor in factors:
-        if isinstance(factor, Hinge):
-            found.append(factor.knot)
-        elif isinstance(factor, Piecewise):
-            found.extend(factor.breaks_and_cubics()[0])
+    found += [x for factor in factors for x in factor.breakpoints]
     breaks = np.unique(found)
     return breaks[np.isfinite(breaks) & (lower <= breaks) & (breaks <= upper)]
 
@@ -133,7 +130,7 @@ def piecewise_quadrature(summary: ColumnSummary, equation: SplineEquation, colum
     """
     if column in summary.quadrature:
         return summary.quadrature[column]
-    factors = [f for term in equation.terms for f in term.factors if f.column == column]
+    factors = [f for term in equation.terms for f in term.factors if column in f.columns]
     marginal, rules = training_marginal(summary, column), equation.rules
     breaks, ends = breaks_of(factors, rules, column), marginal.span
     edges = np.unique(np.append(breaks.clip(*ends), ends))
@@ -141,7 +138,7 @@ def piecewise_quadrature(summary: ColumnSummary, equation: SplineEquation, colum
     x, masses = x[~np.isnan(x)], masses[~np.isnan(x)]
     if len(edges) == 1:
         return np.array([[edges[0], np.nan], [masses.sum(), marginal.missing]])
-    degree = 6 if any(hasattr(factor, "low") for factor in factors) else 2
+    degree = 2 if all(factor.is_polyline for factor in factors) else 6
     nodes, widths = (1 + leggauss(degree + 1)[0]) / 2, np.diff(edges)
     piece = (edges.searchsorted(x, "right") - 1).clip(0, len(widths) - 1)
     powers = np.zeros((len(widths), len(nodes)))

@@ -12,11 +12,11 @@ from mars.explain.derivatives import derivative
 from mars.explain.labels import stacked
 from mars.explain.marginals import as_matrix
 from mars.explain.report import Report
-from mars.explain.sums import sum_of
+from mars.explain.sums import addends_of, sum_of
 from mars.model import Model
 from mars.spline_equation import SplineEquation
 from mars.tables import Column
-from mars.terms import CONSTANT, SmoothHinge, SmoothTent
+from mars.terms import CONSTANT
 
 _NAMES = "feature", "segment", "start", "end", "effect", "slope", "end_slope"
 _MOST_LEVELS_NAMED = 8
@@ -27,8 +27,7 @@ Row = tuple[str, float, float, Floats, Floats, Floats]  # the last three by outp
 def main_effect(parts: Decomposition, column: int) -> SplineEquation:
     """Return the mean over the other columns, less the mean over all."""
     effect = parts.averaged([column])
-    addends = zip((CONSTANT, *effect.terms), effect.coefs, strict=True)
-    return sum_of(effect, [*addends, (CONSTANT, -parts.averaged(()).coefs[0])])
+    return sum_of(effect, [*addends_of(effect), (CONSTANT, -parts.averaged(()).coefs[0])])
 
 
 def segments(model: Model, parts: Decomposition, columns: Sequence[int]) -> Report:
@@ -42,12 +41,11 @@ def segments(model: Model, parts: Decomposition, columns: Sequence[int]) -> Repo
         rows += [(column.name, *row) for row in found]
         if parts.marginal_of(j).missing:
             rows.append((column.name, *_point("missing", _at(effect, [np.nan])[0])))
-    factors = (factor for term in parts.equation.terms for factor in term.factors)
-    smooth = any(isinstance(factor, SmoothHinge | SmoothTent) for factor in factors)
+    straight = all(f.is_polyline for term in parts.equation.terms for f in term.factors)
 
     def report_of(output: int) -> Report:
         own = [(*row[:4], *(values[output] for values in row[4:])) for row in rows]
-        return Report.from_rows(_NAMES if smooth else _NAMES[:-1], own)
+        return Report.from_rows(_NAMES[:-1] if straight else _NAMES, own)
 
     return stacked(model, report_of)
 

@@ -32,11 +32,6 @@ def is_bounded(equation: SplineEquation) -> bool:
     return bool(np.isfinite([equation.floor, equation.ceiling]).any())
 
 
-def restricted(term: Term, columns: Iterable[int]) -> Term:
-    """Return the product of the term's factors on these columns."""
-    return Term(tuple(f for column in sorted(columns) for f in term.factors if f.column == column))
-
-
 def columns_of(term: Term) -> tuple[int, ...]:
     return tuple(sorted(set(term.columns)))
 

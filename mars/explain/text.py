@@ -6,29 +6,26 @@ from functools import partial
 
 import numpy as np
 
+from mars.factors import Factor, Label
 from mars.model import Model
 from mars.spline_equation import SplineEquation
 from mars.tables import Column, Schema
-from mars.terms import Factor, Hinge, Linear, SmoothHinge, SmoothTent, Subset, Tent, Term
+from mars.terms import Term
 
 _DIGITS = 6
 
 
 def term_names(terms: Sequence[Term], schema: Schema, equation: SplineEquation) -> list[str]:
     """Write each term, with enough digits to tell a column's knots apart."""
-    places = defaultdict(set)
+    rules, places = equation.rules, defaultdict(set)
     for factor in (factor for term in terms for factor in term.factors):
-        places[factor.column].add(getattr(factor, "knot", getattr(factor, "origin", 0.0)))
-    writers = {}
-    for j, values in places.items():
-        lower, upper = equation.rules.lower[j], equation.rules.upper[j]
-        digits = _digits(sorted(values), upper - lower)
-        writers[j] = partial(schema.columns[j].format, digits=digits)
-    return [
-        " * ".join(f.text(schema.names[f.column], writers[f.column]) for f in _by_column(term))
-        or "1"
-        for term in terms
-    ]
+        for j, value in factor.knots or [(j, factor.uncentred()[1]) for j in factor.columns]:
+            places[j].add(value)
+    labels = {}
+    for j in {j for term in terms for j in term.columns}:
+        digits = _digits(sorted(places[j] or [0.0]), rules.upper[j] - rules.lower[j])
+        labels[j] = Label(schema.names[j], partial(schema.columns[j].format, digits=digits))
+    return [" * ".join(f.text(labels) for f in _by_column(term)) or "1" for term in terms]
 
 
 def _digits(values: list[float], span: float) -> int:
@@ -42,11 +39,11 @@ def _digits(values: list[float], span: float) -> int:
 
 
 def _by_column(term: Term) -> list[Factor]:
-    return sorted(term.factors, key=lambda factor: factor.column)
+    return sorted(term.factors, key=lambda factor: factor.columns)
 
 
 def _reading_order(term: Term) -> tuple:
-    places = [(getattr(f, "knot", -np.inf), getattr(f, "side", 0)) for f in _by_column(term)]
+    places = [(f.knots, f.sharpened().trend if f.knots else 0) for f in _by_column(term)]
     return term.degree, sorted(term.columns), places
 
 
@@ -57,8 +54,8 @@ def equation_lines(model: Model, equation: SplineEquation, outputs: Sequence[str
     for output, (intercept, *coefs) in zip(outputs, equation.coefs.T.tolist(), strict=True):
         sizes = [f"{abs(coef):.{_DIGITS}g}" for coef in coefs]
         width = max(map(len, sizes), default=0)
-        reach = float(np.abs(equation.ceiling - equation.floor).min())
-        lines.append(f"{output} = {intercept:.{_digits([intercept], reach)}g}")
+        span = float(np.abs(equation.ceiling - equation.floor).min())
+        lines.append(f"{output} = {intercept:.{_digits([intercept], span)}g}")
         lines += [f"    {'-+'[coefs[m] >= 0]} {sizes[m]:<{width}} * {names[m]}" for m in order]
         lines += ["    + offset"] * model.has_offset
     return lines
@@ -67,10 +64,10 @@ def equation_lines(model: Model, equation: SplineEquation, outputs: Sequence[str
 def legend_lines(model: Model, equation: SplineEquation, missing: Sequence[bool]) -> list[str]:
     """Define the notation, and state the bounds and fills that belong to the model."""
     factors = [factor for term in equation.terms for factor in term.factors]
-    kinds = {type(factor) for factor in factors}
-    lines = [text for kind, text in _NOTATION.items() if kind in kinds]
+    notations = {(not f.is_numeric, len(f.notation), f.notation) for f in factors if f.notation}
+    lines = [notation for *_, notation in sorted(notations)]
     rules, limits = equation.rules, []
-    for j in sorted({f.column for f in factors if isinstance(f, _NUMERIC)}):
+    for j in sorted({j for f in factors if f.is_numeric for j in f.columns}):
         column, notes = model.schema.columns[j], []
         if column.kind == "ordered":
             notes.append(f"counts steps along {' < '.join(map(str, column.levels))}")
@@ -99,13 +96,3 @@ def _limits(name: str, low: float, high: float, write: Callable[[float, int], st
     digits = _digits(finite, high - low)
     ends = (write(end, digits) if np.isfinite(end) else str(end) for end in (low, high))
     return [f"{name} [{', '.join(ends)}]"]
-
-
-_NUMERIC = Linear | Hinge | SmoothHinge | Tent | SmoothTent
-_NOTATION = {
-    Hinge: "h(u) = max(u, 0)",
-    SmoothHinge: "s(u) = max(u, 0), with the corner rounded by a cubic",
-    Tent: "tent(x, t) rises from 0 at the start of the period to 1 at t, and falls back to 0",
-    SmoothTent: "bump(x, t) is tent(x, t) with rounded corners: 0 at the period's ends, 1 at t",
-    Subset: "[condition] = 1 if it holds, otherwise 0",
-}

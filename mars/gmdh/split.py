@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mars.arrays import Bools, Ints
-from mars.partitioned import Partitioned
-from mars.reading import refuse_extreme_response
 from mars.rows import Rows
 from mars.stats.criteria import deal, refuse_empty_half, sort_rows, split_rows
 
@@ -23,7 +21,6 @@ def split_in_two(rows: Rows, given: Any, weight_type: str) -> tuple[Rows, Split]
         rows = rows._replace(weight=np.ones(len(rows.y)))
     elif not rows.weight.all():
         rows, in_a = rows.take(np.flatnonzero(rows.weight)), in_a[rows.weight > 0]
-        refuse_extreme_response(Partitioned([rows]), 1e100)  # the dropped rows may have hidden it
     if given is None:
         order, distinct = sort_rows(rows.matrix, rows.y)
         if weight_type == "frequency" or not distinct.all():

@@ -85,13 +85,14 @@ def effect(
     column, ax = model.schema.columns[j], new_axes(ax)
     grid, missing = _grid(model, parts, j, _CURVE_POINTS), parts.marginal_of(j).missing > 0
     values = np.append(grid, np.nan) if missing else grid
-    centre, reach = _curve(model, parts, j, values, level, output.place)
+    centre, margin = _curve(model, parts, j, values, level, output.place)
     if column.has_levels:
         places = np.arange(len(values), dtype=float)
-        ax.errorbar(places, centre, reach if level else None, fmt="o", capsize=4, zorder=3)
+        ax.errorbar(places, centre, margin if level else None, fmt="o", capsize=4, zorder=3)
         ax.set_xlim(-0.5, len(values) - 0.5)
     else:
-        _draw_curve(ax, grid, centre[: len(grid)], reach[: len(grid)], _knots(parts, j))
+        knots = np.unique([knot for f in parts.factors_on(j) for _, knot in f.knots])
+        _draw_curve(ax, grid, centre[: len(grid)], margin[: len(grid)], knots)
         if missing:
             ax.axhline(centre[-1], color="C1", linestyle="--", linewidth=1, label="if missing")
             ax.legend(loc="best", fontsize="small")
@@ -130,13 +131,8 @@ def surface(
     return ax
 
 
-def _knots(parts: Decomposition, j: int) -> Floats:
-    factors = (f for term in parts.equation.terms for f in term.factors if f.column == j)
-    return np.unique([f.knot for f in factors if hasattr(f, "knot")])
-
-
 def _grid(model: Model, parts: Decomposition, j: int, count: int) -> Floats:
-    """Return the commonest levels, or points over the data's range that include every bend."""
+    """Return the commonest levels, or points over the data's range with every breakpoint."""
     marginal = parts.marginal_of(j)
     if model.schema.columns[j].has_levels:
         seen = ~np.isnan(marginal.lows)
@@ -153,13 +149,13 @@ def _curve(
     (terms, scales), rules = parts.averaged_basis([j]), parts.equation.rules
     basis = evaluate_terms(terms, rules, as_matrix(values, rules)) * scales
     variance = ((basis @ model.covariance[output]) * basis).sum(axis=1)
-    reach = np.sqrt(np.maximum(variance, 0)) * model.reach(level or 0)
-    return basis @ parts.equation.coefs[:, output], reach
+    margin = np.sqrt(np.maximum(variance, 0)) * model.reach(level or 0)
+    return basis @ parts.equation.coefs[:, output], margin
 
 
-def _draw_curve(ax: Any, x: Floats, centre: Floats, reach: Floats, knots: Floats) -> None:
-    if reach.any():
-        ax.fill_between(x, centre - reach, centre + reach, color="C0", alpha=0.3, lw=0, zorder=2)
+def _draw_curve(ax: Any, x: Floats, centre: Floats, margin: Floats, knots: Floats) -> None:
+    if margin.any():
+        ax.fill_between(x, centre - margin, centre + margin, color="C0", alpha=0.3, lw=0, zorder=2)
     ax.plot(x, centre, color="C0", zorder=3)
     knots = knots[(x[0] <= knots) & (knots <= x[-1])]
     size = 5 if len(knots) <= 20 else 2

@@ -1,22 +1,21 @@
-"""The degrees of freedom that a model has spent, and the criterion that weighs them."""
+"""A model's effective degrees of freedom, C, and the criterion that pruning minimises."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from math import inf, lgamma, log
+from math import inf, log
 
 import numpy as np
 
 from mars.arrays import Floats
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.settings import Settings
-from mars.terms import Hinge, Subset, Tent, Term
+from mars.terms import Term
 
 LINE, HINGE, LINE_PRODUCT, HINGE_PRODUCT = range(4)  # the search that found a term's last factor
 
-_LINE_SHARE = 0.3  # a column was measured because it might matter, so its line is a likely find
-_KNOT = 1.5  # degrees of freedom in a knot's position
-_ANY_SIGNAL = 3.0  # for the first term, so that pure noise seldom gets one
+_LINE_SHARE = 0.3  # of a candidate for each line: a column is measured because it might matter
+_KNOT_EDF = 1.5  # degrees of freedom in a knot's position
+_FIRST_TERM_EDF = 3.0  # extra for the first term, so that pure noise seldom gets one
 _PRICE = 1.5  # noise variances for a degree of freedom: a little under pruning's 2, which follows
-_KNOTTED = (Hinge, Tent)
 
 
 class Complexity:
@@ -25,7 +24,7 @@ class Complexity:
     With a `penalty`, the charge is that much for each distinct knot. Otherwise it follows the
     size of the search: the best of T useless candidates gains about 2 log T noise variances,
     which is log T degrees of freedom, and the k-th best gains about 2 log(T / k). So the first
-    term of a kind needs strong evidence, and a signal that has proved rich gets more for less.
+    term of a kind needs strong evidence, and each later one needs less.
     """
 
     def __init__(self, grid: KnotGrid, settings: Settings, classes: int = 2) -> None:
@@ -39,7 +38,7 @@ class Complexity:
         self._candidates = lines, hinges, lines * variables, hinges * variables
         # A term has a coefficient for each class but one, and their noise averages out.
         self._weight = (classes - 1) ** -0.5
-        self._first = min(_ANY_SIGNAL, grid.summary.rows / 10)
+        self._first = min(_FIRST_TERM_EDF, grid.summary.rows / 10)
         self._clear()
 
     def _clear(self) -> None:
@@ -55,8 +54,10 @@ class Complexity:
         return other
 
     def charge(self, kind: int, found: int) -> float:
-        """Return what a term pays for its search, after `found` others of its kind."""
-        return self._weight * log(1 + self._candidates[kind] / (1 + found)) + _KNOT * (kind & HINGE)
+        """Return the degrees of freedom of a term's search, after `found` others of its kind."""
+        return self._weight * log(1 + self._candidates[kind] / (1 + found)) + _KNOT_EDF * (
+            kind & HINGE
+        )
 
     def prices(self) -> Floats:
         """Return the next move's price in noise variances, as `Candidates.best` takes them."""
@@ -73,16 +74,15 @@ class Complexity:
         self.total += 1
         if not term.factors:
             return self.total
-        kind, for_levels = self._search(term)
-        self.total += for_levels
+        kind, extra = self._search(term)
+        self.total += extra
         if self.per_column:
             self.total += self.per_column * self._count_new(term.columns)
         if self.penalty is None:
-            self.total += self.charge(kind, self._found[kind]) + self._first * (
-                not any(self._found)
-            )
+            first = 0.0 if any(self._found) else self._first
+            self.total += self.charge(kind, self._found[kind]) + first
         else:
-            knots = [(f.column, f.knot) for f in term.factors if isinstance(f, _KNOTTED)]
+            knots = [knot for factor in term.factors for knot in factor.knots]
             self.total += self.penalty * self._count_new(knots)
         self._found[kind] += 1
         return self.total
@@ -92,11 +92,11 @@ class Complexity:
         return np.array(list(map(self.fresh().add, terms)))
 
     def typical_costs(self, terms: Sequence[Term]) -> Floats:
-        """Return what each term costs in a model that holds them all; the constant is first."""
+        """Return each term's share of C in a model that holds them all; the constant is first."""
         searches = [self._search(term) for term in terms[1:]]
         kinds = [kind for kind, _ in searches]
         charges = [1 + self.charge(kind, kinds.count(kind)) for kind in range(4)]
-        return np.array([1.0, *[charges[kind] + for_levels for kind, for_levels in searches]])
+        return np.array([1.0, *[charges[kind] + extra for kind, extra in searches]])
 
     def _count_new(self, items: Iterable[Hashable]) -> int:
         before = len(self._seen)
@@ -104,13 +104,9 @@ class Complexity:
         return len(self._seen) - before
 
     def _search(self, term: Term) -> tuple[int, float]:
-        """Return the term's kind, and the charge for choosing among subsets of levels."""
+        """Return the term's kind, and the degrees of freedom of its last factor's own choices."""
         last, kind = term.factors[-1], LINE_PRODUCT * (len(term.factors) > 1)
-        if not isinstance(last, Subset):
-            return kind + isinstance(last, _KNOTTED), 0.0
-        inside, outside = last.values.count(1.0), last.values.count(0.0)
-        subsets = lgamma(inside + outside + 1) - lgamma(inside + 1) - lgamma(outside + 1) - log(2)
-        return kind, self._weight * max(subsets, 0)
+        return kind + HINGE if last.knots else kind, self._weight * last.log_choices
 
 
 def gcv(loss: Floats, edf: Floats, rows: float) -> Floats:
@@ -120,7 +116,7 @@ def gcv(loss: Floats, edf: Floats, rows: float) -> Floats:
 
 
 def criterion(loss: Floats, edf: Floats, rows: float, variance: float | None) -> Floats:
-    """Return what pruning minimises: GCV, or its counterpart for a known noise variance."""
+    """Return what pruning minimises: GCV, or Mallows' Cp for a known noise variance."""
     if variance is None:
         return gcv(loss, edf, rows)
     return np.where(edf < rows, loss + 2 * variance * edf, inf) / rows

@@ -23,12 +23,12 @@ from mars.splines.estimation.spread import (
     measure_residuals,
 )
 from mars.splines.knots.grid import KnotGrid
-from mars.splines.knots.summary import ColumnSummary
-from mars.splines.monotone.extrapolation import held_monotone
+from mars.splines.monotone.extrapolation import clamped_monotone
 from mars.splines.monotone.face import link_directions
 from mars.splines.result import SplineFit, goodness
 from mars.splines.selection import Selection, prepare, select_terms, trace_paths
 from mars.splines.settings import Settings
+from mars.splines.summary import ColumnSummary
 from mars.splines.working import unbounded
 from mars.stats.bayes import BayesianFit, with_noise_groups
 from mars.stats.design import reweighted
@@ -36,7 +36,7 @@ from mars.stats.evidence import column_variances, probabilities
 from mars.stats.families import Family
 from mars.stats.linalg import Cholesky
 from mars.tables import Schema
-from mars.terms import CONSTANT, Linear, Term
+from mars.terms import CONSTANT, Term
 
 _QUANTILES_KEPT = 101
 
@@ -194,7 +194,7 @@ def _describe(
     equation = with_bounds(equation, fitted, schema, grid, settings)
     equation = clear_of_pole(equation, fitted, family.link)
     directions = link_directions(family, settings.constraints.monotone)
-    equation = held_monotone(equation, grid.summary, directions)
+    equation = clamped_monotone(equation, grid.summary, directions)
     if spread:
         spread = Spread(replace(spread.root, rules=equation.rules))
     return Model(
@@ -214,10 +214,11 @@ def _plain_lines(estimate: _Estimate, schema: Schema, summary: ColumnSummary) ->
     """Write a * (x - origin) as a * x, unless the intercept would then cancel it."""
     terms, shift = list(estimate.terms), np.zeros(len(estimate.terms))
     for m, term in enumerate(terms):
-        if term.degree == 1 and isinstance(line := term.factors[0], Linear) and line.origin:
-            span = summary.high[line.column] - summary.low[line.column]
-            if abs(line.origin) <= 100 * span and schema.columns[line.column].kind == "number":
-                terms[m], shift[m] = Term((Linear(line.column),)), -line.origin
+        line, origin = term.factors[0].uncentred() if term.degree == 1 else (None, 0.0)
+        spans = (summary.high[j] - summary.low[j] for j in term.columns)
+        numbers = all(schema.columns[j].kind == "number" for j in term.columns)
+        if line and origin and numbers and abs(origin) <= 100 * min(spans):
+            terms[m], shift[m] = Term((line,)), -origin
     if not shift.any():
         return estimate
     change = np.eye(len(terms))

@@ -8,8 +8,8 @@ import numpy as np
 from mars.arrays import Floats
 from mars.model import Model
 from mars.spline_equation import SplineEquation, Spread
-from mars.splines.knots.summary import ColumnSummary
 from mars.splines.paths import PathScores, TermPath
+from mars.splines.summary import ColumnSummary
 
 
 @dataclass(frozen=True, eq=False)

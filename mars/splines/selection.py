@@ -8,13 +8,13 @@ from mars.splines.knots.binning import binned
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.knots.placement import build_grid, summary_size
 from mars.splines.knots.quantiles import summarise_parts
-from mars.splines.knots.summary import refuse_extreme_columns, summarise
 from mars.splines.paths import Anchor, TermPath, anchor, make_path
 from mars.splines.pruning.backward import Backward, prune
 from mars.splines.pruning.outliers import capped_rows
 from mars.splines.pruning.shortening import shorten
 from mars.splines.search.forward import Forward, forward_pass
 from mars.splines.settings import Settings
+from mars.splines.summary import refuse_extreme_columns, summarise
 from mars.splines.working import Factored, Working, start_working
 from mars.stats.families import Family
 from mars.tables import Schema

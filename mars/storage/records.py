@@ -17,9 +17,9 @@ from mars.gmdh.front import Front
 from mars.gmdh.result import PolynomialFit
 from mars.model import Model
 from mars.spline_equation import ColumnRules, SplineEquation, Spread
-from mars.splines.knots.summary import ColumnSummary
 from mars.splines.paths import PathScores, TermPath
 from mars.splines.result import SplineFit
+from mars.splines.summary import ColumnSummary
 from mars.stats import families
 from mars.storage.codecs import (
     ARRAY,

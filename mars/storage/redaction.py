@@ -1,6 +1,7 @@
 """Taking out of a fit what it knows of the training rows but does not need."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -48,11 +49,10 @@ def _redacted_splines(fit: SplineFit) -> SplineFit:
     summary, equation = fit.column_summary, fit.equation
     own = {j for term in equation.terms for j in term.columns}
     knots = set().union(*map(_knots, equation.terms))
-    quadrature = {
-        j: piecewise_quadrature(summary, equation, j)
-        for j in own
-        if summary.level_counts[j] is None
-    }
+    quadrature = {}
+    for j in (j for j in own if summary.level_counts[j] is None):
+        with suppress(ValueError):  # from a factor that the explanations refuse too
+            quadrature[j] = piecewise_quadrature(summary, equation, j)
     summary = replace(summary.thinned(2), quadrature=quadrature)
     return _without(
         replace(fit, column_summary=summary),
@@ -63,7 +63,7 @@ def _redacted_splines(fit: SplineFit) -> SplineFit:
 
 
 def _knots(term: Term) -> set[tuple[int, float]]:
-    return {(f.column, f.knot) for f in term.factors if hasattr(f, "knot")}
+    return {knot for factor in term.factors for knot in factor.knots}
 
 
 def _without(

@@ -8,13 +8,12 @@ from mars.estimators.parameters.columns import (
     is_collection,
     require_order,
 )
-from mars.splines.estimation.smoothing import sharpened
-from mars.splines.knots.summary import wrapped
-from mars.splines.search.forced import LEAST
+from mars.factors import Factor
 from mars.splines.search.permissions import may_join
 from mars.splines.settings import Constraints
+from mars.splines.summary import wrapped
 from mars.tables import Column, Schema
-from mars.terms import Factor, Hinge, Linear, Missing, Subset, Tent, Term
+from mars.terms import LEAST, Hinge, Linear, Missing, Subset, Tent, Term
 
 _NAME = "forced_terms"
 _WORDS = "above", "below", "peak", "in", "is"
@@ -41,7 +40,7 @@ def _is_phrase(entry: Any) -> bool:
 
 def _term(entry: Any, schema: Schema, constraints: Constraints) -> Term:
     if isinstance(entry, Term):
-        return Term(tuple(map(sharpened, entry.factors)))
+        return Term(tuple(factor.sharpened() for factor in entry.factors))
     is_product = isinstance(entry, tuple | list) and not _is_phrase(entry)
     try:
         return Term(
@@ -103,26 +102,9 @@ def _check(term: Term, schema: Schema, constraints: Constraints) -> None:
             f"{_NAME} has a product of {names}, which interaction_cst or forbidden_interactions "
             "rules out."
         )
-    for factor, name in zip(term.factors, names, strict=True):
-        if fault := _fault(factor, schema.columns[factor.column], constraints):
-            raise ValueError(f"{_NAME} has a term that does not suit column {name!r}: {fault}.")
-
-
-def _fault(factor: Factor, column: Column, constraints: Constraints) -> str | None:
-    period = constraints.periods.get(factor.column)
-    if isinstance(factor, Subset) != _unordered(column):
-        return "an unordered category takes subsets of levels, and no other column does"
-    match factor:
-        case Subset() if len(factor.values) != len(column.levels) + 2:
-            return "it was made for other levels"
-        case Subset() if 1 not in factor.values:
-            return "it has no levels"
-        case Tent() if factor.period != period:
-            return "a peak needs the column in cyclic_features, with the same period"
-        case Tent() if not 0 < factor.knot < factor.period:
-            return "a peak cannot lie at the very start of the period"
-        case Linear() | Hinge() if period:
-            return "it is in cyclic_features, so it takes only (column, 'peak', value)"
-        case Hinge() if factor.column in constraints.linear:
-            return "it is in linear_features, so it takes no hinge"
-    return None
+    for factor, j in [(f, j) for f in term.factors for j in f.columns]:
+        column, period = schema.columns[j], constraints.periods.get(j)
+        if reason := factor.unsuitability(column, period, j in constraints.linear):
+            raise ValueError(
+                f"{_NAME} has a term that does not suit column {column.name!r}: {reason}."
+            )

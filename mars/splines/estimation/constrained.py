@@ -6,7 +6,7 @@ from mars.splines.estimation.coefficients import fit_coefficients
 from mars.splines.estimation.smoothing import smoothed
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.monotone.face import MonotoneFit, fit_monotone, link_directions, overdispersion
-from mars.splines.monotone.reselection import adapt_terms
+from mars.splines.monotone.reselection import reselect_terms
 from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working
 from mars.stats.bayes import BayesianFit
@@ -24,14 +24,14 @@ def fit_shaped(
         if settings.smooth:
             basis = working.factorise(smoothed(basis.terms, grid, ()))
         return basis.terms, fit_coefficients(working, basis, settings)
-    found = _adapted_fit(working, basis, grid, directions, settings)
+    found = _reselected_fit(working, basis, grid, directions, settings)
     if settings.smooth:
         basis = found.working.factorise(smoothed(found.basis.terms, grid, directions))
         found = fit_monotone(found.working, basis, grid, directions, settings)
     return found.basis.terms, found.posterior
 
 
-def _adapted_fit(
+def _reselected_fit(
     working: Working,
     basis: Factored,
     grid: KnotGrid,
@@ -42,12 +42,12 @@ def _adapted_fit(
     if settings.pruning == "none":
         return fit_monotone(working, basis, *shape)
     if working.family.least_squares:
-        adapted = adapt_terms(working, basis, *shape)
-        return fit_monotone(working, adapted.basis if adapted else basis, *shape)
+        reselected = reselect_terms(working, basis, *shape)
+        return fit_monotone(working, reselected.basis if reselected else basis, *shape)
     # Near separation the quadratic thinks even vital terms worthless, so the likelihood decides.
     found = fit_monotone(working, basis, *shape)
-    if not (adapted := adapt_terms(found.working, found.basis, *shape)):
+    if not (reselected := reselect_terms(found.working, found.basis, *shape)):
         return found
-    trial = fit_monotone(found.working, adapted.basis, *shape)
+    trial = fit_monotone(found.working, reselected.basis, *shape)
     rise = (trial.loss - found.loss) / overdispersion(found.working)
-    return trial if rise + 2 * adapted.extra_freedom * len(working.scale) <= _EVEN else found
+    return trial if rise + 2 * reselected.extra_edf * len(working.scale) <= _EVEN else found

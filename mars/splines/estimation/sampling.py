@@ -12,7 +12,7 @@ import numpy as np
 from mars.arrays import Floats
 from mars.partitioned import Partitioned
 from mars.rows import Rows
-from mars.splines.knots.summary import ColumnSummary
+from mars.splines.summary import ColumnSummary
 from mars.tables import Schema
 
 _SHARE = 0.8  # of the rows in a bag, without repeats, which GCV would count as evidence

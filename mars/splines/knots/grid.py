@@ -7,9 +7,10 @@ import numpy as np
 
 from mars import _core
 from mars.arrays import Bools, Floats, Ints
+from mars.factors import Factor
 from mars.spline_equation import ColumnRules
-from mars.splines.knots.summary import ColumnSummary
-from mars.terms import Factor, Hinge, Linear, Missing, Subset, Tent
+from mars.splines.summary import ColumnSummary
+from mars.terms import Hinge, Linear, Missing, Subset, Tent
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +88,4 @@ def level_counts(summary: ColumnSummary, column: int) -> Floats:
 
 
 def subset_of(summary: ColumnSummary, column: int, members: list[int]) -> Subset:
-    counts = level_counts(summary, column)
-    values = np.zeros(len(counts))
-    values[members] = 1
-    values[counts == 0] = counts @ values / counts.sum()
-    return Subset(column, tuple(values.tolist()))
+    return Subset.of(column, members, level_counts(summary, column))

@@ -8,8 +8,8 @@ import numpy as np
 from mars.arrays import Floats, Ints
 from mars.spline_equation import ColumnRules
 from mars.splines.knots.grid import KnotGrid, level_counts
-from mars.splines.knots.summary import ColumnSummary, even_ranks, wrapped
 from mars.splines.settings import Settings
+from mars.splines.summary import ColumnSummary, even_ranks, wrapped
 from mars.tables import Schema
 
 _UNIVARIATE_KNOTS = 8192  # for a table's only numeric column: see `knot_budget`

@@ -14,7 +14,7 @@ import numpy as np
 from mars.arrays import Floats, Ints
 from mars.partitioned import Partitioned
 from mars.rows import Rows
-from mars.splines.knots.summary import (
+from mars.splines.summary import (
     ColumnSummary,
     copy_columns,
     count_levels,

@@ -1,7 +1,7 @@
-"""The nearest point of a cone, kept up to date as its inequalities arrive.
+"""The projection onto a polyhedral cone, updated as inequalities are added.
 
-This is Lawson and Hanson's method on the dual problem. SciPy's `nnls` would start afresh after
-each arrival.
+This is Lawson and Hanson's active-set method on the dual problem. SciPy's `nnls` would start
+afresh after each addition.
 """
 
 import numpy as np
@@ -11,29 +11,30 @@ from scipy.linalg.lapack import dtrtrs
 from mars.arrays import Floats
 
 _TOLERANCE = 1e-10  # of a violation, relative to the target's length
+_DEPENDENT = 1e-6  # a unit normal this near the span of earlier ones adds only rounding
 
 
 class ActiveSet:
     """Minimises |point - target| subject to normal @ point >= 0, for normals of length 1 or 0.
 
-    `active` numbers the normals that hold the point back, in the order of their arrival. The
-    first normals are a guess at those.
+    `active` numbers the binding constraints, in the order of their addition. The first normals
+    are a guess at those.
     """
 
     def __init__(self, target: Floats, guess: Floats) -> None:
         self.target, self.normals = target, guess
         self._least = -_TOLERANCE * np.sqrt(target @ target)
         self.active = np.flatnonzero(guess.any(axis=1))[: len(target)]
-        self._q, self._r, self._weights = np.eye(len(target)), guess[:0].T, np.empty(0)
+        self._q, self._r, self._multipliers = np.eye(len(target)), guess[:0].T, np.empty(0)
         while len(self.active):
             q, r = qr(guess[self.active].T, check_finite=False)
-            kept = np.abs(r.diagonal()) > 1e-6
-            if kept.all() and (kept := (weights := self._solve(q, r)) > 0).all():
-                self._q, self._r, self._weights = q, r, weights
+            kept = np.abs(r.diagonal()) > _DEPENDENT
+            if kept.all() and (kept := (multipliers := self._solve(q, r)) > 0).all():
+                self._q, self._r, self._multipliers = q, r, multipliers
                 break
             self.active = self.active[kept]
         self.point = self._project()
-        self._settle()
+        self._restore_feasibility()
 
     @property
     def axes(self) -> Floats:
@@ -43,24 +44,24 @@ class ActiveSet:
     def add(self, normals: Floats) -> bool:
         """Take more inequalities, and say whether the point moved."""
         self.normals, before = np.concatenate([self.normals, normals]), self.point
-        self._settle()
+        self._restore_feasibility()
         return self.point is not before
 
-    def _settle(self) -> None:
-        futile: list[int] = []
+    def _restore_feasibility(self) -> None:
+        stalled: list[int] = []
         while len(self.normals) and len(self.active) < len(self.target):
             slack = self.normals @ self.point
-            slack[futile] = 0
+            slack[stalled] = 0
             worst = int(slack.argmin())
             if slack[worst] >= self._least:
                 return
             self._activate(worst)
             self.point, before = self._project(), self.point
             if self.point @ self.point >= before @ before:  # only rounding can stop it shrinking
-                futile.append(worst)
+                stalled.append(worst)
 
     def _activate(self, index: int) -> None:
-        """Make one more inequality hold exactly, and let go of those that it takes over from."""
+        """Make one more inequality hold exactly, and drop those whose multipliers reach zero."""
         q, r, normal = self._q, self._r, self.normals[index].copy()
         if len(self.active):
             q, r = qr_insert(
@@ -68,15 +69,16 @@ class ActiveSet:
             )
         else:
             q, r = qr(normal[:, None], check_finite=False)
-        active, weights = np.append(self.active, index), np.append(self._weights, 0.0)
+        active, multipliers = np.append(self.active, index), np.append(self._multipliers, 0.0)
         while len(active) and (wanted := self._solve(q, r)).min() <= 0:
             falling = np.flatnonzero(wanted <= 0)
-            shares = weights[falling] / np.maximum(weights[falling] - wanted[falling], 1e-300)
+            start = multipliers[falling]
+            shares = start / np.maximum(start - wanted[falling], 1e-300)
             first = int(falling[shares.argmin()])
-            weights = np.delete(weights + shares.min() * (wanted - weights), first)
+            multipliers = np.delete(multipliers + shares.min() * (wanted - multipliers), first)
             active = np.delete(active, first)
             q, r = qr_delete(q, r, first, 1, "col", overwrite_qr=True, check_finite=False)
-        self.active, self._q, self._r, self._weights = active, q, r, wanted[: len(active)]
+        self.active, self._q, self._r, self._multipliers = active, q, r, wanted[: len(active)]
 
     def _solve(self, q: Floats, r: Floats) -> Floats:
         count = r.shape[1]

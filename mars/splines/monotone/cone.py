@@ -1,25 +1,26 @@
 """The coefficients that make a sum of terms monotone, and the nearest of them to a given fit.
 
-Within the training ranges, a slope is constant between its column's knots, and linear between
-those of each other column. So it is least at a corner of that lattice, and each corner gives one
-linear inequality, a cut. There are too many to list: the violated ones are found as needed.
+A term is a product, so within the training ranges a slope is least at a corner of the lattice of
+all columns' breakpoints; see corners.py. Each corner gives one linear inequality, a cut. There
+are too many to list, so this is a cutting-plane method: it adds the violated ones as needed.
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
 from mars.arrays import Floats, Ints
-from mars.splines.estimation.smoothing import sharpened
+from mars.factors import Univariate
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.monotone.active_set import ActiveSet
-from mars.terms import Factor, Hinge, Linear, Missing, Subset, Tent, Term
+from mars.splines.monotone.corners import corner_count, corner_slopes, corner_values
+from mars.terms import Term
 
-_MOST_CORNERS = 4096  # of one table
+_MOST_CORNERS = 4096  # of one table, all of which is searched for each new cut
+
+_Group = dict[int, dict[int, Univariate]]  # terms by their index, and their factors by column
 
 
 class _Table(NamedTuple):
@@ -32,13 +33,13 @@ class _Table(NamedTuple):
 class _Slopes(NamedTuple):
     """The slope along one column is the sum over terms of coefficient * own * the other factors."""
 
-    own: Floats  # (pieces, terms), signed so that the slope must not be negative
+    own: Floats  # (corners, terms), signed so that the slope must not be negative
     tables: list[_Table]
 
 
 class Projection(NamedTuple):
     point: Floats  # factor' w
-    cuts: Floats  # (cuts, terms): those that hold it back, and so hold with equality
+    cuts: Floats  # (cuts, terms): the active ones, which hold with equality
     axes: Floats  # an orthonormal basis of them, in the coordinates of `point[1:]`
 
 
@@ -47,10 +48,29 @@ class Cone:
 
     def __init__(self, terms: Sequence[Term], grid: KnotGrid, directions: Mapping[int, int]):
         self.size = len(terms)
-        sharp = [{f.column: sharpened(f) for f in term.factors} for term in terms]
-        rounded = {f.column for t in terms for f in t.factors if sharpened(f) is not f}
-        found = (_slopes(sharp, j, sign, grid, rounded) for j, sign in directions.items())
-        self._slopes = [slopes for slopes in found if slopes.own.any()]
+        rounded = _rounded_columns(terms, grid)
+        sharp = {
+            m: {
+                j: (f.sharpened() if j in rounded else f).univariate("monotonic_cst")
+                for f in term.factors
+                for j in f.columns
+            }
+            for m, term in enumerate(terms)
+            if not directions.keys().isdisjoint(term.columns)
+        }
+        self._slopes = []
+        for column, sign in directions.items():
+            users = {
+                m: t for m, t in sharp.items() if column in t and column in t[column].variables
+            }
+            if not users:
+                continue
+            slopes = corner_slopes([factors[column] for factors in users.values()], grid)
+            own = np.zeros((slopes.shape[1], self.size))
+            own[:, list(users)] = sign * slopes.T
+            others = {m: {j: f for j, f in t.items() if j != column} for m, t in users.items()}
+            groups = _linked({m: factors for m, factors in others.items() if factors})
+            self._slopes.append(_Slopes(own, [_table(group, grid, rounded) for group in groups]))
 
     def violated(self, coefs: Floats) -> Floats:
         """Return the cut at the least slope of each piece of each column, if it is negative."""
@@ -73,7 +93,7 @@ class Cone:
         The coefficients are `span @ w`, or w itself. `hint` holds cuts that are likely to bind.
         """
         cuts = np.empty((0, self.size)) if hint is None else hint
-        # No cut touches the intercept, so the first coordinate stays, and its size is no matter.
+        # No cut touches the intercept, so the first coordinate is left out of the projection.
         nearest = ActiveSet(target[1:], _normals(factor, cuts, span))
         while True:
             point = np.append(target[0], nearest.point)
@@ -85,7 +105,7 @@ class Cone:
 
 
 def _normals(factor: Floats, cuts: Floats, span: Floats | None) -> Floats:
-    """Write cuts in the coordinates in which the loss is a plain distance."""
+    """Write cuts in the coordinates in which the loss is a squared Euclidean distance."""
     if not len(cuts):
         return np.empty((0, len(factor) - 1))
     normals = dtrtrs(factor, (cuts if span is None else on_face(cuts, span)).T, lower=1)[0][1:]
@@ -99,41 +119,19 @@ def on_face(cuts: Floats, face: Floats) -> Floats:
     return np.where(np.abs(reduced) > 1e-11 * (np.abs(cuts) @ np.abs(face)), reduced, 0.0)
 
 
-def _slopes(
-    terms: list[dict[int, Factor]], column: int, sign: int, grid: KnotGrid, rounded: set[int]
-) -> _Slopes:
-    holders = {
-        m: term[column]
-        for m, term in enumerate(terms)
-        if column in term and not isinstance(term[column], Missing)
-    }
-    edges = _vertices(list(holders.values()), column, grid)
-    own = np.zeros((len(edges) - 1, len(terms)))
-    own[:, list(holders)] = [
-        [sign * _slope(factor, start, end) for factor in holders.values()]
-        for start, end in pairwise(edges)
-    ]
-    others = {m: {j: f for j, f in terms[m].items() if j != column} for m in holders}
-    groups = _linked({m: factors for m, factors in others.items() if factors})
-    return _Slopes(own, [_table(group, grid, rounded) for group in groups])
+def _rounded_columns(terms: Sequence[Term], grid: KnotGrid) -> set[int]:
+    """Return the columns whose rounding averages the whole sum, and so keeps it monotone.
 
-
-def _slope(factor: Factor, start: float, end: float) -> float:
-    if isinstance(factor, Hinge):
-        return factor.side * (factor.knot <= start if factor.side > 0 else factor.knot >= end)
-    return factor.values[1] - factor.values[0] if isinstance(factor, Subset) else 1.0
-
-
-def _vertices(factors: list[Factor], column: int, grid: KnotGrid) -> list[float]:
-    """Return the ends of a column's range, and the knots between them."""
-    low, high = float(grid.summary.low[column]), float(grid.summary.high[column])
-    if period := float(grid.rules.period[column]):
-        low, high = 0.0, period
-    knots = {f.knot for f in factors if isinstance(f, Hinge | Tent) and low < f.knot < high}
-    return [low, *sorted(knots), high]
-
-
-_Group = dict[int, dict[int, Factor]]  # terms by their index, and their factors by column
+    Those are constrained by their sharp factors. A bend that was not rounded spoils the average.
+    """
+    factors = [f for term in terms for f in term.factors]
+    rounded = {j for f in factors if f.sharpened() is not f for j in f.columns}
+    low, high = grid.summary.low, grid.summary.high
+    for f in factors if rounded else ():
+        for j in f.columns if f.sharpened() is f else ():
+            if not f.is_polyline or any(low[j] < x < high[j] for x in f.breakpoints):
+                rounded.discard(j)
+    return rounded
 
 
 def _linked(terms: _Group) -> list[_Group]:
@@ -167,51 +165,19 @@ def _split(group: _Group) -> list[_Group]:
 
 
 def _corner_count(group: _Group) -> int:
-    by_column: dict[int, set[Factor]] = {}
+    by_column: dict[int, set[Univariate]] = {}
     for factors in group.values():
         for j, factor in factors.items():
             by_column.setdefault(j, set()).add(factor)
-    return prod(map(_state_count, by_column.values())) if len(by_column) > 1 else 1
-
-
-def _state_count(factors: set[Factor]) -> int:
-    if isinstance(one := next(iter(factors)), Subset):
-        return min(2 ** len(factors) + 2, len(one.values))
-    return len({getattr(factor, "knot", None) for factor in factors}) + 2
+    return corner_count(by_column.values()) if len(by_column) > 1 else 1
 
 
 def _table(group: _Group, grid: KnotGrid, rounded: set[int]) -> _Table:
     values = np.ones((1, len(group)))
     for j in {j for factors in group.values() for j in factors}:
-        states = np.array(_states([factors.get(j) for factors in group.values()], j, grid, rounded))
-        values = (values[:, None] * states).reshape(-1, len(group))
+        factors = [term.get(j) for term in group.values()]
+        own = corner_values([f for f in factors if f], grid, j in rounded)
+        rows, ones = iter(own), [1.0] * len(own[0])
+        corners = np.array(list(zip(*[next(rows) if f else ones for f in factors], strict=True)))
+        values = (values[:, None] * corners).reshape(-1, len(group))
     return _Table(np.array(list(group)), values)
-
-
-def _states(
-    factors: list[Factor | None], column: int, grid: KnotGrid, rounded: set[int]
-) -> list[tuple[float, ...]]:
-    """Return the distinct values that one column's factors take together at the corners."""
-    present = [factor for factor in factors if factor]
-    if isinstance(present[0], Subset):
-        ones = (1.0,) * len(present[0].values)
-        return list(dict.fromkeys(zip(*(getattr(f, "values", ones) for f in factors), strict=True)))
-    vertices = _vertices(present, column, grid)
-    points = [(x, 0.0) for x in vertices]
-    if any(isinstance(factor, Missing) for factor in present):
-        # A rounded factor's value at the fill is an average of its values at the vertices.
-        points += [(x, 1.0) for x in (vertices if column in rounded else [grid.rules.fill[column]])]
-    return [tuple(_value(factor, *point) for factor in factors) for point in points]
-
-
-def _value(factor: Factor | None, x: float, missing: float) -> float:
-    match factor:
-        case Hinge():
-            return max(factor.side * (x - factor.knot), 0.0)
-        case Linear():
-            return x - factor.origin
-        case Tent():
-            return min(x / factor.knot, (factor.period - x) / (factor.period - factor.knot))
-        case Missing():
-            return missing
-    return 1.0

@@ -1,60 +1,68 @@
 """Keeps a model that is monotone within the training ranges monotone beyond them."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from dataclasses import replace
+from math import inf, nextafter
 
 import numpy as np
 
+from mars.factors import Univariate
 from mars.spline_equation import SplineEquation
-from mars.splines.estimation.smoothing import sharpened
-from mars.splines.knots.summary import ColumnSummary
-from mars.terms import Factor, Hinge, Linear, Subset
+from mars.splines.summary import ColumnSummary
 
 
-def held_monotone(
+def clamped_monotone(
     equation: SplineEquation, summary: ColumnSummary, directions: Mapping[int, int]
 ) -> SplineEquation:
-    """Stop a column at the end of its range, if past it a product could turn a slope round.
+    """Clamp a column at an end of its range, if past it a term could reverse a slope.
 
     A product whose slope has the right sign may grow. One with the wrong sign, which other terms
     outweigh within the ranges, may not.
     """
     if not directions:
         return equation
-    held = np.zeros((2, len(summary.low)), dtype=bool)
+    rules, clamped = equation.rules, np.zeros((2, len(summary.low)), dtype=bool)
     for term, coefs in zip(equation.terms, equation.coefs[1:], strict=True):
-        factors = [sharpened(factor) for factor in term.factors]
+        if directions.keys().isdisjoint(term.columns):
+            continue
+        factors = [factor.sharpened().univariate("monotonic_cst") for factor in term.factors]
         for own in factors:
-            if own.column not in directions or not (sign := _slope_sign(own)):
+            if own.column not in directions or not (own.is_numeric or own.trend):
                 continue
-            if isinstance(own, Hinge):  # a forced knot may lie outside, and bend the line there
-                held[:, own.column] |= _ends_before(own, summary)
-            others = [f for f in factors if f is not own and isinstance(f, Linear | Hinge)]
-            helps = (directions[own.column] * sign * coefs >= 0).all() and all(
-                isinstance(f, Hinge) or f.origin <= summary.low[f.column] for f in others
-            )
+            # A forced knot may lie outside the range, and change the slope there.
+            for end, slopes in enumerate(_outward_slopes(own, summary)):
+                clamped[end, own.column] |= len(slopes) != 1
+            others = [f for f in factors if f is not own and f.is_numeric]
+            if not others:
+                continue
+            right_sign = own.trend and (directions[own.column] * own.trend * coefs).min() >= 0
+            may_grow = right_sign and all(_is_nonnegative(f, summary) for f in others)
             for other in others:
-                held[:, other.column] |= _unsafe_ends(other, bool(helps), summary)
-    rules = equation.rules
-    held &= rules.ranks == 0
-    lower = np.where(held[0], summary.low, rules.lower)
-    upper = np.where(held[1], summary.high, rules.upper)
+                for end, slopes in enumerate(_outward_slopes(other, summary)):
+                    if not slopes or min(slopes) < 0 or (max(slopes) > 0 and not may_grow):
+                        clamped[end, other.column] = True
+    clamped &= (rules.ranks == 0) & (rules.period == 0)
+    lower = np.where(clamped[0], summary.low, rules.lower)
+    upper = np.where(clamped[1], summary.high, rules.upper)
     return replace(equation, rules=replace(rules, lower=lower, upper=upper))
 
 
-def _slope_sign(factor: Factor) -> float:
-    if isinstance(factor, Subset):
-        return factor.values[1] - factor.values[0]
-    return factor.side if isinstance(factor, Hinge) else float(isinstance(factor, Linear))
+def _range(factor: Univariate, summary: ColumnSummary) -> tuple[float, float]:
+    return summary.low.item(factor.column), summary.high.item(factor.column)
 
 
-def _ends_before(hinge: Hinge, summary: ColumnSummary) -> tuple[bool, bool]:
-    return hinge.knot <= summary.low[hinge.column], hinge.knot >= summary.high[hinge.column]
+def _outward_slopes(factor: Univariate, summary: ColumnSummary) -> list[set[float]]:
+    """Return the slopes away from the range, at and past each end; none unless it is a polyline."""
+    if not factor.is_polyline:
+        return [set(), set()]
+    (low, high), breaks = _range(factor, summary), factor.breakpoints
+    slopes = factor.slopes_at([nextafter(min(breaks, default=0.0), -inf), *breaks])
+    below, above = slopes[: 1 + bisect_right(breaks, low)], slopes[bisect_left(breaks, high) :]
+    return [{-slope for slope in below}, set(above)]
 
 
-def _unsafe_ends(factor: Linear | Hinge, helps: bool, summary: ColumnSummary) -> tuple[bool, bool]:
-    """Say past which ends the factor shrinks, or grows when its term does not help."""
-    if isinstance(factor, Linear):
-        return True, not helps
-    below, above = _ends_before(factor, summary)
-    return (below, not helps) if factor.side > 0 else (not helps, above)
+def _is_nonnegative(factor: Univariate, summary: ColumnSummary) -> bool:
+    """Say whether the factor is sure not to be negative within its column's range."""
+    points = [*_range(factor, summary), *factor.breakpoints]
+    return factor.is_polyline and min(factor.values_at(points)) >= 0

@@ -1,4 +1,4 @@
-"""Choosing the terms again, now that their sum must be monotone."""
+"""Backward elimination under a monotone constraint, from the chosen terms or from a lattice."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from math import inf
@@ -18,14 +18,14 @@ from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working
 from mars.terms import Term
 
-_LATTICE_TERM_COST = 2.2  # degrees of freedom: a coefficient, and the little search behind it
-_WORTH_A_LATTICE = 2.0  # noise variances that the constraint must have cost
-_MOST_FAILED_DROPS = 3
+_LATTICE_TERM_EDF = 2.2  # degrees of freedom: a coefficient, and the little search behind it
+_LEAST_LOSS_RISE = 2.0  # noise variances that the constraint must cost before a lattice is tried
+_MOST_FAILED_DROPS = 3  # weaker terms are tried first, and each try costs a projection
 
 
-class Adapted(NamedTuple):
+class Reselected(NamedTuple):
     basis: Factored
-    extra_freedom: float  # the degrees of freedom that it spends beyond the given basis
+    extra_edf: float  # its effective degrees of freedom, less those of the given basis
 
 
 class _Fit(NamedTuple):
@@ -39,31 +39,31 @@ class _Fit(NamedTuple):
     score: float
 
 
-def adapt_terms(
+def reselect_terms(
     working: Working,
     basis: Factored,
     grid: KnotGrid,
     directions: Mapping[int, int],
     settings: Settings,
-) -> Adapted | None:
-    """Drop the terms that the constraint has made useless, or move to a lattice if that pays."""
+) -> Reselected | None:
+    """Drop the terms that the constraint made useless, or take a lattice if it scores better."""
     size, given = len(basis.terms), set(forced_terms(settings.constraints.forced, grid))
     forced = 1 + sum(term in given for term in basis.terms)
-    term_cost = Complexity(grid, settings).along(basis.terms)[-1] / size
-    own = _Pruner(working, basis, Cone(basis.terms, grid, directions), term_cost)
+    term_edf = Complexity(grid, settings).along(basis.terms)[-1] / size
+    own = _Pruner(working, basis, Cone(basis.terms, grid, directions), term_edf)
     whole = own.fit(np.arange(size))
     if not any(len(output.cuts) for output in whole.outputs):
         return None
     fits = [own.pruned(whole, forced)]
-    if whole.loss - working.loss(basis) > _WORTH_A_LATTICE * own.variance(whole):
+    if whole.loss - working.loss(basis) > _LEAST_LOSS_RISE * own.variance(whole):
         for pool in _lattices(working, basis.terms, forced, grid, directions):
-            other = _Pruner(working, pool, Cone(pool.terms, grid, directions), _LATTICE_TERM_COST)
+            other = _Pruner(working, pool, Cone(pool.terms, grid, directions), _LATTICE_TERM_EDF)
             fits.append(other.pruned(other.fit(np.arange(len(pool.terms))), forced))
-            if fits[-1].score <= own.score(working.loss(basis), term_cost * size):
+            if fits[-1].score <= own.score(working.loss(basis), term_edf * size):
                 break  # the constraint now costs nothing
     most = max(min(settings.max_terms or inf, settings.max_final_terms or inf), size)
     best = min((fit for fit in fits if len(fit.kept) <= most), key=lambda fit: fit.score)
-    return None if best is whole else Adapted(best.basis, best.edf - whole.edf)
+    return None if best is whole else Reselected(best.basis, best.edf - whole.edf)
 
 
 def _lattices(
@@ -80,8 +80,8 @@ def _lattices(
 class _Pruner:
     """Backward elimination among the monotone fits of subsets of a pool."""
 
-    def __init__(self, working: Working, pool: Factored, cone: Cone, term_cost: float) -> None:
-        self.working, self.pool, self.cone, self.term_cost = working, pool, cone, term_cost
+    def __init__(self, working: Working, pool: Factored, cone: Cone, term_edf: float) -> None:
+        self.working, self.pool, self.cone, self.term_edf = working, pool, cone, term_edf
 
     def fit(self, kept: Ints, near: _Fit | None = None) -> _Fit:
         working, size = self.working, len(self.pool.terms)
@@ -92,12 +92,11 @@ class _Pruner:
             for r, target in enumerate(basis.projections.T)
         ]
         moved = np.array([output.point for output in outputs]) - basis.projections.T
-        loss = max(working.loss(basis), 1e-14 * working.squares.sum()) + float(
-            np.vdot(moved, moved)
-        )
-        # Each slope held at zero gives a degree of freedom back.
-        ties = sum(len(output.cuts) for output in outputs) / len(outputs)
-        edf = self.term_cost * len(kept) - ties
+        unconstrained = max(working.loss(basis), 1e-14 * working.squares.sum())
+        loss = unconstrained + float(np.vdot(moved, moved))
+        # Each active constraint takes away one degree of freedom.
+        active = sum(len(output.cuts) for output in outputs) / len(outputs)
+        edf = self.term_edf * len(kept) - active
         return _Fit(kept, basis, outputs, loss, edf, self.score(loss, edf))
 
     def score(self, loss: float, edf: float) -> float:
@@ -109,15 +108,15 @@ class _Pruner:
         return self.working.variance or fit.loss / max(count - fit.edf, count / 4)
 
     def pruned(self, fit: _Fit, forced: int) -> _Fit:
-        """Drop terms in batches, halved whenever other slopes turn round and spoil the saving."""
+        """Drop terms in batches, halved whenever newly violated constraints undo the gain."""
         batch, spared = len(fit.kept) // 3 + 1, set(range(forced))
         while len(spared) < forced + _MOST_FAILED_DROPS:
             free = np.array([m not in spared for m in fit.kept.tolist()])
-            weakest = _weakest(fit, free, 2 * self.term_cost * self.variance(fit), batch)
+            weakest = _weakest(fit, free, 2 * self.term_edf * self.variance(fit), batch)
             if not weakest:
                 break
             trial = self.fit(np.delete(fit.kept, weakest), fit)
-            # A term held at zero was counted as tied, so dropping it may only break even.
+            # A term constrained to zero was not counted, so dropping it may only break even.
             if trial.score <= fit.score * (1 + 1e-9):
                 fit = trial
             elif len(weakest) > 1:
@@ -128,7 +127,7 @@ class _Pruner:
 
 
 def _weakest(fit: _Fit, free: Bools, price: float, most: int) -> list[int]:
-    """Return the terms that cost under `price` to drop in turn, if the tied slopes stay tied."""
+    """Return the terms whose drops in turn each raise the loss under `price`, on one active set."""
     if not free.any():
         return []
     inverse = dtrtri(fit.basis.factor, lower=1)[0][1:]
@@ -138,7 +137,7 @@ def _weakest(fit: _Fit, free: Bools, price: float, most: int) -> list[int]:
     weakest: list[int] = []
     while len(weakest) < most:
         squares = np.einsum("rij,rij->rj", duals, duals)
-        squares[squares < 1e-14] = np.inf  # the ties alone hold this coefficient at zero
+        squares[squares < 1e-14] = np.inf  # the active set alone holds this coefficient at zero
         rises = ((points[:, None] @ duals)[:, 0] ** 2 / squares).sum(axis=0)
         m = int(np.where(free, rises, np.inf).argmin())
         if not free[m] or not rises[m] <= price:

@@ -1,6 +1,7 @@
 """Which candidates the search may take, as a price on each slot: 0, a surcharge or infinity."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from math import inf
 
 import numpy as np
@@ -8,19 +9,11 @@ import numpy as np
 from mars.arrays import Bools, Floats, Ints
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.settings import Constraints, Settings
-from mars.terms import Factor, Hinge, Missing, Term
+from mars.terms import Term
 
-Shape = frozenset[tuple[int, float | None]]  # a term's variables, with a knot for each hinge
-
-
-def _shape(factors: Iterable[Factor]) -> Shape:
-    return frozenset(
-        (
-            ~f.column if isinstance(f, Missing) else f.column,
-            f.knot if isinstance(f, Hinge) else None,
-        )
-        for f in factors
-    )
+# A term for the hierarchy: each of its variables, with what bends it, or None if nothing simpler
+# could stand in its place. A hinge is known by its knot, so that both sides count as one.
+Shape = frozenset[tuple[int, Hashable]]
 
 
 def may_join(constraints: Constraints, columns: Iterable[int]) -> bool:
@@ -89,16 +82,24 @@ class Permissions:
         surcharge = 2 * self.settings.new_variable_penalty * unused
         if not self.constraints.hierarchy:
             return [surcharge] * len(parents)
-        shapes = {_shape(term.factors) for term in terms}
-        return [surcharge + self._hierarchy(parent, shapes) for parent in parents]
+        shapes = {self._shape(term) for term in terms}
+        knots = defaultdict(set)
+        for j, knot in (knot for term in terms for f in term.factors for knot in f.knots):
+            knots[j].add(knot)
+        return [surcharge + self._hierarchy(parent, shapes, knots) for parent in parents]
 
-    def _hierarchy(self, parent: Term, shapes: set[Shape]) -> Floats:
+    def _shape(self, term: Term) -> Shape:
+        periods = self.constraints.periods
+        return frozenset(
+            (v, None if f.is_line or not f.is_numeric or v in periods else f.free_knot or f)
+            for f in term.factors
+            for v in f.variables
+        )
+
+    def _hierarchy(self, parent: Term, shapes: set[Shape], knots: dict[int, set[float]]) -> Floats:
         """Allow a term once all are in that straighten one of its hinges or drop one line."""
-        grid, own = self.grid, _shape(parent.factors)
-        simpler = [
-            own - {(column, knot)} | ({(column, None)} if knot is not None else set())
-            for column, knot in own
-        ]
+        grid, own = self.grid, self._shape(parent)
+        simpler = [own - {(v, bend)} | ({(v, None)} if bend else set()) for v, bend in own]
         prices = np.full(len(grid.knots), inf)
         for v, variable in enumerate(grid.variables.tolist()):
             slots, line = grid.slots(v), {(variable, None)}
@@ -112,10 +113,9 @@ class Permissions:
                 continue
             allowed = np.ones(grid.sizes[v] - 1, dtype=bool)
             for shape in simpler:
-                extras = (other - shape for other in shapes if len(other) == len(shape) + 1)
-                knots = [
-                    k for (j, k), *rest in extras if not rest and j == variable and k is not None
+                found = [
+                    k for k in knots[variable] if shape | {(variable, (variable, k))} in shapes
                 ]
-                allowed &= np.isin(grid.knots[slots][1:], knots)
+                allowed &= np.isin(grid.knots[slots][1:], found)
             prices[slots][1:][allowed] = 0
         return prices
