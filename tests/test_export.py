@@ -88,7 +88,7 @@ def spline_model(seed, family, outputs=1, size=12, **fields):
     equation = SplineEquation(tuple(terms), np.zeros((1, 1)), ColumnRules(*rules), -limit, limit)
     scale = abs(equation.jacobian(matrix)).max(axis=0)[:, None] + 0.01
     equation = replace(equation, coefs=rng.normal(size=(size + 1, outputs)) / scale / size**0.3)
-    model = Model(schema, equation, family, np.ones(outputs), np.empty(0), 1, **fields)
+    model = Model(schema, equation, family, np.ones(outputs), np.empty((1, 0, 0)), 1, **fields)
     return model, draw(1, spread=3)
 
 
@@ -100,7 +100,7 @@ def formula_model(text):
     }
     schema, _ = learn_schema(table, allow_categories=False)
     equation = FormulaEquation(parse(text, schema.names, params=())[0], np.empty(0), ())
-    return Model(schema, equation, Gaussian(), np.ones(1), np.empty(0), 1), table
+    return Model(schema, equation, Gaussian(), np.ones(1), np.empty((1, 0, 0)), 1), table
 
 
 CASES = {

@@ -8,11 +8,11 @@ from scipy.special import erf
 
 from mars._evaluate import OPERATIONS, Program
 from mars.expressions.custom import resolve_functions
+from mars.expressions.equation import compile_tree, evaluate, linearise, values_of
 from mars.expressions.functions import FUNCTIONS
 from mars.expressions.node import apply, column, const, param, walk
 from mars.expressions.parser import MAX_LENGTH, FormulaError, parse
 from mars.expressions.printer import to_text
-from mars.expressions.program import compile_tree, evaluate, linearise, values_of
 
 NUMPY = {
     **{name: getattr(np, name) for name in ("add", "abs", "sqrt", "exp", "log")},

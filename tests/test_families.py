@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
+from mars.expressions.equation import compile_tree, values_of
 from mars.expressions.node import column
-from mars.expressions.program import compile_tree, values_of
 from mars.rows import Rows
 from mars.stats import families as f
 from mars.stats.families import Support, resolve

@@ -9,9 +9,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mars
 from mars import GMDHRegressor
-from mars.gmdh.combinatorial import score_all_subsets, subset_at
 from mars.gmdh.factors import Factors
-from mars.gmdh.monomials import all_monomials
+from mars.gmdh.inputs import all_monomials
+from mars.gmdh.search import score_all_subsets, subset_at
 from mars.gmdh.split import split_in_two
 from mars.rows import Rows
 from mars.stats.criteria import linear_criteria

@@ -9,8 +9,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mars
 from mars import FormulaRegressor, GMDHRegressor, SymbolicRegressor
+from mars.expressions.equation import compile_tree, values_of
 from mars.expressions.node import walk
-from mars.expressions.program import compile_tree, values_of
 from mars.rows import Rows
 from mars.symbolic import growth
 from mars.symbolic.coding import Coder

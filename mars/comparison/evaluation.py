@@ -15,8 +15,7 @@ from mars.comparison import checks, scoring
 from mars.comparison.average import AveragedModel
 from mars.comparison.members import Member
 from mars.comparison.result import Comparison, check_criteria
-from mars.comparison.rows import checked_rows, fit_clone, take
-from mars.comparison.scoring import Fold
+from mars.comparison.scoring import Fold, checked_rows, fit_clone, take
 from mars.partitioned import Partitioned
 from mars.reading import with_unit_weights
 from mars.rows import Rows

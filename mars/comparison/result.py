@@ -1,4 +1,4 @@
-"""The result of a comparison."""
+"""The result of a comparison, and how it prints."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,10 +10,11 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from mars.arrays import Floats, Ints
-from mars.comparison import display, plots
+from mars.comparison import plots
 from mars.comparison.average import AveragedModel
 from mars.comparison.posteriors import posterior_divergence
-from mars.comparison.rows import take
+from mars.comparison.scoring import take
+from mars.explain.report import html_table, html_text, text_table
 from mars.rows import Rows
 from mars.stats.criteria import Criteria, pareto_front
 from mars.stats.divergence import pairwise
@@ -22,6 +23,9 @@ from mars.tables.table import listed
 _BLOCK_ROWS = 8192
 _HIGHER_IS_BETTER = ("log_density", "log_evidence", "probability")
 _CRITERIA = ("size", "nodes", "error", *_HIGHER_IS_BETTER, *Criteria._fields)
+Grid = tuple[list[str], list[list[str]]]  # the headings, and the rows
+_MOST_IN_MATRIX = 12
+_WORDS = ("model", "hypothesis", "distance")
 
 
 def check_criteria(criteria: Sequence[str]) -> tuple[str, ...]:
@@ -118,7 +122,7 @@ class Comparison:
 
     def summary(self) -> str:
         """Return the report as text."""
-        return display.text(self)
+        return text(self)
 
     def plot_front(self, criteria: Sequence[str] | None = None, ax: Any = None) -> Any:
         """Plot the models on two criteria, with the Pareto front joined up. Return the axes."""
@@ -157,4 +161,60 @@ class Comparison:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        return display.html(self)
+        return html(self)
+
+
+def _number(value: float, style: str) -> str:
+    return "" if np.isnan(value) else format(value, style)
+
+
+def _with_error(value: float, error: float, style: str) -> str:
+    return _number(value, style) + (f" ± {error:#.2g}" if error > 0 else "")
+
+
+def _scores(result: Any) -> Grid:
+    table = result.table
+    columns = {"model": list(map(str, table["model"])), "hypothesis": table["hypothesis"]}
+    for name in ("size", "nodes") if "nodes" in result.criteria else ("size",):
+        columns[name] = [_number(value, ".0f") for value in table[name]]
+    for name, style in ("error", "#.4g"), ("log_density", ".3f"), ("gap", ".3f"):
+        pairs = zip(table[name], table[f"{name}_se"], strict=True)
+        columns[name] = [_with_error(value, error, style) for value, error in pairs]
+    for name, style in ("log_evidence", ".1f"), ("probability", ".3f"), ("weight", ".2f"):
+        columns[name] = [_number(value, style) for value in table[name]]
+    columns = {name.replace("_", " "): cells for name, cells in columns.items() if any(cells)}
+    order = [result.names.index(name) for name in result.ranking]
+    return list(columns), [[cells[index] for cells in columns.values()] for index in order]
+
+
+def _distances(result: Any) -> Grid:
+    names = list(map(str, result.names))
+    rows = zip(names, result.distance, strict=True)
+    return ["distance", *names], [[name, *(f"{d:.3f}" for d in row)] for name, row in rows]
+
+
+def _grids(result: Any) -> list[Grid]:
+    shown = 1 < len(result.names) <= _MOST_IN_MATRIX
+    return [_scores(result), _distances(result)] if shown else [_scores(result)]
+
+
+def _findings(result: Any) -> list[str]:
+    alike = [" = ".join(map(str, group)) for group in result.groups if len(group) > 1]
+    return [
+        f"Best by held-out density: {result.best}",
+        f"Pareto front ({', '.join(result.criteria)}): {', '.join(map(str, result.front))}",
+        f"Practically the same: {'; '.join(alike) or 'none'}",
+    ]
+
+
+def text(result: Any) -> str:
+    tables = [
+        text_table(header, rows, [heading not in _WORDS for heading in header])
+        for header, rows in _grids(result)
+    ]
+    return "\n\n".join([*tables, "\n".join(_findings(result))])
+
+
+def html(result: Any) -> str:
+    findings = "<br>".join(map(html_text, _findings(result)))
+    return "".join(html_table(*grid) for grid in _grids(result)) + f"<p>{findings}</p>"

@@ -16,11 +16,10 @@ from sklearn.utils import check_random_state
 from mars.arrays import Floats
 from mars.estimators.base import EquationEstimator, fields_of
 from mars.expressions.custom import resolve_functions
-from mars.expressions.equation import FormulaEquation
+from mars.expressions.equation import FormulaEquation, compile_tree
 from mars.expressions.functions import FUNCTIONS
 from mars.expressions.node import Node, walk
 from mars.expressions.parser import parse
-from mars.expressions.program import compile_tree
 from mars.reading import Description, read_numbers
 from mars.rows import Rows
 from mars.stats.evidence import probabilities

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_scalar
 from mars.estimators.base import EquationEstimator
 from mars.expressions.printer import to_text
 from mars.gmdh.fit import fit_polynomials
-from mars.gmdh.result import PolynomialFit
+from mars.gmdh.front import PolynomialFit
 from mars.gmdh.search import MAX_DEGREE, Settings
 from mars.gmdh.selection import criterion_weights
 from mars.reading import read_numbers

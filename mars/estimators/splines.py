@@ -16,13 +16,11 @@ from mars.estimators.parameters.options import read_folds, read_settings
 from mars.estimators.prediction import Predictor
 from mars.explain import sensitivity
 from mars.explain.contributions import contributions
-from mars.explain.derivatives import link_gradients
 from mars.explain.display import as_html
-from mars.explain.labels import by_output, output_index
 from mars.explain.paths import error_curves
-from mars.explain.report import Report
-from mars.explain.segments import segments
+from mars.explain.report import Report, by_output, output_index
 from mars.explain.sensitivity import decompose
+from mars.explain.slopes import link_gradients, segments
 from mars.explain.sums import used_columns
 from mars.explain.text import equation_lines, legend_lines, term_names
 from mars.partitioned import Partitioned

@@ -6,8 +6,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
-from mars.explain.labels import by_output, group_name
-from mars.explain.report import Report
+from mars.explain.report import Report, by_output, group_name
 from mars.explain.sums import addends_of, evaluate_into, groups_of, is_bounded, sum_of
 from mars.explain.text import term_names
 from mars.model import Model

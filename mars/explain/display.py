@@ -5,8 +5,7 @@ from html import escape
 import numpy as np
 
 from mars.arrays import Floats
-from mars.explain.labels import output_labels
-from mars.explain.report import html_table, html_text
+from mars.explain.report import html_table, html_text, output_labels
 from mars.explain.sums import groups_of
 from mars.explain.text import legend_lines, term_names
 from mars.model import Model

@@ -8,10 +8,9 @@ from scipy.special import ndtr
 
 from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
-from mars.explain.labels import group_name, stacked
 from mars.explain.marginals import Marginal, training_marginal
 from mars.explain.paths import path_scores
-from mars.explain.report import Report
+from mars.explain.report import Report, group_name, stacked
 from mars.explain.sums import groups_of
 from mars.model import Model
 from mars.splines.result import SplineFit

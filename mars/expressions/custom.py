@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from mars.expressions.equation import evaluate
 from mars.expressions.functions import FUNCTIONS, GeneratingFunction
 from mars.expressions.node import Node, apply, column, const, substitute, walk
 from mars.expressions.parser import parse
 from mars.expressions.printer import NAME
-from mars.expressions.program import evaluate
 
 Definition = str | Callable[..., Any]
 Functions = Mapping[str, Definition] | Iterable[Definition | Mapping[str, Definition]]

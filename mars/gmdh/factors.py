@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from mars.arrays import Floats, Ints
-from mars.gmdh.monomials import Monomial, input_table, multiply
+from mars.gmdh.inputs import Monomial, input_table, multiply
 from mars.gmdh.split import Split
 from mars.rows import Rows
 

@@ -11,10 +11,12 @@ from scipy.linalg import lapack
 from mars.arrays import Floats
 from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import Node, apply, param
+from mars.expressions.printer import to_text
 from mars.gmdh.factors import Subset, triangular, with_ridge
 from mars.gmdh.inputs import product_tree
 from mars.gmdh.search import Result
 from mars.model import Model
+from mars.stats.criteria import Criteria
 from mars.stats.evidence import Expansion, posterior
 from mars.stats.families import Gaussian
 from mars.tables import Schema
@@ -103,3 +105,31 @@ def _weighted_sum(terms: Sequence[Node]) -> Node:
         for i, term in enumerate(terms, 1)
     ]
     return apply("add", param(0), *parts) if parts else param(0)
+
+
+@dataclass(frozen=True, eq=False)
+class PolynomialFit:
+    """The estimator documents each field, as the attribute of the same name."""
+
+    model: Model
+    response_names: tuple[str, ...] | None
+    rss: float
+    rsq: float
+    log_evidence: float
+    terms: tuple[str, ...]
+    criteria: dict[str, float]
+    front: Front
+
+    @classmethod
+    def of(
+        cls, front: Front, member: int, schema: Schema, response_names: tuple[str, ...] | None
+    ) -> "PolynomialFit":
+        fit = front.polynomial(member, schema)
+        terms = tuple(to_text(term, schema.names) for term in fit.terms)
+        criteria = dict(zip(Criteria._fields, front.criteria[member].tolist(), strict=True))
+        figures = fit.rss, fit.rsq, fit.log_evidence
+        return cls(fit.model, response_names, *figures, terms, criteria, front)
+
+    def member(self, index: int) -> "PolynomialFit":
+        """Return one model of the front, as a fit of its own."""
+        return self.of(self.front.only(index), 0, self.model.schema, self.response_names)

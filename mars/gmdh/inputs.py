@@ -1,22 +1,22 @@
-"""The inputs of the polynomial: the columns, and generating functions of them."""
+"""The inputs of a polynomial, and the monomials that are their products."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import combinations_with_replacement, groupby
 from math import floor, log10
 
 import numpy as np
 
-from mars.arrays import Floats
+from mars.arrays import Floats, Ints
+from mars.expressions.equation import evaluate
 from mars.expressions.functions import GeneratingFunction
 from mars.expressions.node import Node, apply, column, walk
 from mars.expressions.parser import parse
-from mars.expressions.program import evaluate
-from mars.gmdh.monomials import Monomial
 from mars.tables import Schema
 
 # A coefficient's variance is about (y / term)², and must stay well inside float64.
 _TERM_DECADES = 60  # how far from 1 a term may lie
 _COEFFICIENT_DECADES = 130  # likewise for y / term
+Monomial = tuple[int, ...]
 
 
 def choose_inputs(
@@ -100,3 +100,37 @@ def product_tree(term: Monomial, inputs: Sequence[Node]) -> Node:
     powers = [(inputs[index], len(list(copies))) for index, copies in groupby(term)]
     factors = [tree if power == 1 else apply("pow", tree, power) for tree, power in powers]
     return factors[0] if len(factors) == 1 else apply("mul", *factors)
+
+
+def all_monomials(inputs: Sequence[int], degree: int) -> list[Monomial]:
+    """Return every product of up to `degree` of the sorted `inputs`, the simplest first."""
+    return [term for d in range(degree + 1) for term in combinations_with_replacement(inputs, d)]
+
+
+def simplest_first(terms: Iterable[Monomial]) -> list[Monomial]:
+    return sorted(terms, key=lambda term: (len(term), term))
+
+
+def divisors(terms: Iterable[Monomial]) -> set[Monomial]:
+    """Return the terms and all that divide them, whose span no shift of an input changes."""
+    found: set[Monomial] = {()}
+    for term in terms:
+        parts: set[Monomial] = {()}
+        for index in term:
+            parts |= {(*part, index) for part in parts}
+        found |= parts
+    return found
+
+
+def input_table(terms: Sequence[Monomial]) -> Ints:
+    """Return shape (degree, terms), padded with -1, which `multiply` reads as the constant."""
+    degree = max(1, *map(len, terms))
+    return np.array([term + (-1,) * (degree - len(term)) for term in terms]).T
+
+
+def multiply(values: Floats, table: Ints) -> Floats:
+    """Return shape (terms, rows) from `values` of shape (inputs + 1, rows), whose last is 1."""
+    products = values[table[0]]
+    for inputs in table[1:]:
+        products *= values[inputs]
+    return products

@@ -7,7 +7,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.gmdh.factors import BLOCK_ROWS
-from mars.gmdh.monomials import (
+from mars.gmdh.inputs import (
     Monomial,
     all_monomials,
     divisors,

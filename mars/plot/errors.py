@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mars.arrays import Floats, Ints
-from mars.explain.labels import output_index
+from mars.explain.report import output_index
 from mars.plot.axes import bins_of, label_axis, new_axes, plain, response_of, scatter
 from mars.tables import check_offset
 

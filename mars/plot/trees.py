@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from sklearn.utils.validation import check_is_fitted
 
-from mars.explain.labels import output_index
+from mars.explain.report import output_index
 from mars.expressions.node import Node, walk
 from mars.plot.axes import new_axes, plain
 from mars.tables import Schema

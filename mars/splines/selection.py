@@ -10,8 +10,8 @@ from mars.splines.knots.placement import build_grid, summary_size
 from mars.splines.knots.quantiles import summarise_parts
 from mars.splines.paths import Anchor, TermPath, anchor, make_path
 from mars.splines.pruning.backward import Backward, prune
-from mars.splines.pruning.outliers import capped_rows
-from mars.splines.pruning.shortening import shorten
+from mars.splines.pruning.knot_moves import shorten
+from mars.splines.pruning.uneven_noise import capped_rows
 from mars.splines.search.forward import Forward, forward_pass
 from mars.splines.settings import Settings
 from mars.splines.summary import refuse_extreme_columns, summarise

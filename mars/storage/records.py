@@ -13,8 +13,7 @@ import numpy as np
 from mars import terms
 from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import Node
-from mars.gmdh.front import Front
-from mars.gmdh.result import PolynomialFit
+from mars.gmdh.front import Front, PolynomialFit
 from mars.model import Model
 from mars.spline_equation import ColumnRules, SplineEquation, Spread
 from mars.splines.paths import PathScores, TermPath

@@ -8,8 +8,8 @@ import numpy as np
 
 from mars._evaluate import Program
 from mars.arrays import Floats
+from mars.expressions.equation import OPCODES, postfix
 from mars.expressions.node import Node
-from mars.expressions.program import OPCODES, postfix
 from mars.symbolic.form import GROUP, Exact, Factors, Form
 from mars.symbolic.grammar import Grammar
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats
-from mars.expressions.program import compile_tree, values_of
+from mars.expressions.equation import compile_tree, values_of
 from mars.symbolic.form import GROUP, MINUS_ONE, ONE, TWO, UNIT, Exact, Form, call, scaled
 from mars.symbolic.grammar import PARAMETER_COST, TERM_COST
 from mars.symbolic.library import Library, Part, building_blocks, nonlinear_factors

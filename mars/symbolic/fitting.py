@@ -7,7 +7,7 @@ from scipy.linalg.lapack import dgeqrf
 
 from mars._evaluate import Program
 from mars.arrays import Bools, Floats
-from mars.expressions.program import linearise, values_of
+from mars.expressions.equation import linearise, values_of
 from mars.rows import Rows
 from mars.stats import evidence
 from mars.stats.families import Family

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mars.expressions.program import compile_tree, values_of
+from mars.expressions.equation import compile_tree, values_of
 from mars.model import Model
 from mars.rows import Rows
 from mars.stats.criteria import Criteria, criteria_of_predictions, split_rows

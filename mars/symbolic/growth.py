@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats
-from mars.expressions.program import linearise
+from mars.expressions.equation import linearise
 from mars.symbolic.form import (
     GROUP,
     MINUS_ONE,

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats
+from mars.expressions.equation import compile_tree, linearise, values_of
 from mars.expressions.node import Node, walk
-from mars.expressions.program import compile_tree, linearise, values_of
 from mars.rows import Rows
 from mars.stats.families import Family
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate

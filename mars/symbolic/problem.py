@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from mars._evaluate import Program
 from mars.arrays import Floats
-from mars.expressions.program import values_of
+from mars.expressions.equation import values_of
 from mars.rows import Rows
 from mars.symbolic.coding import Coder
 from mars.symbolic.form import ONE, Factors, Form, Slot, slots

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mars.expressions.equation import evaluate
 from mars.expressions.node import const
-from mars.expressions.program import evaluate
 from mars.symbolic.form import (
     GROUP,
     MINUS_ONE,

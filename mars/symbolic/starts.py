@@ -8,8 +8,8 @@ import numpy as np
 
 from mars._evaluate import Program
 from mars.arrays import Floats, Ints
+from mars.expressions.equation import compile_tree, postfix, values_of
 from mars.expressions.node import Node, walk
-from mars.expressions.program import compile_tree, postfix, values_of
 from mars.rows import Rows
 from mars.stats.families import Family
 

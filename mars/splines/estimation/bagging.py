@@ -1,21 +1,31 @@
-"""The mean of fits on random subsets of the rows, as one sum of terms."""
+"""The mean of fits on random subsets of the rows, as one sum of terms.
 
+Rows are drawn by what they hold, not by where they stand. So a bag is the same in any
+order of rows and columns, any units and any coding of levels.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mars.arrays import Floats
 from mars.partitioned import Partitioned
+from mars.rows import Rows
 from mars.splines.estimation.constrained import fit_shaped
-from mars.splines.estimation.sampling import draw_bags
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.selection import Selection, select_terms
 from mars.splines.settings import Settings
+from mars.splines.summary import ColumnSummary
 from mars.tables import Schema
 from mars.terms import CONSTANT, Term
 
 _WILD = 1.1  # times the constant's loss
+_SHARE = 0.8  # of the rows in a bag, without repeats, which GCV would count as evidence
+_FEW_ROWS = 1000  # below this, chance would make bags of very unequal size
+_STEPS = 1e6 * np.pi  # in the range of y; irrational, so that round values lie far from an edge
 
 
 class Bagged(NamedTuple):
@@ -65,3 +75,59 @@ def effect_stability(bagged: Bagged, gram: Floats, columns: int) -> Floats:
         if shared.trace() > 0:
             stability[column] = np.clip(shared.mean() / shared.diagonal().mean(), 0, 1)
     return stability
+
+
+class _Keyed(NamedTuple):
+    rows: Rows
+    keys: Any  # 64 bits for each row
+
+
+def draw_bags(
+    rows: Partitioned, schema: Schema, summary: ColumnSummary, seed: int, count: int
+) -> Iterator[Partitioned]:
+    """Yield the rows, with no weight on those left out of a bag, so that the binning is shared."""
+    lows, highs = zip(*rows.gather(lambda p: (p.y.min(axis=0), p.y.max(axis=0))), strict=True)
+    low, high = np.min(lows, axis=0), np.max(highs, axis=0)
+    keyed = rows.map(partial(_keyed, schema, summary, low, np.where(high > low, high - low, 1)))
+    for salt in np.random.SeedSequence(seed).generate_state(count, np.uint64):
+        yield keyed.map(partial(_sampled, salt))
+
+
+def _keyed(schema: Schema, summary: ColumnSummary, low: Floats, span: Floats, part: Rows) -> _Keyed:
+    """Give each row a key of its own, from a hash of its ranks and its response."""
+    keys = np.zeros(len(part.y), np.uint64)
+    for steps in np.rint((part.y - low) / span * _STEPS).T:
+        keys = _scrambled(keys + steps.astype(np.uint64))
+    for j, values in enumerate(part.matrix.T):
+        counts = summary.level_counts[j]
+        if counts is None or schema.columns[j].kind == "ordered":
+            marks = summary.quantiles[j].searchsorted(values)
+        else:  # a level is known by its count, since its code is arbitrary
+            marks = np.append(counts, 0)[np.fmin(values, len(counts)).astype(np.intp)]
+        keys += _scrambled(marks)
+    return _Keyed(part, _scrambled(keys) + _repeats(keys))
+
+
+def _sampled(salt: np.uint64, keyed: _Keyed) -> Rows:
+    part, draws = keyed.rows, _scrambled(keyed.keys ^ salt) / 2.0**64
+    kept = (draws <= (np.quantile(draws, _SHARE) if len(draws) < _FEW_ROWS else _SHARE)) * 1.0
+    weight, counts = (kept if each is None else each * kept for each in (part.weight, part.counts))
+    return part._replace(weight=weight, counts=counts)
+
+
+def _repeats(keys: Any) -> Any:
+    """Return how many other rows of the same key come first, so that equal rows are drawn apart."""
+    order = np.argsort(keys)
+    ordered, places = keys[order], np.arange(len(keys))
+    repeats = np.empty_like(keys)
+    repeats[order] = places - np.maximum.accumulate(places * (ordered != np.roll(ordered, 1)))
+    return repeats
+
+
+def _scrambled(values: Any) -> Any:
+    """Hash whole numbers to 64 bits."""
+    bits = values.astype(np.uint64) + np.uint64(1)
+    for _ in range(3):
+        bits *= np.uint64(0x9E3779B97F4A7C15)
+        bits ^= bits >> np.uint64(32)
+    return bits

@@ -1,9 +1,11 @@
 """Gives the chosen terms the shape that was asked for: smooth, monotone, or both."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+
+import numpy as np
 
 from mars.splines.estimation.coefficients import fit_coefficients
-from mars.splines.estimation.smoothing import smoothed
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.monotone.face import MonotoneFit, fit_monotone, link_directions, overdispersion
 from mars.splines.monotone.reselection import reselect_terms
@@ -51,3 +53,25 @@ def _reselected_fit(
     trial = fit_monotone(found.working, reselected.basis, *shape)
     rise = (trial.loss - found.loss) / overdispersion(found.working)
     return trial if rise + 2 * reselected.extra_edf * len(working.scale) <= _EVEN else found
+
+
+def smoothed(terms: Sequence[Term], grid: KnotGrid, monotone: Collection[int]) -> list[Term]:
+    """Round each corner up to halfway to the next knot among terms of the same columns.
+
+    All terms that hold a monotone column share their side knots. Rounding is then a weighted
+    average of nearby values of their sum, and so keeps it monotone.
+    """
+    groups = [
+        None if any(j in monotone for j in term.columns) else frozenset(term.columns)
+        for term in terms
+    ]
+    knots: dict[Hashable, dict[int, set[float]]] = {group: defaultdict(set) for group in groups}
+    for group, term in zip(groups, terms, strict=True):
+        for j, knot in (knot for factor in term.factors for knot in factor.knots):
+            knots[group][j].add(knot)
+    low = grid.summary.low
+    high = np.where(grid.rules.ranks, low, grid.summary.high)  # nothing lies between two levels
+    return [
+        Term(tuple(factor.rounded(knots[group], low, high) for factor in term.factors))
+        for group, term in zip(groups, terms, strict=True)
+    ]

@@ -13,7 +13,7 @@ from mars.splines.knots.grid import KnotGrid
 from mars.splines.monotone.cone import Cone, Projection
 from mars.splines.monotone.lattice import SPACINGS, lattice_terms
 from mars.splines.pruning.backward import reorder
-from mars.splines.search.forced import forced_terms
+from mars.splines.search.forward import forced_terms
 from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working
 from mars.terms import Term

@@ -1,8 +1,9 @@
 """The forward pass: which move to take next."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -12,11 +13,10 @@ from tqdm.auto import tqdm
 from mars.arrays import Floats
 from mars.splines.complexity import HINGE_PRODUCT, Complexity
 from mars.splines.knots.binning import binned
-from mars.splines.knots.grid import KnotGrid
+from mars.splines.knots.grid import KnotGrid, level_counts
 from mars.splines.knots.placement import denser
 from mars.splines.paths import Anchor, anchor
 from mars.splines.search.candidates import GrowingBasis
-from mars.splines.search.forced import forced_terms
 from mars.splines.search.hidden_pairs import add_hidden_parent
 from mars.splines.search.limits import search_limits
 from mars.splines.search.permissions import Permissions
@@ -230,3 +230,9 @@ class _Search:
             self.edf = [self.complexity.add(term) for term in start.terms]
         self.anchors.append(anchor(new, start))
         self._open_basis(new, start)
+
+
+def forced_terms(terms: Iterable[Term], grid: KnotGrid) -> list[Term]:
+    """Write the terms as the search would have."""
+    low, counts = grid.summary.low, partial(level_counts, grid.summary)
+    return [Term(tuple(f.completed(low, counts, t.degree == 1) for f in t.factors)) for t in terms]

@@ -1,4 +1,4 @@
-"""Each feature's effect as a table of ranges and slopes."""
+"""The slopes of a spline equation: at given rows, and as a table of each feature's segments."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -8,11 +8,9 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
-from mars.explain.derivatives import derivative
-from mars.explain.labels import stacked
 from mars.explain.marginals import as_matrix
-from mars.explain.report import Report
-from mars.explain.sums import addends_of, sum_of
+from mars.explain.report import Report, stacked
+from mars.explain.sums import addends_of, evaluate_into, is_bounded, sum_of, unbounded, used_columns
 from mars.model import Model
 from mars.spline_equation import SplineEquation
 from mars.tables import Column
@@ -22,6 +20,33 @@ _NAMES = "feature", "segment", "start", "end", "effect", "slope", "end_slope"
 _MOST_LEVELS_NAMED = 8
 
 Row = tuple[str, float, float, Floats, Floats, Floats]  # the last three by output
+
+
+def derivative(equation: SplineEquation, column: int) -> SplineEquation:
+    """Return the derivative by a column, where that is present and within its bounds."""
+    addends = (
+        (term.with_factor(position, slope), coefs)
+        for term, coefs in addends_of(equation)
+        for position, factor in enumerate(term.factors)
+        if column in factor.columns and (slope := factor.slope(column))
+    )
+    return sum_of(equation, addends)
+
+
+def link_gradients(model: Model, equation: SplineEquation, matrix: Floats) -> Floats:
+    """Return shape (outputs, columns, rows), with 0 wherever a small step changes nothing."""
+    numeric = [j for j in used_columns(equation) if not model.schema.columns[j].has_levels]
+    out = np.zeros((equation.coefs.shape[1], *matrix.shape[::-1]))
+    evaluate_into(out, ((j, derivative(equation, j)) for j in numeric), matrix)
+    clamped = np.zeros((len(out), len(matrix)), dtype=bool)
+    if is_bounded(equation):
+        free = unbounded(equation).evaluate(matrix)
+        clamped = ((free < equation.floor) | (free > equation.ceiling)).T
+    for j in numeric:
+        _, _, period, lower, upper = equation.rules.table[j]
+        x = matrix[:, j] % period if period else matrix[:, j]
+        np.copyto(out[:, j], 0, where=clamped | ~((lower <= x) & (x <= upper)))
+    return out
 
 
 def main_effect(parts: Decomposition, column: int) -> SplineEquation:
