@@ -257,16 +257,17 @@ class EquationEstimator(BaseEstimator):
         matrix = self._fitted().model.schema.encode(X, owner=type(self).__name__)
         return method(self.model_, matrix, offset=check_offset(offset, len(matrix)), **options)
 
+    def _html(self) -> str:
+        return f"<b>{escape(repr(self))}</b><pre>{escape(self.summary())}</pre>"
+
     @property
     def _repr_html_(self) -> Callable[[], str]:
-        if not self.__sklearn_is_fitted__():
-            return super()._repr_html_
-        return lambda: f"<b>{escape(repr(self))}</b><pre>{escape(self.summary())}</pre>"
+        return self._html if self.__sklearn_is_fitted__() else super()._repr_html_
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():
             return super()._repr_mimebundle_(**options)
-        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+        return {"text/plain": repr(self), "text/html": self._html()}
 
 
 def fields_of(result: Any, *names: str) -> dict[str, Any]:

@@ -22,7 +22,6 @@ from mars.reading import (
 )
 from mars.rows import Rows
 from mars.stats.families import Family, for_classes
-from mars.threads import Workers
 
 
 @documented
@@ -108,23 +107,23 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
         """
         return self._fit(Rows(X, y, sample_weight, offset=offset), groups)
 
-    def _read(
-        self, given: Rows, workers: Workers, options: dict[str, Any]
-    ) -> tuple[Partitioned, Description]:
-        rows, about = read_rows(given, self.weight_type, "labels", workers, **options)
+    def _read(self, given: Rows, **options: Any) -> tuple[Partitioned, Description]:
+        rows, about = read_rows(given, self.weight_type, "labels", **options)
         classes: Any = about.classes
         (totals,) = rows.total(lambda part: (np.bincount(part.y, part.weight, len(classes)),))
         present = np.flatnonzero(totals)
-        _check_class_count(len(present), given.offset)
+        if len(present) < 2:
+            raise ValueError("y holds only one class, but a classifier needs at least two.")
+        refuse_many_classes(len(present))
+        if len(present) > 2 and given.offset is not None:
+            raise ValueError("An offset needs two classes: added to each of more, it would cancel.")
         factors = None if self.class_weight is None else self._class_factors(classes, totals)
         rows = rows.map(partial(_indicated, present, factors))
         about = about._replace(classes=classes[present])
         return rows if factors is None else with_unit_weights(rows), about
 
-    def _hypotheses(
-        self, rows: Partitioned, about: Description
-    ) -> tuple[Sequence[Family], Floats | None]:
-        return [for_classes(len(about.classes))], None  # type: ignore[arg-type]
+    def _families(self, rows: Partitioned, about: Any) -> tuple[Sequence[Family], Floats | None]:
+        return [for_classes(len(about.classes))], None
 
     def _class_factors(self, classes: np.ndarray, totals: Floats) -> Floats:
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
@@ -175,14 +174,6 @@ def _indicated(present: Ints, factors: Floats | None, part: Rows) -> Rows:
     if factors is not None:
         weight = factors[part.y] * (1 if weight is None else weight)
     return part._replace(y=for_classes(len(present)).encode(part.y, present), weight=weight)
-
-
-def _check_class_count(classes: int, offset: Any) -> None:
-    if classes < 2:
-        raise ValueError("y holds only one class, but a classifier needs at least two.")
-    refuse_many_classes(classes)
-    if classes > 2 and offset is not None:
-        raise ValueError("An offset needs two classes: added to each of more, it would cancel.")
 
 
 def _likeliest_class(model: Model, matrix: Floats, offset: Any, classes: np.ndarray) -> np.ndarray:

@@ -20,7 +20,6 @@ from mars.reading import (
 )
 from mars.rows import Rows
 from mars.stats.families import Family, Support, resolve, weights_are_trials
-from mars.threads import Workers
 
 _LARGEST_Y = 1e50
 
@@ -127,15 +126,11 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
         """
         return self._fit(Rows(X, y, sample_weight, offset=offset, group=noise_groups), groups)
 
-    def _read(
-        self, given: Rows, workers: Workers, options: dict[str, Any]
-    ) -> tuple[Partitioned, Description]:
+    def _read(self, given: Rows, **options: Any) -> tuple[Partitioned, Description]:
         trials = weights_are_trials(self.family)
-        return read_rows(given, self.weight_type, "several", workers, trials, **options)
+        return read_rows(given, self.weight_type, "several", trials=trials, **options)
 
-    def _hypotheses(
-        self, rows: Partitioned, about: Description
-    ) -> tuple[Sequence[Family], Floats | None]:
+    def _families(self, rows: Partitioned, about: Any) -> tuple[Sequence[Family], Floats | None]:
         refuse_extreme_response(rows, _LARGEST_Y)
         supports, widths = zip(*rows.gather(lambda p: (Support.of(p.y), p.y.shape[1])), strict=True)
         families = resolve(self.family, self.link, reduce(Support.merge, supports), self.quantile)

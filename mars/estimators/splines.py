@@ -1,5 +1,6 @@
 """What MARSRegressor and MARSClassifier share: the fit, its results and the basis."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -62,46 +63,30 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         with one_blas_thread(), Workers(thread_count(self.n_jobs)) as workers:
             # Sorting each column meets any infinity, so the table is not scanned for them here.
             options = {"categorical_features": self.categorical_features, "check_finite": False}
-            rows, about = self._read(given, workers, options)
-            folds = (
-                read_folds(self.cv, rows.parts[0], groups, about.classes is not None)
-                if by_cv
-                else ()
-            )
+            rows, about = self._read(given, workers=workers, **options)
+            classify = about.classes is not None
+            folds = read_folds(self.cv, rows.parts[0], groups, classify) if by_cv else ()
             rows, about = without_weightless(rows, about)
             rows, schema = rows.split(), about.schema
-            families, importance = self._hypotheses(rows, about)
+            families, importance = self._families(rows, about)
+            noise_groups = 1 if about.noise_groups is None else len(about.noise_groups)
             settings = read_settings(
-                self,
-                schema,
-                folds=folds,
-                noise_groups=1 if about.noise_groups is None else len(about.noise_groups),
-                response_weights=importance,
+                self, schema, folds=folds, noise_groups=noise_groups, response_weights=importance
             )
             found = fit_splines(rows, schema, families, settings)
-        classes = None if about.classes is None else tuple(about.classes.tolist())
-        found = replace(
-            found,
-            model=replace(
-                found.model, has_offset=about.has_offset, flat=about.flat, classes=classes
-            ),
-            classes=about.classes,
-            noise_groups=about.noise_groups,
-            response_names=about.response_names,
-        )
+        labels = None if about.classes is None else tuple(about.classes.tolist())
+        model = replace(found.model, has_offset=about.has_offset, flat=about.flat, classes=labels)
+        found = replace(found, model=model, classes=about.classes, noise_groups=about.noise_groups)
+        found = replace(found, response_names=about.response_names)
         return self._adopt(found if schema.all_numbers else without_identifiers(found))
 
-    def _read(
-        self, given: Rows, workers: Workers, options: dict[str, Any]
-    ) -> tuple[Partitioned, Description]:
+    @abstractmethod
+    def _read(self, given: Rows, **options: Any) -> tuple[Partitioned, Description]:
         """Return the rows with their final y and weights. `options` go to `read_rows`."""
-        raise NotImplementedError
 
-    def _hypotheses(
-        self, rows: Partitioned, about: Description
-    ) -> tuple[Sequence[Family], Floats | None]:
+    @abstractmethod
+    def _families(self, rows: Partitioned, about: Any) -> tuple[Sequence[Family], Floats | None]:
         """Return the families to try, and the importance of each output."""
-        raise NotImplementedError
 
     def _attributes(self, result: SplineFit) -> dict[str, Any]:
         equation, covariance = result.equation, result.model.covariance
@@ -299,10 +284,9 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
             missing values. `effect` is the mean prediction at `start`, less the overall mean.
             `slope` is the slope from `start` on; a smooth model also has `end_slope`.
         """
-        columns = (
-            used_columns(self._fitted().equation) if features is None else self._columns(features)
-        )
-        return segments(self.model_, decompose(self._fitted()), columns)
+        fit = self._fitted()
+        columns = used_columns(fit.equation) if features is None else self._columns(features)
+        return segments(fit.model, decompose(fit), columns)
 
     def sobol_indices(
         self,
@@ -384,7 +368,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         columns = leading.tolist() if features is None else self._columns(features)
         rows = self._rows(X, y, offset, shown.place)
         return effects.effects(
-            self.model_, decompose(self._fitted()), columns, rows, level, shown, ax
+            self.model_, decompose(self._result), columns, rows, level, shown, ax
         )
 
     def plot_surface(
@@ -404,28 +388,18 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         Held-out rows `X` and `y` add their error, and `pruning="cv"` adds the cross-validated one.
         """
         fit = self._fitted()
-        curves = error_curves(
-            fit, None if X is None and y is None else self._held_out(X, y, offset)
-        )
+        held_out = None if X is None and y is None else self._held_out(X, y, offset)
         label = "mean squared error" if fit.model.family.squared_loss else "mean deviance"
-        return errors.paths(curves, fit.chosen_size, label, ax)
+        return errors.paths(error_curves(fit, held_out), fit.chosen_size, label, ax)
 
     def plot_residuals(self, X: Any, y: Any, **options: Any) -> Any:
         """Plot the residuals, with the options of `mars.plot.residuals`. Return the axes."""
         return errors.residuals(self, X, y, **options)
 
-    @property
-    def _repr_html_(self) -> Callable[[], str]:
-        if not self.__sklearn_is_fitted__():
-            return super()._repr_html_
-        return lambda: as_html(
-            repr(self),
-            self.model_,
-            self._fitted().equation,
-            self.feature_importances_,
-            self.column_summary_.missing,
-            self.summary(),
-        )
+    def _html(self) -> str:
+        importances, missing = self.feature_importances_, self.column_summary_.missing
+        equation, summary = self._result.equation, self.summary()
+        return as_html(repr(self), self.model_, equation, importances, missing, summary)
 
     def _columns(self, features: Feature | Sequence[Feature]) -> list[int]:
         named = [features] if isinstance(features, str | int | np.integer) else features

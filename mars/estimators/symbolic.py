@@ -287,14 +287,11 @@ def _read_model(
 def _family_probabilities(
     fits: list[FittedFormula], families: Sequence[Family]
 ) -> dict[str, float]:
-    heights = {
-        family.name: max(
-            (f.log_posterior for f in fits if f.estimate.family.name == family.name),
-            default=-math.inf,
-        )
-        for family in families
-    }
-    return dict(zip(heights, probabilities(list(heights.values())).tolist(), strict=True))
+    best = dict.fromkeys((family.name for family in families), -math.inf)
+    for fit in fits:
+        name = fit.estimate.family.name
+        best[name] = max(best[name], fit.log_posterior)
+    return dict(zip(best, probabilities(list(best.values())).tolist(), strict=True))
 
 
 def _parameter_names(count: int, about: Description) -> tuple[str, ...]:
