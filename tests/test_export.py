@@ -19,7 +19,7 @@ from write_saved_models import KINDS, fitted
 
 import mars
 from mars import export
-from mars.export.plan import make_plan
+from mars.export.plan import Plan
 from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import apply, column
 from mars.expressions.parser import parse
@@ -384,7 +384,7 @@ def fitted_with_unused_columns(kind):
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_an_export_knows_only_the_name_and_kind_of_an_unused_column(kind, target):
     model, _ = fitted_with_unused_columns(kind)
-    assert make_plan(model, "mean", None).used == [0]
+    assert Plan(model, "mean", None).used == [0]
     used, *unused = model.schema.columns
     columns = used, *(Column(own.name, own.kind) for own in unused)
     blank = replace(model, schema=replace(model.schema, columns=columns))

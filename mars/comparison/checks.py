@@ -49,23 +49,23 @@ def is_fitted(estimator: Any) -> bool:
 
 def check_alike(models: dict[Any, Any]) -> None:
     """Refuse a mix of tasks, and fitted models with different columns or kinds of response."""
-    _same("predict different kinds of response", models, _task)
+    tasks = {name: "classes" if is_classifier(m) else "numbers" for name, m in models.items()}
+    _same("predict different kinds of response", tasks)
     fitted = {name: model for name, model in models.items() if is_fitted(model)}
-    _same("were fitted to different responses", fitted, _response)
-    _same("were fitted on different columns", fitted, _column_names)
-    _same("were fitted on different numbers of columns", fitted, _column_count)
+    _same("were fitted to different responses", {n: _response(m) for n, m in fitted.items()})
+    columns = {n: sorted(getattr(m, "feature_names_in_", ())) for n, m in fitted.items()}
+    _same("were fitted on different columns", columns)
+    counts = {n: getattr(m, "n_features_in_", None) for n, m in fitted.items()}
+    _same("were fitted on different numbers of columns", counts)
 
 
-def _same(fault: str, models: dict[Any, Any], describe: Any) -> None:
-    known = [(name, fact) for name, m in models.items() if (fact := describe(m)) is not None]
+def _same(fault: str, facts: dict[Any, Any]) -> None:
+    """Refuse a difference between the models of which the fact is known."""
+    known = [(name, fact) for name, fact in facts.items() if fact]
     for name, fact in known[1:]:
         if fact != known[0][1]:
             first, other = (listed(f) if isinstance(f, list) else f for f in (known[0][1], fact))
             raise ValueError(f"Models {known[0][0]!r} and {name!r} {fault}: {first}, and {other}.")
-
-
-def _task(estimator: Any) -> str:
-    return "classes" if is_classifier(estimator) else "numbers"
 
 
 def _response(estimator: Any) -> Any:
@@ -73,14 +73,6 @@ def _response(estimator: Any) -> Any:
         return estimator.classes_.tolist()
     model = Member(estimator).model
     return model and f"{len(model.dispersion)} column(s) of y"
-
-
-def _column_names(estimator: Any) -> list[str] | None:
-    return sorted(estimator.feature_names_in_) if hasattr(estimator, "feature_names_in_") else None
-
-
-def _column_count(estimator: Any) -> int | None:
-    return getattr(estimator, "n_features_in_", None)
 
 
 def check_response(name: Any, member: Member, rows: Rows, held_out: Floats | None) -> None:
@@ -104,9 +96,8 @@ def check_response(name: Any, member: Member, rows: Rows, held_out: Floats | Non
     error, rival = np.abs(rows.y - prediction)[known], rival[known]
     if (error > rival).sum() < len(error) / 2 + 1.5 * np.sqrt(len(error)) + 1:
         return
-    expected = (
-        np.nanmedian(member.distribution(rows.matrix, rows.offset).std()) if member.model else 0.0
-    )
+    spread = member.distribution(rows.matrix, rows.offset).std() if member.model else 0.0
+    expected = np.nanmedian(spread)
     expected = expected if expected < 10 * rows.y.std() else 0.0
     typical, allowed = np.median(error), max(np.median(rival), 0.7 * expected, 1e-6 * rows.y.std())
     useless = held_out is not None and typical > np.median(constant)

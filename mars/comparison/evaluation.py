@@ -1,6 +1,6 @@
 """Fitting and scoring the models of a comparison."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from numbers import Integral, Real
 from typing import Any
@@ -93,13 +93,9 @@ def compare(
     members, folds, on_rows, external = zip(*entries, strict=True)
     families = [m.family for m in members] + [fold.family for own in folds for fold in own]
     resolution = 0.0 if labels else scoring.cell_width(families, rows)
-    scores, mix = _held_out_scores(folds, rows, resolution, labels)
-    evidence = np.array(
-        [
-            _log_evidence(fit or member, rows if fit else None, resolution)
-            for member, fit in zip(members, on_rows, strict=True)
-        ]
-    )
+    scores, mix = scoring.held_out_scores(folds, rows, resolution, labels)
+    pairs = zip(members, on_rows, strict=True)
+    evidence = np.array([_log_evidence(member, fit, rows, resolution) for member, fit in pairs])
     table = {
         "model": list(estimators),
         "size": np.array([member.size for member in members]),
@@ -145,38 +141,28 @@ def _evaluate(
     fitted, prefit = checks.is_fitted(estimator), splits[0][0] is None
     if prefit and not fitted:
         raise ValueError(f"cv='prefit' needs fitted models, but {name!r} is not fitted.")
-    member = Member(deepcopy(estimator) if fitted else fit_clone(estimator, rows))
+    member = Member(deepcopy(estimator)) if fitted else fit_clone(estimator, rows)
     if fitted:
         checks.check_response(name, member, rows, None)
-    folds = [
-        scoring.predict_fold(
-            member if train is None else Member(fit_clone(estimator, rows, train)), rows, test
-        )
-        for train, test in splits
-    ]
+    folds = []
+    for train, test in splits:
+        fit = member if train is None else fit_clone(estimator, rows, train)
+        folds.append(scoring.predict_fold(fit, rows, test))
     if not is_classifier(estimator):
         if fitted and not prefit:
             held_out = scoring.by_row(folds, [fold.prediction for fold in folds], len(rows.y))
             checks.check_response(name, member, rows, held_out)
         if member.model is None:
-            member, folds = _with_residual_noise(member, folds, rows)
+            places = np.concatenate([fold.places for fold in folds])
+            prediction = np.concatenate([fold.prediction for fold in folds]).astype(float)
+            member = member.with_noise(prediction, rows._replace(matrix=None).take(places))
+            folds = [Fold(i, p, member.around(p), member.noise) for i, p, *_ in folds]
     unknown = Criteria(np.nan, np.nan, np.nan)
     if prefit or member.model is None:
         return member, folds, None, unknown
-    on_rows = (
-        member if not fitted or _has_seen(member, rows) else Member(fit_clone(estimator, rows))
-    )
+    on_rows = member if not fitted or _has_seen(member, rows) else fit_clone(estimator, rows)
     external = _external(on_rows, rows) if member.model.family.squared_loss else unknown
     return member, folds, on_rows, external
-
-
-def _with_residual_noise(
-    member: Member, folds: list[Fold], rows: Rows
-) -> tuple[Member, list[Fold]]:
-    index = np.concatenate([fold.places for fold in folds])
-    prediction = np.concatenate([fold.prediction for fold in folds]).astype(float)
-    member = member.with_noise(prediction, rows._replace(matrix=None).take(index))
-    return member, [Fold(i, p, member.around(p), member.noise) for i, p, *_ in folds]
 
 
 def _has_seen(member: Member, rows: Rows) -> bool:
@@ -199,54 +185,18 @@ def _external(member: Member, rows: Rows) -> Criteria:
     """Return GMDH's criteria, on one split for all models."""
     rows = rows if rows.weight is None else take(rows, np.flatnonzero(rows.weight))
     in_a = deal(np.argsort(rows.y, kind="stable"))
-    halves = [Member(fit_clone(member.estimator, rows, np.flatnonzero(m))) for m in (in_a, ~in_a)]
+    halves = [fit_clone(member.estimator, rows, np.flatnonzero(m)) for m in (in_a, ~in_a)]
     from_a, from_b, from_all = (fit.predict(rows.matrix, rows.offset) for fit in (*halves, member))
     return criteria_of_predictions(rows.y, from_a, from_b, from_all, in_a, rows.weight)
 
 
-def _log_evidence(member: Member, rows: Rows | None, resolution: float) -> float:
-    """Return the model's own evidence, with its likelihood counted in the comparison's cells."""
-    model, value = member.model, float(getattr(member.estimator, "log_evidence_", np.nan))
-    if model is None or rows is None:
+def _log_evidence(member: Member, on_rows: Member | None, rows: Rows, resolution: float) -> float:
+    """Return the model's evidence. For a fit to the rows, it counts in the comparison's cells."""
+    value = float(getattr((on_rows or member).estimator, "log_evidence_", np.nan))
+    if on_rows is None or (model := on_rows.model) is None:
         return value
     if (family := model.family.with_resolution(resolution)) is model.family:
         return value
     eta = np.ravel(model.linear_predictor(model.schema.encode(rows.matrix), rows.offset))
-    rows = rows._replace(weight=_own_weights(member, rows))
+    rows = rows._replace(weight=_own_weights(on_rows, rows))
     return value + float(family.log_likelihood(eta, rows) - model.family.log_likelihood(eta, rows))
-
-
-def _held_out_scores(
-    folds: Sequence[list[Fold]], rows: Rows, resolution: float, labels: bool
-) -> tuple[dict[str, Floats], Floats]:
-    """Return the table's held-out columns, and the models' weights in their average."""
-    count = len(rows.y)
-    weight = np.ones(count) if rows.weight is None else rows.weight
-    used = (weight > 0) & np.isin(np.arange(count), np.concatenate([f.places for f in folds[0]]))
-
-    def collect(score: Callable[[Fold], Floats]) -> Floats:
-        return np.array([scoring.by_row(own, list(map(score, own)), count)[used] for own in folds])
-
-    def loss(fold: Fold) -> Floats:
-        y = rows.y[fold.places]
-        return (fold.prediction != y).astype(float) if labels else (fold.prediction - y) ** 2
-
-    densities = collect(lambda fold: scoring.log_density(fold, rows, resolution))
-    error, error_se = np.transpose([scoring.mean_and_error(v, weight[used]) for v in collect(loss)])
-    if not labels:
-        error, error_se = np.sqrt(error), error_se / (2 * np.maximum(np.sqrt(error), 1e-300))
-    if scoring.has_trials(folds[0][0].family, rows):
-        weight = np.ones(count)  # the density of the successes already counts the trials
-    density, density_se = np.transpose([scoring.mean_and_error(v, weight[used]) for v in densities])
-    with np.errstate(invalid="ignore"):
-        gaps = densities[np.argmax(density)] - densities
-    gap, gap_se = np.transpose([scoring.mean_and_error(v, weight[used]) for v in gaps])
-    columns = {
-        "error": error,
-        "error_se": error_se,
-        "log_density": density,
-        "log_density_se": density_se,
-        "gap": gap,
-        "gap_se": gap_se,
-    }
-    return columns, scoring.stacking_weights(densities, weight[used])

@@ -1,13 +1,14 @@
 """Plots of a comparison."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from mars.arrays import Floats
 from mars.plot.axes import bins_of, label_axis, new_axes, plain
-from mars.tables import Column, learn_schema
-from mars.tables.table import listed, open_table
+from mars.tables import Column, Schema, learn_schema
+from mars.tables.table import open_table
 
 _LABELS = {
     "size": "parameters",
@@ -32,18 +33,14 @@ def front(result: Any, criteria: tuple[str, ...], ax: Any) -> Any:
     ax.plot(x[line], y[line], "o-", color="C0", label="Pareto front")
     if (~on_front & shown).any():
         ax.plot(x[~on_front], y[~on_front], "o", color="0.5", mfc="white", label="dominated")
-    _label_points(
-        ax, [n for n, s in zip(result.names, shown, strict=True) if s], x[shown], y[shown]
-    )
+    _label_points(ax, list(compress(result.names, shown)), x[shown], y[shown])
     labels = [_LABELS.get(name, name.replace("_", " ")) for name in criteria]
     ax.set(xlabel=labels[0], ylabel=labels[1])
     if criteria[0] in ("size", "nodes"):
         ax.xaxis.get_major_locator().set_params(integer=True)
-    absent = [plain(n) for n, s in zip(result.names, shown, strict=True) if not s]
-    if absent:
-        ax.set_title(
-            f"No value for {', '.join(absent)}", loc="right", fontsize="small", color="0.4"
-        )
+    if not shown.all():
+        absent = ", ".join(map(plain, compress(result.names, ~shown)))
+        ax.set_title(f"No value for {absent}", loc="right", fontsize="small", color="0.4")
     ax.margins(0.15)
     ax.legend()
     return ax
@@ -106,13 +103,8 @@ def disagreement(result: Any, feature: str | int, reference: Any, ax: Any) -> An
 def _feature(X: Any, feature: str | int) -> tuple[Column, Floats]:
     table = open_table(X)
     names = table.names or tuple(f"x{j}" for j in range(table.shape[1]))
-    if isinstance(feature, int | np.integer) and -len(names) <= feature < len(names):
-        feature = names[feature]
-    if feature not in names:
-        raise ValueError(f"X has no column {feature!r}; its columns are {listed(names)}.")
-    index = names.index(feature)
+    index = Schema(tuple(map(Column, names))).column_index(feature, "feature")
     values = table.column(index)
-    schema, matrix = learn_schema(
-        values.to_frame() if hasattr(values, "to_frame") else {names[index]: values}
-    )
+    frame = values.to_frame() if hasattr(values, "to_frame") else {names[index]: values}
+    schema, matrix = learn_schema(frame)
     return schema.columns[0], matrix[:, 0].astype(float)

@@ -7,6 +7,7 @@ from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
 from mars.arrays import Floats
+from mars.expressions.node import Node, substitute
 from mars.model import Model
 from mars.stats.divergence import between_normals
 
@@ -17,9 +18,8 @@ def parameter_posterior(estimator: Any) -> Any:
     The order is that of `params_` in a formula, and the intercept then `terms_` otherwise.
     """
     model = _model(estimator)
-    return stats.multivariate_normal(
-        _parameters(model)[2], model.covariance[0], allow_singular=True
-    )
+    mean = _parameters(model)[2]
+    return stats.multivariate_normal(mean, model.covariance[0], allow_singular=True)
 
 
 def posterior_divergence(first: Any, second: Any) -> float:
@@ -65,9 +65,5 @@ def _parameters(model: Model) -> tuple[Any, list[Any], Floats]:
     equation: Any = model.equation
     if hasattr(equation, "terms"):
         return None, [None, *equation.terms], equation.coefs[:, 0]
-    return _with_names(equation.tree, equation.names), list(equation.names), equation.params
-
-
-def _with_names(node: Any, names: tuple[str, ...]) -> Any:
-    value = names[node.value] if node.op == "param" else node.value
-    return node.op, tuple(_with_names(argument, names) for argument in node.args), value
+    named = substitute(equation.tree, param=[Node("param", value=name) for name in equation.names])
+    return named, list(equation.names), equation.params

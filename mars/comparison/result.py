@@ -122,7 +122,11 @@ class Comparison:
 
     def summary(self) -> str:
         """Return the report as text."""
-        return text(self)
+        tables = [
+            text_table(header, rows, [heading not in _WORDS for heading in header])
+            for header, rows in _grids(self)
+        ]
+        return "\n\n".join([*tables, "\n".join(_findings(self))])
 
     def plot_front(self, criteria: Sequence[str] | None = None, ax: Any = None) -> Any:
         """Plot the models on two criteria, with the Pareto front joined up. Return the axes."""
@@ -152,34 +156,29 @@ class Comparison:
         for start in range(0, count, _BLOCK_ROWS):
             index = np.arange(start, min(start + _BLOCK_ROWS, count))
             block = take(self.rows, index)
-            yield (
-                index,
-                pairwise([member.distribution(block.matrix, block.offset) for member in members]),
-            )
+            yield index, pairwise([m.distribution(block.matrix, block.offset) for m in members])
 
     def __repr__(self) -> str:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        return html(self)
+        findings = "<br>".join(map(html_text, _findings(self)))
+        return "".join(html_table(*grid) for grid in _grids(self)) + f"<p>{findings}</p>"
 
 
-def _number(value: float, style: str) -> str:
-    return "" if np.isnan(value) else format(value, style)
+def _number(value: float, style: str, error: float = 0.0) -> str:
+    text = "" if np.isnan(value) else format(value, style)
+    return f"{text} ± {error:#.2g}" if error > 0 else text
 
 
-def _with_error(value: float, error: float, style: str) -> str:
-    return _number(value, style) + (f" ± {error:#.2g}" if error > 0 else "")
-
-
-def _scores(result: Any) -> Grid:
+def _scores(result: Comparison) -> Grid:
     table = result.table
     columns = {"model": list(map(str, table["model"])), "hypothesis": table["hypothesis"]}
     for name in ("size", "nodes") if "nodes" in result.criteria else ("size",):
         columns[name] = [_number(value, ".0f") for value in table[name]]
     for name, style in ("error", "#.4g"), ("log_density", ".3f"), ("gap", ".3f"):
         pairs = zip(table[name], table[f"{name}_se"], strict=True)
-        columns[name] = [_with_error(value, error, style) for value, error in pairs]
+        columns[name] = [_number(value, style, error) for value, error in pairs]
     for name, style in ("log_evidence", ".1f"), ("probability", ".3f"), ("weight", ".2f"):
         columns[name] = [_number(value, style) for value in table[name]]
     columns = {name.replace("_", " "): cells for name, cells in columns.items() if any(cells)}
@@ -187,34 +186,18 @@ def _scores(result: Any) -> Grid:
     return list(columns), [[cells[index] for cells in columns.values()] for index in order]
 
 
-def _distances(result: Any) -> Grid:
+def _grids(result: Comparison) -> Iterator[Grid]:
+    yield _scores(result)
     names = list(map(str, result.names))
-    rows = zip(names, result.distance, strict=True)
-    return ["distance", *names], [[name, *(f"{d:.3f}" for d in row)] for name, row in rows]
+    if 1 < len(names) <= _MOST_IN_MATRIX:
+        rows = zip(names, result.distance, strict=True)
+        yield ["distance", *names], [[name, *(f"{d:.3f}" for d in row)] for name, row in rows]
 
 
-def _grids(result: Any) -> list[Grid]:
-    shown = 1 < len(result.names) <= _MOST_IN_MATRIX
-    return [_scores(result), _distances(result)] if shown else [_scores(result)]
-
-
-def _findings(result: Any) -> list[str]:
+def _findings(result: Comparison) -> list[str]:
     alike = [" = ".join(map(str, group)) for group in result.groups if len(group) > 1]
     return [
         f"Best by held-out density: {result.best}",
         f"Pareto front ({', '.join(result.criteria)}): {', '.join(map(str, result.front))}",
         f"Practically the same: {'; '.join(alike) or 'none'}",
     ]
-
-
-def text(result: Any) -> str:
-    tables = [
-        text_table(header, rows, [heading not in _WORDS for heading in header])
-        for header, rows in _grids(result)
-    ]
-    return "\n\n".join([*tables, "\n".join(_findings(result))])
-
-
-def html(result: Any) -> str:
-    findings = "<br>".join(map(html_text, _findings(result)))
-    return "".join(html_table(*grid) for grid in _grids(result)) + f"<p>{findings}</p>"

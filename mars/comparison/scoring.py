@@ -1,6 +1,6 @@
 """Fitting models to some rows, and scoring their predictions of the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +38,7 @@ def take(rows: Rows, index: Ints) -> Rows:
     return rows._replace(matrix=None).take(index)._replace(matrix=X)
 
 
-def fit_clone(estimator: Any, rows: Rows, index: Ints | None = None) -> Any:
+def fit_clone(estimator: Any, rows: Rows, index: Ints | None = None) -> Member:
     """Return a clone of the estimator, fitted to the rows or to some of them."""
     fresh = clone(estimator)
     if index is not None:
@@ -50,7 +50,7 @@ def fit_clone(estimator: Any, rows: Rows, index: Ints | None = None) -> Any:
     for name in options:
         if not has_fit_parameter(estimator, name):
             raise ValueError(f"{type(estimator).__name__}.fit takes no {name}.")
-    return fresh.fit(rows.matrix, rows.y, **options)
+    return Member(fresh.fit(rows.matrix, rows.y, **options))
 
 
 class Fold(NamedTuple):
@@ -86,7 +86,35 @@ def cell_width(families: Sequence[Family | None], rows: Rows) -> float:
     return common_resolution(known, Support.of(rows.y))
 
 
-def log_density(fold: Fold, rows: Rows, resolution: float) -> Floats:
+def held_out_scores(
+    folds: Sequence[list[Fold]], rows: Rows, resolution: float, labels: bool
+) -> tuple[dict[str, Floats], Floats]:
+    """Return the table's held-out columns, and the models' weights in their average."""
+    count = len(rows.y)
+    weight = np.ones(count) if rows.weight is None else rows.weight
+    used = (weight > 0) & np.isin(np.arange(count), np.concatenate([f.places for f in folds[0]]))
+
+    def collect(score: Callable[[Fold], Floats]) -> Floats:
+        return np.array([by_row(own, list(map(score, own)), count)[used] for own in folds])
+
+    def loss(fold: Fold) -> Floats:
+        y = rows.y[fold.places]
+        return (fold.prediction != y).astype(float) if labels else (fold.prediction - y) ** 2
+
+    columns = _means("error", collect(loss), weight[used])
+    if not labels:
+        columns["error"] = np.sqrt(columns["error"])
+        columns["error_se"] /= 2 * np.maximum(columns["error"], 1e-300)
+    if has_trials(folds[0][0].family, rows):
+        weight = np.ones(count)  # the density of the successes already counts the trials
+    densities = collect(lambda fold: _log_density(fold, rows, resolution))
+    columns |= _means("log_density", densities, weight[used])
+    with np.errstate(invalid="ignore"):
+        gaps = densities[np.argmax(columns["log_density"])] - densities
+    return columns | _means("gap", gaps, weight[used]), _stacking_weights(densities, weight[used])
+
+
+def _log_density(fold: Fold, rows: Rows, resolution: float) -> Floats:
     y, distribution = rows.y[fold.places], fold.distribution
     if isinstance(distribution, Categorical):
         return np.maximum(distribution.logpmf(y), _LEAST_CHANCE)
@@ -106,15 +134,16 @@ def by_row(folds: Sequence[Fold], values: Sequence[Floats], count: int) -> Float
         return np.bincount(index, np.concatenate(values), count) / np.bincount(index, None, count)
 
 
-def mean_and_error(values: Floats, weight: Floats) -> tuple[float, float]:
-    """Return the weighted mean and its standard error."""
+def _means(name: str, values: Floats, weight: Floats) -> dict[str, Floats]:
+    """Return two columns of the table: each model's weighted mean, and its standard error."""
     share = weight / weight.sum()
     with np.errstate(all="ignore"):
-        mean = share @ values
-        return mean, np.sqrt(share**2 @ (values - mean) ** 2 / (1 - share @ share))
+        mean = np.array([share @ own for own in values])  # singly, so that equal models tie
+        variance = (values - mean[:, None]) ** 2 @ share**2 / (1 - share @ share)
+        return {name: mean, f"{name}_se": np.sqrt(variance)}
 
 
-def stacking_weights(log_densities: Floats, weight: Floats) -> Floats:
+def _stacking_weights(log_densities: Floats, weight: Floats) -> Floats:
     """Return the mixture of models (rows of `log_densities`) with the best held-out density."""
     with np.errstate(invalid="ignore"):
         density = np.nan_to_num(np.exp(log_densities - log_densities.max(axis=0)), nan=1.0)

@@ -17,13 +17,12 @@ from mars.estimators.parameters.options import read_folds, read_settings
 from mars.estimators.prediction import Predictor
 from mars.explain import sensitivity
 from mars.explain.contributions import contributions
-from mars.explain.display import as_html
+from mars.explain.decomposition import Decomposition
 from mars.explain.paths import error_curves
 from mars.explain.report import Report, by_output, output_index
-from mars.explain.sensitivity import decompose
 from mars.explain.slopes import link_gradients, segments
 from mars.explain.sums import used_columns
-from mars.explain.text import equation_lines, legend_lines, term_names
+from mars.explain.text import as_html, equation_lines, legend_lines, term_names
 from mars.partitioned import Partitioned
 from mars.plot import effects, errors
 from mars.plot.axes import response_of
@@ -243,7 +242,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         """
         matrix = self._predictor().encode(X)
         offset = check_offset(offset, len(matrix))
-        return contributions(self.model_, decompose(self._fitted()), matrix, offset, by)
+        return contributions(Decomposition(self._fitted()), matrix, offset, by)
 
     def gradients(
         self, X: Any, offset: Any = None, *, scale: str = "response"
@@ -286,7 +285,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         """
         fit = self._fitted()
         columns = used_columns(fit.equation) if features is None else self._columns(features)
-        return segments(fit.model, decompose(fit), columns)
+        return segments(Decomposition(fit), columns)
 
     def sobol_indices(
         self,
@@ -314,8 +313,8 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         matrix = None if X is None else self._predictor().encode(X)
         schema, named = self._fitted().model.schema, distributions or {}
         given = {schema.column_index(key, "distributions"): each for key, each in named.items()}
-        parts = decompose(self._fitted(), matrix, given)
-        return sensitivity.sobol_indices(self.model_, parts, by)
+        parts = Decomposition(self._fitted(), matrix, given)
+        return sensitivity.sobol_indices(parts, by)
 
     def plot_effect(
         self,
@@ -345,7 +344,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         model = self._fitted().model
         column, shown = model.schema.column_index(feature, "feature"), self._output(output)
         rows = self._rows(X, y, offset, shown.place)
-        return effects.effect(model, decompose(self._fitted()), column, rows, level, shown, ax)
+        return effects.effect(Decomposition(self._fitted()), column, rows, level, shown, ax)
 
     def plot_effects(
         self,
@@ -367,9 +366,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         leading = np.argsort(-importances, kind="stable")[: count if ax is None else np.size(ax)]
         columns = leading.tolist() if features is None else self._columns(features)
         rows = self._rows(X, y, offset, shown.place)
-        return effects.effects(
-            self.model_, decompose(self._result), columns, rows, level, shown, ax
-        )
+        return effects.effects(Decomposition(self._result), columns, rows, level, shown, ax)
 
     def plot_surface(
         self, first: Feature, second: Feature, *, output: Any = None, ax: Any = None
@@ -378,7 +375,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         schema = self._fitted().model.schema
         across, up = schema.column_index(first, "first"), schema.column_index(second, "second")
         shown = self._output(output)
-        return effects.surface(self.model_, decompose(self._fitted()), (across, up), shown, ax)
+        return effects.surface(Decomposition(self._fitted()), (across, up), shown, ax)
 
     def plot_paths(
         self, X: Any = None, y: Any = None, *, offset: Any = None, ax: Any = None
@@ -397,9 +394,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         return errors.residuals(self, X, y, **options)
 
     def _html(self) -> str:
-        importances, missing = self.feature_importances_, self.column_summary_.missing
-        equation, summary = self._result.equation, self.summary()
-        return as_html(repr(self), self.model_, equation, importances, missing, summary)
+        return as_html(repr(self), self._result, self.feature_importances_, self.summary())
 
     def _columns(self, features: Feature | Sequence[Feature]) -> list[int]:
         named = [features] if isinstance(features, str | int | np.integer) else features

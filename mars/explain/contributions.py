@@ -9,21 +9,19 @@ from mars.explain.decomposition import Decomposition
 from mars.explain.report import Report, by_output, group_name
 from mars.explain.sums import addends_of, evaluate_into, groups_of, is_bounded, sum_of
 from mars.explain.text import term_names
-from mars.model import Model
 from mars.spline_equation import SplineEquation
-from mars.tables import Schema
 
 
 def contributions(
-    model: Model, parts: Decomposition, matrix: Floats, offset: Floats | None, by: str
+    parts: Decomposition, matrix: Floats, offset: Floats | None, by: str
 ) -> Report | dict[Any, Report]:
-    equation = parts.equation
+    model, equation = parts.model, parts.equation
     model.linear_predictor(matrix[:1], None if offset is None else offset[:1])  # checks the offset
-    baseline, names, sums = _split(model.schema, parts, by)
+    baseline, names, sums = _split(parts, by)
     extras = ["(bounds)"] * is_bounded(equation) + ["(offset)"] * (offset is not None)
     out = np.zeros((len(baseline), 1 + len(names) + len(extras), len(matrix)))
     out[:, 0] = baseline[:, None]
-    evaluate_into(out[:, 1:], sums.items(), matrix)
+    evaluate_into(out[:, 1:], sums, matrix)
     if is_bounded(equation):
         total = sum(out[:, 1 + index] for index in sums) + out[:, 0]
         bounded = np.clip(total, equation.floor[:, None], equation.ceiling[:, None])
@@ -33,11 +31,9 @@ def contributions(
     return by_output(model, ["(baseline)", *names, *extras], out)
 
 
-def _split(
-    schema: Schema, parts: Decomposition, by: str
-) -> tuple[Floats, list[str], dict[int, SplineEquation]]:
+def _split(parts: Decomposition, by: str) -> tuple[Floats, list[str], dict[int, SplineEquation]]:
     """Return the constant, the names of the other parts, and by position those that are not 0."""
-    equation, addends = parts.equation, addends_of(parts.equation)
+    schema, equation, addends = parts.model.schema, parts.equation, addends_of(parts.equation)
     if by == "feature":
         return parts.averaged(()).coefs[0], list(schema.names), parts.shapley()
     if by == "component":

@@ -1,16 +1,18 @@
 """A spline equation averaged over independent columns. Its terms are products, so means are too."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import combinations
 from math import comb, prod
+from typing import Any
 
 import numpy as np
 
 from mars.arrays import Floats
-from mars.explain.marginals import Marginal, breaks_of, moments
-from mars.explain.sums import addends_of, columns_of, sum_of, used_columns
+from mars.explain.marginals import Marginal, breaks_of, given_marginal, moments, training_marginal
+from mars.explain.sums import addends_of, by_column, columns_of, sum_of, used_columns
 from mars.factors import Univariate
 from mars.spline_equation import SplineEquation
+from mars.splines.result import SplineFit
 from mars.terms import CONSTANT, Term
 
 
@@ -20,32 +22,46 @@ def _subsets(columns: Collection[int]) -> Iterator[tuple[int, ...]]:
 
 
 class Decomposition:
-    """The functional ANOVA of an equation, before its output bounds."""
+    """The functional ANOVA of a fit's equation, before its output bounds.
 
-    def __init__(self, equation: SplineEquation, marginal_of: Callable[[int], Marginal]) -> None:
-        self.equation = equation
-        self.marginal_of = marginal_of
-        self._terms = (CONSTANT, *equation.terms)
+    A column's distribution is the one given, else that in the matrix, else that in training.
+    """
+
+    def __init__(
+        self, fit: SplineFit, matrix: Floats | None = None, given: Mapping[int, Any] | None = None
+    ) -> None:
+        self.model, self.equation = fit.model, fit.equation
+        self._summary, self._matrix, columns = fit.column_summary, matrix, fit.model.schema.columns
+        self._given = {j: given_marginal(each, columns[j]) for j, each in (given or {}).items()}
+        self._terms = (CONSTANT, *self.equation.terms)
         # The mean of a product is the product of the means only if its factors are independent.
         self._factors = [
-            sorted(
-                (f.univariate("The functional ANOVA") for f in t.factors), key=lambda f: f.column
-            )
-            for t in self._terms
+            [f.univariate("The functional ANOVA") for f in by_column(term)] for term in self._terms
         ]
         # For each term, by column: the mean of its factor, and that factor's row in `_covariances`.
         self._means: list[dict[int, float]] = [{} for _ in self._terms]
         self._places: list[dict[int, int]] = [{} for _ in self._terms]
         self._covariances: dict[int, Floats] = {}
-        for column in used_columns(equation):
+        for column in used_columns(self.equation):
             self._integrate(column)
+
+    def marginal_of(self, column: int) -> Marginal:
+        if column in self._given:
+            return self._given[column]
+        if self._matrix is not None:
+            return Marginal.of_points(self._matrix[:, column], np.ones(len(self._matrix)))
+        if not self._summary.has(column):
+            name = self.model.schema.names[column]
+            raise ValueError(
+                f"The model does not use column {name!r}, and has kept nothing about it."
+            )
+        return training_marginal(self._summary, column)
 
     def _integrate(self, column: int) -> None:
         parts: dict[Term, int] = {}
         users = [m for m, term in enumerate(self._terms) if column in term.columns]
         for m in users:
-            part = self._part(m, [column])
-            self._places[m][column] = parts.setdefault(part, len(parts))
+            self._places[m][column] = parts.setdefault(self._part(m, [column]), len(parts))
         marginal, rules = self.marginal_of(column), self.equation.rules
         means, self._covariances[column] = moments(list(parts), column, marginal, rules)
         for m in users:

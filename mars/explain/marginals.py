@@ -1,20 +1,24 @@
 """The distribution of one column, and exact integrals of factors over it."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss
 from numpy.polynomial.polynomial import polyvander
+from scipy.special import ndtr
 
 from mars.arrays import Floats
 from mars.factors import Factor
 from mars.spline_equation import ColumnRules, SplineEquation, evaluate_terms
 from mars.splines.summary import ColumnSummary, even_ranks
+from mars.tables import Column
 from mars.terms import Term
 
 # Four points integrate the product of two cubics exactly.
 _NODES, _WEIGHTS = leggauss(4)
+# Probabilities at which a distribution is cut into uniform pieces, ever finer towards the tails.
+_CUTS = ndtr(np.linspace(-7, 7, 4097))
 BLOCK_ROWS = 16_384
 
 
@@ -26,16 +30,8 @@ class Marginal(NamedTuple):
     masses: Floats
 
     @classmethod
-    def of_points(cls, values: Floats, masses: Floats | None = None) -> "Marginal":
-        masses = np.ones(len(values)) if masses is None else masses
+    def of_points(cls, values: Floats, masses: Floats) -> "Marginal":
         return cls(values, values, masses / masses.sum())
-
-    @classmethod
-    def of_quantiles(cls, quantiles: Floats, missing: float = 0.0) -> "Marginal":
-        """Spread the mass evenly between equally spaced quantiles, from the least to the most."""
-        gaps = len(quantiles) - 1
-        masses = np.append(np.full(gaps, (1 - missing) / gaps), missing)
-        return cls(np.append(quantiles[:-1], np.nan), np.append(quantiles[1:], np.nan), masses)
 
     @property
     def span(self) -> tuple[float, float]:
@@ -105,6 +101,25 @@ def moments(
     return origin + means, products - np.outer(means, means)
 
 
+def given_marginal(given: Any, column: Column) -> Marginal:
+    """Read a range `(low, high)` or a frozen SciPy distribution."""
+    if column.has_levels:
+        raise ValueError(f"{column.name!r} is a category: give its distribution through X.")
+    if hasattr(given, "pmf"):
+        values = np.arange(given.ppf(_CUTS[0]), given.ppf(_CUTS[-1]) + 1)
+        return Marginal.of_points(values, given.pmf(values))
+    if hasattr(given, "ppf"):
+        cuts = given.ppf(_CUTS)
+        return Marginal(cuts[:-1], cuts[1:], np.diff(_CUTS) / np.ptp(_CUTS))
+    ends = np.asarray(given, dtype=float)
+    if ends.shape != (2,) or not -np.inf < ends[0] <= ends[1] < np.inf:
+        raise ValueError(
+            f"The distribution of {column.name!r} must be a finite range (low, high) or a frozen "
+            f"SciPy distribution; got {given!r}."
+        )
+    return Marginal(ends[:1], ends[1:], np.ones(1))
+
+
 def training_marginal(summary: ColumnSummary, column: int) -> Marginal:
     counts, missing = summary.level_counts[column], summary.missing[column]
     if column in summary.quadrature:
@@ -115,7 +130,7 @@ def training_marginal(summary: ColumnSummary, column: int) -> Marginal:
         return Marginal.of_points(codes, np.append(counts, missing))
     quantiles, present = summary.quantiles[column], summary.rows - missing
     if present > len(quantiles):
-        return _with_shaped_tails(Marginal.of_quantiles(quantiles, missing / summary.rows), present)
+        return _between(quantiles, present, missing / summary.rows)
     values = quantiles[np.unique(even_ranks(max(present, 1), len(quantiles)), return_index=True)[1]]
     masses = np.append(np.full(len(values), present / len(values)), missing)
     return Marginal.of_points(np.append(values, np.nan), masses)
@@ -142,40 +157,34 @@ def piecewise_quadrature(summary: ColumnSummary, equation: SplineEquation, colum
     nodes, widths = (1 + leggauss(degree + 1)[0]) / 2, np.diff(edges)
     piece = (edges.searchsorted(x, "right") - 1).clip(0, len(widths) - 1)
     powers = np.zeros((len(widths), len(nodes)))
-    np.add.at(
-        powers, piece, polyvander((x - edges[piece]) / widths[piece], degree) * masses[:, None]
-    )
+    within = (x - edges[piece]) / widths[piece]
+    np.add.at(powers, piece, polyvander(within, degree) * masses[:, None])
     weights = np.linalg.solve(polyvander(nodes, degree).T, powers.T).T
     points = edges[:-1, None] + np.outer(widths, nodes)
     return np.array([[*points.flat, *ends, np.nan], [*weights.flat, 0, 0, marginal.missing]])
 
 
-def _with_shaped_tails(marginal: Marginal, rows: float) -> Marginal:
-    """Reshape the outer gaps of `Marginal.of_quantiles` for quantiles of this many rows.
+def _between(quantiles: Floats, rows: float, missing: float) -> Marginal:
+    """Spread the mass evenly between equally spaced quantiles of this many rows.
 
-    Were those uniform, one far-out row would stand for a whole gap's mass. Instead the mass halves
-    from step to step, and the steps grow or shrink steadily from the width of the gap before.
+    Were the outer gaps uniform too, one far-out row would stand for a whole gap's mass. There the
+    mass halves from step to step, and the steps grow or shrink steadily from the gap before.
     """
-    lows, highs, masses = marginal
-    gaps = len(lows) - 1
-    halvings = int(np.log2(max(rows / gaps, 1)))
-    if halvings < 1 or gaps < 4:
-        return marginal
-    shares = masses[0] * 0.5 ** np.minimum(np.arange(1, halvings + 2), halvings)
-    left = highs[0] - _steps(highs[0] - lows[0], highs[1] - lows[1], len(shares))
-    right = lows[-2] + _steps(highs[-2] - lows[-2], highs[-3] - lows[-3], len(shares))
-    left[-1], right[-1] = lows[0], highs[-2]
-    inner = np.r_[1 : gaps - 1, gaps]
-    return Marginal(
-        np.concatenate([left[1:], right[:-1], lows[inner]]),
-        np.concatenate([left[:-1], right[1:], highs[inner]]),
-        np.concatenate([shares, shares, masses[inner]]),
-    )
+    edges, gaps = quantiles, len(quantiles) - 1
+    masses, halvings = np.full(gaps, (1 - missing) / gaps), int(np.log2(max(rows / gaps, 1)))
+    if halvings >= 1 and gaps >= 4:
+        shares = masses[0] * 0.5 ** np.minimum(np.arange(1, halvings + 2), halvings)
+        left, right = _tail(edges[2::-1], len(shares)), _tail(edges[-3:], len(shares))
+        edges = np.concatenate([left[::-1], edges[1:-1], right])
+        masses = np.concatenate([shares[::-1], masses[1:-1], shares])
+    lows, highs = np.append(edges[:-1], np.nan), np.append(edges[1:], np.nan)
+    return Marginal(lows, highs, np.append(masses, missing))
 
 
-def _steps(width: float, before: float, count: int) -> Floats:
-    """Return edges from 0 to `width`, whose gaps continue a geometric series from `before`."""
+def _tail(quantiles: Floats, count: int) -> Floats:
+    """Cut the second gap of three quantiles into a geometric series. Return the pieces' ends."""
+    (before, width), (_, start, end) = np.diff(quantiles), quantiles
     powers, ratios = np.arange(1, count + 1), np.geomspace(0.25, 16, 49)
     sums = (ratios[:, None] ** powers).sum(axis=1)
     steps = (np.interp(width / before, sums, ratios) if before else 1.0) ** powers
-    return width * np.append(0, np.cumsum(steps) / steps.sum()).clip(max=1)
+    return np.append(start + width * (np.cumsum(steps)[:-1] / steps.sum()).clip(max=1), end)

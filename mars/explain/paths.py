@@ -7,11 +7,10 @@ from mars.arrays import Floats
 from mars.explain.marginals import BLOCK_ROWS
 from mars.explain.sums import columns_of, groups_of
 from mars.rows import Rows
-from mars.spline_equation import SplineEquation, evaluate_terms
+from mars.spline_equation import evaluate_terms
 from mars.splines.complexity import gcv
 from mars.splines.paths import PathScores, TermPath
 from mars.splines.result import SplineFit
-from mars.stats.families import Family
 
 
 def path_scores(fit: SplineFit) -> PathScores:
@@ -60,29 +59,21 @@ def error_curves(fit: SplineFit, held_out: Rows | None) -> dict[tuple[str, str],
         if path.cv_error is not None:
             curves[stage, "cross-validated"] = path.cv_error
         if held_out is not None:
-            curves[stage, "held out"] = held_out_errors(path, fit.equation, family, held_out)
+            curves[stage, "held out"] = _held_out_errors(path, fit, held_out)
     return curves
 
 
-def held_out_errors(
-    path: TermPath,
-    equation: SplineEquation,
-    family: Family,
-    held_out: Rows,
-) -> Floats:
+def _held_out_errors(path: TermPath, fit: SplineFit, held_out: Rows) -> Floats:
     """Return the mean deviance of a row at each size, under the equation's rules and bounds."""
-    count, matrix, y, offset = len(path.terms), held_out.matrix, held_out.y, held_out.offset
-    coefs = np.zeros((count, y.shape[1], count))
+    equation, count, outputs = fit.equation, len(path.terms), held_out.y.shape[1]
+    coefs = np.zeros((count, outputs, count))
     for size in range(1, count + 1):
         coefs[size - 1, :, :size] = path.coefs(size).T
     errors, shares = np.zeros(count), path.shares
-    for start in range(0, len(matrix), BLOCK_ROWS):
-        rows = slice(start, start + BLOCK_ROWS)
-        basis = evaluate_terms(path.terms, equation.rules, matrix[rows])
-        etas = (coefs.reshape(-1, count) @ basis.T).reshape(count, y.shape[1], -1)
+    for start in range(0, len(held_out.y), BLOCK_ROWS):
+        block = held_out.take(slice(start, start + BLOCK_ROWS))
+        basis = evaluate_terms(path.terms, equation.rules, block.matrix)
+        etas = (coefs.reshape(-1, count) @ basis.T).reshape(count, outputs, -1)
         np.clip(etas, equation.floor[:, None], equation.ceiling[:, None], out=etas)
-        if offset is not None:
-            etas += offset[rows]
-        block = held_out.take(rows)
-        errors += [family.deviance(eta.T, block) @ shares for eta in etas]
-    return errors / len(matrix)
+        errors += [fit.model.family.deviance(block.with_offset(e.T), block) @ shares for e in etas]
+    return errors / len(held_out.y)

@@ -1,6 +1,6 @@
 """The tables that explanations return, under the user's names for columns and outputs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 from numbers import Real
 from typing import Any
@@ -21,10 +21,6 @@ class Report(dict[str, np.ndarray]):
     It prints as a table. `pandas.DataFrame(report)`, `polars.DataFrame(report)` and
     `numpy.asarray(report)` convert it.
     """
-
-    @classmethod
-    def from_rows(cls, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> "Report":
-        return cls({name: np.array([row[j] for row in rows]) for j, name in enumerate(names)})
 
     @classmethod
     def from_columns(cls, names: Iterable[str], columns: Iterable[np.ndarray]) -> "Report":
@@ -117,14 +113,17 @@ def output_index(model: Model, output: Any) -> int:
     return labels.index(output)
 
 
-def stacked(model: Model, report_of: Callable[[int], Report]) -> Report:
-    """Return one output's report, or those of several below each other, with a column of labels."""
-    labels = output_labels(model)
-    reports = [report_of(index) for index in range(len(labels))]
-    if len(reports) == 1:
-        return reports[0]
-    columns = {name: np.concatenate([report[name] for report in reports]) for name in reports[0]}
-    return Report(output=np.repeat(labels, [report.shape[0] for report in reports]), **columns)
+def stacked(model: Model, **columns: Any) -> Report:
+    """Return one output's report, or those of several below each other, with a column of labels.
+
+    A column that differs between outputs has shape (rows, outputs).
+    """
+    count, report = len(model.dispersion), Report()
+    for name, values in columns.items():
+        report[name] = np.ravel(values if np.ndim(values) == 2 else np.tile(values, count), "F")
+    if count == 1:
+        return report
+    return Report(output=np.repeat(output_labels(model), report.shape[0] // count), **report)
 
 
 def by_output(model: Model, names: Sequence[str], values: np.ndarray) -> Report | dict[Any, Report]:

@@ -10,7 +10,7 @@ from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
 from mars.explain.marginals import as_matrix
 from mars.explain.report import Report, stacked
-from mars.explain.sums import addends_of, evaluate_into, is_bounded, sum_of, unbounded, used_columns
+from mars.explain.sums import addends_of, evaluate_into, is_bounded, sum_of, used_columns
 from mars.model import Model
 from mars.spline_equation import SplineEquation
 from mars.tables import Column
@@ -37,10 +37,10 @@ def link_gradients(model: Model, equation: SplineEquation, matrix: Floats) -> Fl
     """Return shape (outputs, columns, rows), with 0 wherever a small step changes nothing."""
     numeric = [j for j in used_columns(equation) if not model.schema.columns[j].has_levels]
     out = np.zeros((equation.coefs.shape[1], *matrix.shape[::-1]))
-    evaluate_into(out, ((j, derivative(equation, j)) for j in numeric), matrix)
+    evaluate_into(out, {j: derivative(equation, j) for j in numeric}, matrix)
     clamped = np.zeros((len(out), len(matrix)), dtype=bool)
     if is_bounded(equation):
-        free = unbounded(equation).evaluate(matrix)
+        free = sum_of(equation, addends_of(equation)).evaluate(matrix)
         clamped = ((free < equation.floor) | (free > equation.ceiling)).T
     for j in numeric:
         _, _, period, lower, upper = equation.rules.table[j]
@@ -49,30 +49,20 @@ def link_gradients(model: Model, equation: SplineEquation, matrix: Floats) -> Fl
     return out
 
 
-def main_effect(parts: Decomposition, column: int) -> SplineEquation:
-    """Return the mean over the other columns, less the mean over all."""
-    effect = parts.averaged([column])
-    return sum_of(effect, [*addends_of(effect), (CONSTANT, -parts.averaged(()).coefs[0])])
-
-
-def segments(model: Model, parts: Decomposition, columns: Sequence[int]) -> Report:
+def segments(parts: Decomposition, columns: Sequence[int]) -> Report:
+    """An effect is the mean over the other columns, less the mean over all."""
     rows: list[tuple[Any, ...]] = []
+    centring = CONSTANT, -parts.averaged(()).coefs[0]
     for j in columns:
-        column, effect = model.schema.columns[j], main_effect(parts, j)
-        if column.has_levels:
-            found = _levels(column, effect)
-        else:
-            found = _ranges(column, j, effect, parts.edges(j))
+        column = parts.model.schema.columns[j]
+        effect = sum_of(parts.equation, [*addends_of(parts.averaged([j])), centring])
+        found = _levels(column, effect) if column.has_levels else _ranges(parts, j, effect)
         rows += [(column.name, *row) for row in found]
         if parts.marginal_of(j).missing:
             rows.append((column.name, *_point("missing", _at(effect, [np.nan])[0])))
     straight = all(f.is_polyline for term in parts.equation.terms for f in term.factors)
-
-    def report_of(output: int) -> Report:
-        own = [(*row[:4], *(values[output] for values in row[4:])) for row in rows]
-        return Report.from_rows(_NAMES[:-1] if straight else _NAMES, own)
-
-    return stacked(model, report_of)
+    names = _NAMES[:-1] if straight else _NAMES
+    return stacked(parts.model, **{name: [row[k] for row in rows] for k, name in enumerate(names)})
 
 
 def _at(equation: SplineEquation, values: Any) -> Floats:
@@ -95,7 +85,8 @@ def _levels(column: Column, effect: SplineEquation) -> Iterator[Row]:
         yield _point(", ".join(names + more), values[codes[0]])
 
 
-def _ranges(column: Column, j: int, effect: SplineEquation, edges: Floats) -> Iterator[Row]:
+def _ranges(parts: Decomposition, j: int, effect: SplineEquation) -> Iterator[Row]:
+    column, edges = parts.model.schema.columns[j], parts.edges(j)
     starts, ends = edges[:-1], edges[1:]
     free = ((effect.rules.lower[j] <= starts) & (ends <= effect.rules.upper[j]))[:, None]
     slope = derivative(effect, j)

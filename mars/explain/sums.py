@@ -1,11 +1,12 @@
 """Parts of a spline equation, each a sum of terms that the kernel evaluates."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
 from mars.arrays import Floats
 from mars.explain.marginals import BLOCK_ROWS
+from mars.factors import Factor
 from mars.spline_equation import SplineEquation
 from mars.terms import CONSTANT, Term
 
@@ -24,12 +25,12 @@ def addends_of(equation: SplineEquation) -> list[tuple[Term, Floats]]:
     return list(zip((CONSTANT, *equation.terms), equation.coefs, strict=True))
 
 
-def unbounded(equation: SplineEquation) -> SplineEquation:
-    return sum_of(equation, addends_of(equation))
-
-
 def is_bounded(equation: SplineEquation) -> bool:
     return bool(np.isfinite([equation.floor, equation.ceiling]).any())
+
+
+def by_column(term: Term) -> list[Factor]:
+    return sorted(term.factors, key=lambda factor: factor.columns)
 
 
 def columns_of(term: Term) -> tuple[int, ...]:
@@ -48,10 +49,9 @@ def groups_of(equation: SplineEquation) -> dict[tuple[int, ...], list[int]]:
     return {key: groups[key] for key in sorted(groups, key=lambda key: (len(key), key))}
 
 
-def evaluate_into(out: Floats, sums: Iterable[tuple[int, SplineEquation]], matrix: Floats) -> None:
+def evaluate_into(out: Floats, sums: dict[int, SplineEquation], matrix: Floats) -> None:
     """Set out[:, index] to each sum, in blocks of rows that all of them read from the cache."""
-    listed: Sequence[tuple[int, SplineEquation]] = list(sums)
     for start in range(0, len(matrix), BLOCK_ROWS):
         rows = slice(start, start + BLOCK_ROWS)
-        for index, equation in listed:
+        for index, equation in sums.items():
             out[:, index, rows] = equation.evaluate(matrix[rows]).T

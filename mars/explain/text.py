@@ -1,18 +1,25 @@
-"""A spline model in words, with the user's names."""
+"""A spline model in words, with the user's names: as text, and as HTML for notebooks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from html import escape
 
 import numpy as np
 
-from mars.factors import Factor, Label
+from mars.arrays import Floats
+from mars.explain.report import html_table, html_text, output_labels
+from mars.explain.sums import by_column, groups_of
+from mars.factors import Label
 from mars.model import Model
 from mars.spline_equation import SplineEquation
+from mars.splines.result import SplineFit
 from mars.tables import Column, Schema
 from mars.terms import Term
 
 _DIGITS = 6
+_MOST_TERMS = 40  # in HTML
+_MOST_FEATURES = 15
 
 
 def term_names(terms: Sequence[Term], schema: Schema, equation: SplineEquation) -> list[str]:
@@ -25,7 +32,7 @@ def term_names(terms: Sequence[Term], schema: Schema, equation: SplineEquation) 
     for j in {j for term in terms for j in term.columns}:
         digits = _digits(sorted(places[j] or [0.0]), rules.upper[j] - rules.lower[j])
         labels[j] = Label(schema.names[j], partial(schema.columns[j].format, digits=digits))
-    return [" * ".join(f.text(labels) for f in _by_column(term)) or "1" for term in terms]
+    return [" * ".join(f.text(labels) for f in by_column(term)) or "1" for term in terms]
 
 
 def _digits(values: list[float], span: float) -> int:
@@ -38,12 +45,8 @@ def _digits(values: list[float], span: float) -> int:
     return int(np.clip(np.ceil(np.log10(size / gap)) + 1, _DIGITS, 17))
 
 
-def _by_column(term: Term) -> list[Factor]:
-    return sorted(term.factors, key=lambda factor: factor.columns)
-
-
 def _reading_order(term: Term) -> tuple:
-    places = [(f.knots, f.sharpened().trend if f.knots else 0) for f in _by_column(term)]
+    places = [(f.knots, f.sharpened().trend if f.knots else 0) for f in by_column(term)]
     return term.degree, sorted(term.columns), places
 
 
@@ -96,3 +99,41 @@ def _limits(name: str, low: float, high: float, write: Callable[[float, int], st
     digits = _digits(finite, high - low)
     ends = (write(end, digits) if np.isfinite(end) else str(end) for end in (low, high))
     return [f"{name} [{', '.join(ends)}]"]
+
+
+def as_html(title: str, fit: SplineFit, importances: Floats, summary: str) -> str:
+    """Show the terms beside the features' importances, with the text summary folded below."""
+    model, equation, family = fit.model, fit.equation, fit.model.family
+    facts = f"{len(equation.coefs)} terms, {family.name} family, {family.link.name} link"
+    legend = legend_lines(model, equation, (fit.column_summary.missing > 0).tolist())
+    panels = _terms(model, equation), _importances(model, importances)
+    return (
+        f"<div><p><b>{html_text(title)}</b><br>{escape(facts)}</p>"
+        '<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:flex-start">'
+        + "".join(f"<div>{panel}</div>" for panel in panels)
+        + f"</div><p>{'<br>'.join(map(html_text, legend))}</p>"
+        f"<details><summary>Full summary</summary><pre>{escape(summary)}</pre></details></div>"
+    )
+
+
+def _terms(model: Model, equation: SplineEquation) -> str:
+    names = ["(intercept)", *term_names(equation.terms, model.schema, equation)]
+    order = [0, *(m for group in groups_of(equation).values() for m in group)][:_MOST_TERMS]
+    rows = [[*(f"{coef: .6g}" for coef in equation.coefs[m]), names[m]] for m in order]
+    single = model.classes is None and len(model.dispersion) == 1
+    header = ["coefficient"] if single else [f"for {label}" for label in output_labels(model)]
+    return html_table([*header, "term"], rows) + _more(len(equation.coefs) - len(rows), "terms")
+
+
+def _importances(model: Model, importances: Floats) -> str:
+    used = np.argsort(-importances, kind="stable")[: np.count_nonzero(importances)]
+    rows = [
+        [model.schema.names[j], f"{importances[j]:6.1%} " + "█" * round(20 * importances[j])]
+        for j in used[:_MOST_FEATURES]
+    ]
+    table = html_table(["feature", "importance"], rows) if rows else ""
+    return table + _more(len(used) - len(rows), "features")
+
+
+def _more(count: int, things: str) -> str:
+    return f"<p>… and {count} more {things}</p>" if count else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from textwrap import fill
 from typing import ClassVar
 
-from mars.export.plan import Limits, Plan, has_text, make_plan
+from mars.export.plan import Limits, Plan, has_text
 from mars.export.writer import ELEMENTARY, ProgramWriter
 from mars.expressions.node import Node
 from mars.model import Model
@@ -65,7 +65,7 @@ def to_c(
     """Write the function `name`, which returns one output or fills an array with several."""
     if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise ValueError(f"name must be a C identifier, not {name!r}.")
-    writer = _C(make_plan(model, output, limits), name)
+    writer = _C(Plan(model, output, limits), name)
     function = writer.function()
     helpers = [_HELPERS[helper].format(name=name) for helper in sorted(writer.helpers)]
     parts = [_HEADER.format(name=name).rstrip(), *writer.label_tables(), *writer.tables, *helpers]
@@ -79,6 +79,7 @@ class _C(ProgramWriter):
     }
     templates: ClassVar[dict[str, str]] = {
         "offset": "offset",
+        "fill": "(isnan({0}) ? {1} : {0})",
         "missing": "(isnan({}) ? 1.0 : 0.0)",
         "below": "({} < {} ? {} : {})",
     }
@@ -133,10 +134,6 @@ class _C(ProgramWriter):
         return self.helper(node.op, *map(self.write, node.args))
 
     op_min = op_max
-
-    def op_fill(self, node: Node) -> str:
-        x = self.write(node.args[0])
-        return f"(isnan({x}) ? {self.signed(node.value)} : {x})"
 
     def op_lookup(self, node: Node) -> str:
         column, x = self.plan.column_of(node), self.write(node.args[0])

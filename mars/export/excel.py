@@ -6,7 +6,7 @@ from functools import reduce
 from itertools import accumulate
 from typing import ClassVar
 
-from mars.export.plan import Limits, Plan, has_text, make_plan, tests_presence
+from mars.export.plan import Limits, Plan, has_text, tests_presence
 from mars.export.writer import ELEMENTARY, Writer, chunks
 from mars.expressions.node import Node, apply, const
 from mars.expressions.printer import SUM, Text
@@ -35,14 +35,12 @@ def to_excel(
     limits: Limits | None = None,
 ) -> str | list[str] | dict[str, str]:
     """Write the model as a formula, a list of them, or with `spare` a row of cells."""
-    plan = make_plan(model, output, limits, offset is not None)
+    plan = Plan(model, output, limits, offset is not None)
     if plan.has_offset and offset is None:
         if cells is not None:
             raise ValueError("The model has an offset: give its cell too, as in offset='H2'.")
         offset = f"{_letters(len(plan.schema.columns))}2"
-    writer = _Excel(
-        plan, _input_cells(plan, cells), "" if offset is None else _checked(offset), spare
-    )
+    writer = _Excel(plan, cells, offset, spare)
     formulas = [writer.formula(result) for result in plan.results]
     if spare is None:
         return plan.shaped(formulas)
@@ -92,18 +90,21 @@ class _Excel(Writer):
     }
     space = product_space = ""
 
-    def __init__(self, plan: Plan, cells: dict[str, str], offset: str, spare: str | None) -> None:
+    def __init__(
+        self, plan: Plan, cells: Cells | None, offset: str | None, spare: str | None
+    ) -> None:
         super().__init__(plan)
-        self.cells, self.offset = cells, offset
+        self.cells = _input_cells(plan, cells)
+        self.offset = "" if offset is None else _checked(offset)
         self.start = None if spare is None else _position(spare)
         self.placed: dict[str, str] = {}
-        self.taken = {cell.replace("$", "").upper() for cell in (*cells.values(), offset)}
+        self.taken = {c.replace("$", "").upper() for c in (*self.cells.values(), self.offset)}
         if spare:
             self.longest_chain = 10
 
     def formula(self, result: Node) -> str:
         code = self.write(result)
-        needed = [self.cells[self.plan.schema.names[j]] for j in self.plan.required]
+        needed = [self.cells[column.name] for column in self.plan.required]
         needed += [self.offset] * self.plan.has_offset
         faults = [f'({cell}="")' for cell in needed]  # a blank cell would count as zero
         if self.plan.outside:

@@ -4,7 +4,7 @@ from itertools import count
 from math import isinf
 from typing import ClassVar
 
-from mars.export.plan import Limits, Plan, make_plan, tests_presence
+from mars.export.plan import Limits, Plan, tests_presence
 from mars.export.writer import Writer
 from mars.expressions.node import Node
 from mars.expressions.printer import ATOM, PRODUCT, SUM, Text
@@ -36,7 +36,7 @@ def to_latex(
     """Write the model as an `aligned` block: the result, then the definitions that it uses."""
     if digits is not None and not (isinstance(digits, int) and digits > 0):
         raise ValueError(f"digits must be None or a positive integer, not {digits!r}.")
-    plan = make_plan(model, output, limits)
+    plan = Plan(model, output, limits)
     writer = _Latex(plan, digits)
     lines = []
     for k, result in enumerate(plan.results):
@@ -64,7 +64,8 @@ def escaped_text(text: str) -> str:
     return f"\\text{{{text.translate(_ESCAPES)}}}"
 
 
-def _cases(*rows: tuple[str, str]) -> str:
+def _cases(*rows: tuple[str, str], otherwise: str) -> str:
+    rows += ((otherwise, r"\text{otherwise}"),)
     body = r" \\ ".join(f"{{{value}}} & {condition}" for value, condition in rows)
     return rf"\begin{{cases}} {body} \end{{cases}}"
 
@@ -90,27 +91,21 @@ class _Latex(Writer):
 
     def rows(self, node: Node) -> str:
         """Write a long sum with one term a line, and its bounds around the whole."""
-        if node.op in ("max", "min") and node.args[1].op == "const" and _holds_long_sum(node):
+        if _is_bound(node) and _holds_long_sum(node):
             return self._bounded(node)
         if node.op == "add" and node.args[-1].op == "offset":
             return self.rows(node.args[0]) + r" + \text{offset}"
         if node.op != "add" or len(node.args) < 4:
             return self.write(node)
-        return " \\\\\n&\\quad {}".join(
-            [self.write(node.args[0]), *map(self.addend, node.args[1:])]
-        )
+        first, *rest = node.args
+        return " \\\\\n&\\quad {}".join([self.write(first), *map(self.addend, rest)])
 
     def _bounded(self, node: Node) -> str:
-        place = len(self.definitions)
-        name, total = f"s_{{{next(self._sums)}}}", node
-        self.definitions.append("")
-        bounds = []
-        while total.op in ("max", "min") and total.args[1].op == "const":
-            bounds.append(total)
-            total = total.args[0]
-        self.definitions[place] = f"{name} &= {self.rows(total)}"
-        for bound in reversed(bounds):
-            name = self.call(bound.op, name, self.write(bound.args[1]))
+        """Write the bounds around a name for the sum, and define that on lines of its own."""
+        if _is_bound(node):
+            return self.call(node.op, self._bounded(node.args[0]), self.write(node.args[1]))
+        place, name = len(self.definitions), f"s_{{{next(self._sums)}}}"
+        self.definitions.insert(place, f"{name} &= {self.rows(node)}")
         return name
 
     def compose(self, node: Node) -> Text:
@@ -120,9 +115,7 @@ class _Latex(Writer):
         self._defining, outer, self._written = True, self._written, {}
         code = super().compose(node).code
         self._defining, self._written = False, outer
-        while node.op != "column":
-            node = node.args[0]
-        name = f"u_{{{next(self._inputs)}}}({escaped_text(self.plan.column_of(node).name)})"
+        name = f"u_{{{next(self._inputs)}}}({self.op_column(node)})"
         self.definitions.append(f"{name} &= {code}")
         return Text(name)
 
@@ -174,24 +167,21 @@ class _Latex(Writer):
 
     def op_fill(self, node: Node) -> str:
         filled = self.signed(node.value), r"\text{if missing}"
-        return _cases(filled, (self.write(node.args[0]), r"\text{otherwise}"))
+        return _cases(filled, otherwise=self.write(node.args[0]))
 
-    def _level_rows(self, node: Node) -> list[tuple[str, str]]:
+    def op_lookup(self, node: Node, *first: tuple[str, str]) -> str:
         column = self.plan.column_of(node)
         rows = [
             (self.signed(value), r"\text{if in } \{" + _labels(column, levels) + r"\}")
             for value, levels in self.plan.level_groups(node).items()
         ]
-        return [*rows, (self.signed(node.value[-1]), r"\text{otherwise}")]
-
-    def op_lookup(self, node: Node) -> str:
-        return _cases(*self._level_rows(node))
+        return _cases(*first, *rows, otherwise=self.signed(node.value[-1]))
 
     def op_below(self, node: Node) -> str:
         left, right, then, otherwise = map(self.write, node.args)
         if tests_presence(node) and node.args[2].op == "lookup":
-            return _cases((otherwise, r"\text{if missing}"), *self._level_rows(node.args[2]))
-        return _cases((then, rf"\text{{if }} {left} < {right}"), (otherwise, r"\text{otherwise}"))
+            return self.op_lookup(node.args[2], (otherwise, r"\text{if missing}"))
+        return _cases((then, rf"\text{{if }} {left} < {right}"), otherwise=otherwise)
 
     def op_argmax(self, node: Node) -> str:
         pairs = zip(node.value, node.args, strict=True)
@@ -212,6 +202,10 @@ def _is_preparation(node: Node) -> bool:
     if node.op == "below":
         return tests_presence(node) and node.args[2].op == "lookup"
     return node.op in ("fill", "lookup")
+
+
+def _is_bound(node: Node) -> bool:
+    return node.op in ("max", "min") and node.args[1].op == "const"
 
 
 def _holds_long_sum(node: Node) -> bool:

@@ -1,14 +1,12 @@
 """What an export has to compute, in no particular language."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from mars.expressions.node import Node, apply, column, const, walk
 from mars.model import Model
-from mars.tables import Column, Schema
+from mars.tables import Column
 from mars.tables.column import Level, as_level
 
 Written = TypeVar("Written")
@@ -16,7 +14,6 @@ Written = TypeVar("Written")
 Limits = Mapping[int, tuple[float, float]]
 
 
-@dataclass(frozen=True)
 class Plan:
     """Trees with two operations beyond those of `Node`.
 
@@ -24,35 +21,28 @@ class Plan:
     largest argument.
     """
 
-    schema: Schema
-    etas: tuple[Node, ...]  # on the link scale, with the offset
-    results: tuple[Node, ...]
-    has_offset: bool
-    single: bool  # there is one result, and it is not a list of one
-    outside: Node | None  # positive where a row lies beyond a limit, and so has no result
-
-    @cached_property
-    def used(self) -> list[int]:
-        """The columns that the model reads."""
-        return self._columns_read_by("column")
-
-    @cached_property
-    def labelled(self) -> list[int]:
-        """The columns whose levels the model tells apart. No other's labels may be written."""
-        return self._columns_read_by("lookup")
-
-    def _columns_read_by(self, op: str) -> list[int]:
-        trees = [*self.etas, self.outside] if self.outside else self.etas
-        return sorted({_column_index(node) for node in walk(*trees) if node.op == op})
-
-    @cached_property
-    def required(self) -> list[int]:
-        """The columns that have no rule for missing values."""
+    def __init__(
+        self, model: Model, output: str, limits: Limits | None, add_offset: bool = False
+    ) -> None:
+        self.schema, columns = model.schema, model.schema.columns
+        self.has_offset = model.has_offset or add_offset
+        self.etas = model.equation.expressions()  # on the link scale
+        if self.has_offset:
+            self.etas = tuple(apply("add", eta, Node("offset")) for eta in self.etas)
+        self.results = _results(model, len(self.etas), output)
+        self.single = model.flat and len(self.results) == 1  # so the result is not a list of one
+        # Positive where a row lies beyond a limit, and so has no result.
+        tests = [_out_of_range(j, columns[j], *ends) for j, ends in (limits or {}).items()]
+        self.outside = apply("add", *tests) if tests else None
+        self.used = _columns_read_by("column", walk(*self.etas, *tests))
+        # The columns whose levels the model tells apart. No other's labels may be written.
+        self.labelled = _columns_read_by("lookup", walk(*self.etas, *tests))
+        # The columns that have no rule for missing values.
         bare = walk(*self.etas, skip=("fill", "missing", "lookup"))
-        return sorted({node.value for node in bare if node.op == "column"})
+        self.required = [columns[j] for j in _columns_read_by("column", bare)]
 
     def column_of(self, node: Node) -> Column:
-        """Return the column that a "column", "fill", "missing" or "lookup" reads."""
+        """Return the column that a node reads through its first argument."""
         return self.schema.columns[_column_index(node)]
 
     def level_groups(self, node: Node) -> dict[float, list[Level]]:
@@ -73,15 +63,8 @@ class Plan:
         return "offset" if given is None else given
 
 
-def make_plan(model: Model, output: str, limits: Limits | None, add_offset: bool = False) -> Plan:
-    etas = model.equation.expressions()
-    has_offset = model.has_offset or add_offset
-    if has_offset:
-        etas = tuple(apply("add", eta, Node("offset")) for eta in etas)
-    results = _results(model, [Node("eta", value=k) for k in range(len(etas))], output)
-    tests = [_out_of_range(j, model.schema.columns[j], *ends) for j, ends in (limits or {}).items()]
-    outside = apply("add", *tests) if tests else None
-    return Plan(model.schema, etas, results, has_offset, model.flat and len(results) == 1, outside)
+def _columns_read_by(op: str, nodes: Iterable[Node]) -> list[int]:
+    return sorted({_column_index(node) for node in nodes if node.op == op})
 
 
 def _out_of_range(index: int, described: Column, low: float, high: float) -> Node:
@@ -93,7 +76,8 @@ def _out_of_range(index: int, described: Column, low: float, high: float) -> Nod
     return apply("below", x, low, 1, apply("below", high, x, 1, 0))
 
 
-def _results(model: Model, etas: list[Node], output: str) -> tuple[Node, ...]:
+def _results(model: Model, count: int, output: str) -> tuple[Node, ...]:
+    etas = [Node("eta", value=k) for k in range(count)]
     if output == "link":
         return tuple(etas)
     if output == "mean":
@@ -107,7 +91,7 @@ def _results(model: Model, etas: list[Node], output: str) -> tuple[Node, ...]:
 
 
 def _column_index(node: Node) -> int:
-    return (node.args[0] if node.args else node).value
+    return _column_index(node.args[0]) if node.args else node.value
 
 
 def has_text(described: Column) -> bool:

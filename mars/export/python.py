@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from mars.export.plan import Limits, make_plan
+from mars.export.plan import Limits, Plan
 from mars.export.writer import ELEMENTARY, ProgramWriter
 from mars.expressions.node import Node
 from mars.model import Model
@@ -84,7 +84,7 @@ def _lookup(codes, table):
 
 def to_python(model: Model, output: str = "mean", limits: Limits | None = None) -> str:
     """Write a module with `predict(X)`, or `predict(X, offset)` if the model has an offset."""
-    plan = make_plan(model, output, limits)
+    plan = Plan(model, output, limits)
     writer = _Python(plan)
     for index in plan.used:
         writer.read(index)
@@ -110,6 +110,7 @@ class _Python(ProgramWriter):
         "min": "np.minimum",
     }
     templates: ClassVar[dict[str, str]] = {
+        "fill": "np.where(np.isnan({0}), {1}, {0})",
         "missing": "np.isnan({}).astype(float)",
         "below": "np.where({} < {}, {}, {})",
     }
@@ -132,10 +133,6 @@ class _Python(ProgramWriter):
 
     def op_offset(self, node: Node) -> str:
         return self.helper("numbers", "np.ravel(offset)")
-
-    def op_fill(self, node: Node) -> str:
-        x = self.write(node.args[0])
-        return f"np.where(np.isnan({x}), {self.signed(node.value)}, {x})"
 
     def op_lookup(self, node: Node) -> str:
         table = ", ".join(map(self.signed, node.value))

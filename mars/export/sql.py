@@ -9,7 +9,7 @@ from contextlib import closing
 from math import isinf
 from typing import ClassVar
 
-from mars.export.plan import Limits, Plan, has_text, make_plan, tests_presence
+from mars.export.plan import Limits, Plan, has_text, tests_presence
 from mars.export.writer import ELEMENTARY, Writer
 from mars.expressions.node import Node, apply, walk
 from mars.expressions.printer import ATOM, Text
@@ -31,7 +31,7 @@ def to_sql(
     """Write the model as a SQL expression, or as a list of them if it has several outputs."""
     if dialect not in _DIALECTS:
         raise ValueError(f"dialect must be one of {', '.join(_DIALECTS)}, not {dialect!r}.")
-    plan = make_plan(model, output, limits, offset is not None)
+    plan = Plan(model, output, limits, offset is not None)
     writer = _DIALECTS[dialect](plan, plan.offset_name(offset))
     return plan.shaped([writer.expression(result) for result in plan.results])
 
@@ -46,6 +46,7 @@ class _Sql(Writer):
         "max": "GREATEST",
         "min": "LEAST",
     }
+    templates: ClassVar[dict[str, str]] = {"fill": "COALESCE({}, {})"}
     infinity = "CAST('Infinity' AS DOUBLE PRECISION)"
     nan = "CAST('NaN' AS DOUBLE PRECISION)"
     nan_sources: tuple[str, ...] = ("div", "pow", "sqrt", "log", "exp")
@@ -61,8 +62,7 @@ class _Sql(Writer):
         code = self.write(result, ATOM)
         if self.may_give_nan and result.op != "argmax":
             code = f"NULLIF({code}, {self.nan})"
-        needed = [self.plan.schema.columns[j] for j in self.plan.required]
-        needed += [self.offset] * self.plan.has_offset
+        needed = self.plan.required + [self.offset] * self.plan.has_offset
         # GREATEST and LEAST skip a NULL, so it would not reach the result by itself.
         faults = [f"{self.value(column)} IS NULL" for column in needed]
         if self.plan.outside:
@@ -102,10 +102,10 @@ class _Sql(Writer):
         return _quoted(level, "'") if isinstance(level, str) else str(level).upper()
 
     def number(self, value: float) -> str:
-        # An exponent makes it a double: otherwise it would be an integer or a decimal.
-        digits = repr(value)
         if isinf(value):
             return self.infinity
+        # An exponent makes it a double: otherwise it would be an integer or a decimal.
+        digits = repr(value)
         return digits if "e" in digits else digits.removesuffix(".0") + "e0"
 
     def value(self, column: Column) -> str:
@@ -122,9 +122,6 @@ class _Sql(Writer):
 
     def op_offset(self, node: Node) -> str:
         return self.value(self.offset)
-
-    def op_fill(self, node: Node) -> str:
-        return f"COALESCE({self.write(node.args[0])}, {self.signed(node.value)})"
 
     def op_missing(self, node: Node) -> str:
         return f"CASE WHEN {self._is_missing(node)} THEN 1e0 ELSE 0e0 END"

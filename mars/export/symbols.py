@@ -5,7 +5,7 @@ from functools import cache
 from math import nan
 from typing import Any
 
-from mars.export.plan import Limits, Plan, make_plan
+from mars.export.plan import Limits, Plan
 from mars.expressions.node import Node, apply
 from mars.extras import require
 from mars.model import Model
@@ -24,7 +24,7 @@ def to_sympy(
 
     if output == "class":
         raise ValueError("A SymPy expression is a number: use output='mean' or 'link'.")
-    plan = make_plan(model, output, limits, offset is not None)
+    plan = Plan(model, output, limits, offset is not None)
     build = _builder(plan, plan.offset_name(offset), missing)
     with distribute(False):  # multiplying out c*(x - knot) would cancel digits
         results = plan.results

@@ -34,10 +34,6 @@ class Label(sympy.AtomicExpr):
         return escaped_text(self.text)
 
 
-def _is_value(x: Any) -> bool:
-    return not x.free_symbols
-
-
 class fill(sympy.Function):
     """`fill(x, value)` is x, or `value` where x is NaN."""
 
@@ -45,7 +41,7 @@ class fill(sympy.Function):
 
     @classmethod
     def eval(cls, x: Any, value: Any) -> Any:
-        return (value if x is sympy.nan else x) if _is_value(x) else None
+        return None if x.free_symbols else (value if x is sympy.nan else x)
 
     def fdiff(self, argindex: int = 1) -> Any:
         return sympy.Integer(argindex == 1)
@@ -67,7 +63,7 @@ class is_missing(_Indicator):
 
     @classmethod
     def eval(cls, x: Any) -> Any:
-        return sympy.Integer(x is sympy.nan) if _is_value(x) else None
+        return None if x.free_symbols else sympy.Integer(x is sympy.nan)
 
     @staticmethod
     def _imp_(x: Any) -> Any:
@@ -79,9 +75,7 @@ class among(_Indicator):
 
     @classmethod
     def eval(cls, x: Any, *levels: Any) -> Any:
-        if not _is_value(x):
-            return None
-        return sympy.Integer(_plain(x) in map(_plain, levels))
+        return None if x.free_symbols else sympy.Integer(_plain(x) in map(_plain, levels))
 
     @staticmethod
     def _imp_(x: Any, *levels: Any) -> Any:

@@ -34,6 +34,9 @@ class Writer(Printer):
         self.write(eta := self.plan.etas[node.value])
         return self._written[eta]
 
+    def op_fill(self, node: Node) -> str:
+        return self.templates["fill"].format(self.write(node.args[0]), self.signed(node.value))
+
     def op_add(self, node: Node) -> Text:
         if len(node.args) <= self.longest_chain:
             return super().op_add(node)

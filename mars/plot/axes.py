@@ -68,18 +68,23 @@ def some_rows(count: int, most: int = MOST_POINTS) -> Ints:
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
-def scatter(ax: Any, x: Floats, y: Floats, label: str | None = None) -> None:
+def scatter(ax: Any, x: Floats, y: Floats) -> None:
     rows = some_rows(len(x))
     alpha = float(np.clip(12 / np.sqrt(max(len(rows), 1)), 0.2, 0.8))
-    ax.scatter(x[rows], y[rows], s=9, color="0.45", alpha=alpha, linewidths=0, label=label)
+    ax.scatter(x[rows], y[rows], s=9, color="0.45", alpha=alpha, linewidths=0)
+
+
+def jittered(places: Floats) -> Floats:
+    """Spread the rows of each level over half of the gap between levels."""
+    return places + np.random.default_rng(0).uniform(-0.25, 0.25, len(places))
 
 
 def bins_of(x: Floats) -> Ints:
     """Number groups of similar x with about equal counts. Equal values stay together."""
     count = int(np.clip(len(x) // 30, 4, 40))
-    edges = np.unique(x[some_rows(len(x), 100_000)])
+    edges = np.unique(sample := x[some_rows(len(x), 100_000)])
     if len(edges) > count:
-        edges = np.quantile(x[some_rows(len(x), 100_000)], np.arange(count) / count)
+        edges = np.quantile(sample, np.arange(count) / count)
     bins = np.searchsorted(edges[1:], x, side="right")
     return (np.cumsum(np.bincount(bins) > 0) - 1)[bins]
 

@@ -10,7 +10,7 @@ from mars.explain.decomposition import Decomposition
 from mars.explain.marginals import as_matrix
 from mars.extras import require
 from mars.model import Model, check_level
-from mars.plot.axes import bins_of, label_axis, new_axes, plain, scatter, some_rows
+from mars.plot.axes import bins_of, jittered, label_axis, new_axes, plain, scatter, some_rows
 from mars.rows import Rows
 from mars.spline_equation import evaluate_terms
 
@@ -42,7 +42,6 @@ def working_residuals(model: Model, rows: Rows, output: int) -> Rows:
 
 
 def effects(
-    model: Model,
     parts: Decomposition,
     columns: Sequence[int],
     rows: Rows | None,
@@ -65,27 +64,24 @@ def effects(
     if len(panels) != len(columns):
         raise ValueError(f"ax must hold {len(columns)} axes, one a feature; got {len(panels)}.")
     for place, (panel, column) in enumerate(zip(panels, columns, strict=True)):
-        effect(model, parts, column, rows, level, output, panel)
+        effect(parts, column, rows, level, output, panel)
         if place % across:
             panel.set_ylabel("")
     return panels
 
 
 def effect(
-    model: Model,
-    parts: Decomposition,
-    j: int,
-    rows: Rows | None,
-    level: float | None,
-    output: Output,
-    ax: Any,
+    parts: Decomposition, j: int, rows: Rows | None, level: float | None, output: Output, ax: Any
 ) -> Any:
     if level is not None:
         check_level(level)
-    column, ax = model.schema.columns[j], new_axes(ax)
-    grid, missing = _grid(model, parts, j, _CURVE_POINTS), parts.marginal_of(j).missing > 0
+    column, ax = parts.model.schema.columns[j], new_axes(ax)
+    grid, missing = _grid(parts, j, _CURVE_POINTS), parts.marginal_of(j).missing > 0
     values = np.append(grid, np.nan) if missing else grid
-    centre, margin = _curve(model, parts, j, values, level, output.place)
+    basis = np.multiply(*_basis(parts, j, values))
+    centre = basis @ parts.equation.coefs[:, output.place]
+    variance = ((basis @ parts.model.covariance[output.place]) * basis).sum(axis=1)
+    margin = np.sqrt(np.maximum(variance, 0)) * parts.model.reach(level or 0)
     if column.has_levels:
         places = np.arange(len(values), dtype=float)
         ax.errorbar(places, centre, margin if level else None, fmt="o", capsize=4, zorder=3)
@@ -103,19 +99,14 @@ def effect(
     return ax
 
 
-def surface(
-    model: Model, parts: Decomposition, pair: tuple[int, int], output: Output, ax: Any
-) -> Any:
+def surface(parts: Decomposition, pair: tuple[int, int], output: Output, ax: Any) -> Any:
     if pair[0] == pair[1]:
         raise ValueError("A surface needs two different features.")
-    columns, ax = [model.schema.columns[j] for j in pair], new_axes(ax)
-    grids = [_grid(model, parts, j, _SURFACE_POINTS) for j in pair]
-    rules, scales = parts.equation.rules, parts.averaged_basis(pair)[1]
+    columns, ax = [parts.model.schema.columns[j] for j in pair], new_axes(ax)
+    grids = [_grid(parts, j, _SURFACE_POINTS) for j in pair]
+    scales = parts.averaged_basis(pair)[1]
     # Every term is a product, so the surface follows from its factors along each axis.
-    across, up = (
-        evaluate_terms(parts.averaged_basis([j])[0], rules, as_matrix(grid, rules))
-        for j, grid in zip(pair, grids, strict=True)
-    )
+    across, up = (_basis(parts, j, grid)[0] for j, grid in zip(pair, grids, strict=True))
     heights = (up * (scales * parts.equation.coefs[:, output.place])) @ across.T
     x, y = (np.arange(len(g)) if c.has_levels else g for g, c in zip(grids, columns, strict=True))
     label = output.label
@@ -131,10 +122,10 @@ def surface(
     return ax
 
 
-def _grid(model: Model, parts: Decomposition, j: int, count: int) -> Floats:
+def _grid(parts: Decomposition, j: int, count: int) -> Floats:
     """Return the commonest levels, or points over the data's range with every breakpoint."""
     marginal = parts.marginal_of(j)
-    if model.schema.columns[j].has_levels:
+    if parts.model.schema.columns[j].has_levels:
         seen = ~np.isnan(marginal.lows)
         shares = np.bincount(marginal.lows[seen].astype(int), marginal.masses[seen])
         return np.sort(np.argsort(-shares, kind="stable")[:_MOST_LEVELS]).astype(float)
@@ -142,15 +133,10 @@ def _grid(model: Model, parts: Decomposition, j: int, count: int) -> Floats:
     return np.union1d(np.linspace(edges[0], edges[-1], count), edges)
 
 
-def _curve(
-    model: Model, parts: Decomposition, j: int, values: Floats, level: float | None, output: int
-) -> tuple[Floats, Floats]:
-    """Return the partial dependence, and the half-width of its band."""
+def _basis(parts: Decomposition, j: int, values: Floats) -> tuple[Floats, Floats]:
+    """Return each term's part on a column at these values, and the mean of the rest of it."""
     (terms, scales), rules = parts.averaged_basis([j]), parts.equation.rules
-    basis = evaluate_terms(terms, rules, as_matrix(values, rules)) * scales
-    variance = ((basis @ model.covariance[output]) * basis).sum(axis=1)
-    margin = np.sqrt(np.maximum(variance, 0)) * model.reach(level or 0)
-    return basis @ parts.equation.coefs[:, output], margin
+    return evaluate_terms(terms, rules, as_matrix(values, rules)), scales
 
 
 def _draw_curve(ax: Any, x: Floats, centre: Floats, margin: Floats, knots: Floats) -> None:
@@ -177,16 +163,16 @@ def _draw_rows(
     known = ~np.isnan(x)
     if not known.any():
         return
-    x, jitter = x[known], 0.25 * (codes is not None)
-    jittered = x + np.random.default_rng(0).uniform(-jitter, jitter, len(x))
+    x = x[known]
+    shown = x if codes is None else jittered(x)
     if rows.y is None:
         style = {"color": "0.3", "alpha": 0.3, "transform": ax.get_xaxis_transform()}
-        ax.plot(jittered, np.full(len(x), 0.015), "|", **style)
+        ax.plot(shown, np.full(len(x), 0.015), "|", **style)
         return
     fitted = parts.averaged([j]).evaluate(as_matrix(values[known], rules))[:, output]
     partial = fitted + rows.y[picks][known]
     if rows.weight is None:
-        scatter(ax, jittered, partial)
+        scatter(ax, shown, partial)
         return
     bins = bins_of(x) if codes is None else np.unique(x, return_inverse=True)[1]
     weight = np.maximum(rows.weight[known], 1e-300)

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mars.arrays import Floats, Ints
 from mars.explain.report import output_index
-from mars.plot.axes import bins_of, label_axis, new_axes, plain, response_of, scatter
+from mars.plot.axes import bins_of, jittered, label_axis, new_axes, plain, response_of, scatter
 from mars.tables import check_offset
 
 
@@ -54,7 +54,7 @@ def residuals(
     x, errors, codes, ax = x[known], errors[known], None, new_axes(ax)
     if j is not None and model.schema.columns[j].has_levels:
         codes, x = np.unique(x, return_inverse=True)
-    scatter(ax, x if codes is None else x + _jitter(len(x)), errors)
+    scatter(ax, x if codes is None else jittered(x), errors)
     ax.axhline(0, color="black", linewidth=0.8)
     _local_means(ax, x, errors, bins_of(x) if codes is None else x)
     ax.set_ylabel("Pearson residual" if (variance != 1).any() else "residual")
@@ -66,10 +66,6 @@ def residuals(
         ax.set_xlabel("prediction")
     ax.legend(loc="upper right")
     return ax
-
-
-def _jitter(count: int) -> Floats:
-    return np.random.default_rng(0).uniform(-0.25, 0.25, count)
 
 
 def _local_means(ax: Any, x: Floats, errors: Floats, bins: Ints) -> None:
