@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from mars.arrays import Floats, Ints
 from mars.expressions.node import Node
 from mars.rows import Rows
-from mars.stats.distributions import Categorical
+from mars.stats.distributions import Categorical, successes
 from mars.stats.likelihood import ClassFamily, Family
 from mars.tables import Schema
 
@@ -51,9 +51,7 @@ class Model:
     has_offset: bool = False
     flat: bool = True  # the response was one-dimensional, so predictions are
     floors_mean: bool = True  # or else, with the identity link, the equation is the prediction
-    selection_variance: float = (
-        0.0  # variance of eta from choosing the structure, over that of one row
-    )
+    selection_variance: float = 0.0  # of eta, from choosing the structure, over that of one row
 
     def __post_init__(self) -> None:
         # Exactly symmetric, so that the triangle which is saved gives the same intervals.
@@ -114,10 +112,12 @@ class Model:
         dispersion = self.dispersion * np.ones_like(mean)
         if self.spread is not None:
             factor = np.exp(self.spread.evaluate(matrix))
-            dispersion = dispersion * self.family.dispersion_factor(factor)
+            dispersion = dispersion * factor**self.family.dispersion_power
             variance = variance * factor**2
         mean, dispersion, variance = map(self._shaped, (mean, dispersion, variance))
-        return self.family.predictive(mean, dispersion, variance, self._dof, trials)
+        if trials is not None:
+            return successes(trials, mean, variance)
+        return self.family.predictive(mean, dispersion, variance, self._dof)
 
     def interval(
         self,

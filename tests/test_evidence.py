@@ -56,7 +56,8 @@ def test_estimated_precisions_maximise_the_closed_form(alpha, cuts):
     groups = np.split(np.arange(60), cuts)
     parts = [expansion(basis[rows], y[rows]) for rows in groups]
     height = sum(f.Gaussian().log_likelihood(0 * y[rows], Rows(None, y[rows])) for rows in groups)
-    found = evidence.posterior(f.Gaussian(), parts, np.zeros(5), height, alpha, intercept=None)
+    priors = evidence.alpha_groups(alpha, 5, None), evidence.column_variances(basis.T @ basis, None)
+    found = evidence.maximise(f.Gaussian(), parts, np.zeros(5), height, *priors)
 
     def closed(alpha, beta):
         noise = np.diag(np.repeat(1 / beta, list(map(len, groups))))

@@ -47,7 +47,7 @@ def test_likelihood_and_distribution_match_scipy(family, dispersion, reference):
     assert family.log_likelihood(eta, Rows(None, y, weight), dispersion) == pytest.approx(
         expected, rel=1e-7
     )
-    own, arguments = family.distribution(mean, dispersion)
+    own, arguments = family.distribution(mean, dispersion, 0.0)
     np.testing.assert_allclose(own.cdf(y, *arguments), dist.cdf(y), atol=1e-7)
 
 
@@ -174,7 +174,7 @@ def test_a_family_of_classes_reads_back_what_it_encodes(count):
     eta = 60 * family.encode(codes, np.arange(count)) - 30
     np.testing.assert_array_equal(family.likeliest(eta), codes)
     np.testing.assert_allclose(family.probabilities(eta), np.eye(count)[codes], atol=1e-12)
-    kind, arguments = family.distribution(family.mean(eta), 1.0)
+    kind, arguments = family.distribution(family.mean(eta), 1.0, 0.0)
     np.testing.assert_array_equal(np.ravel(kind(*arguments).median()), codes)
 
 

@@ -33,7 +33,7 @@ class Geometric(Family):
     def log_density(self, mean, rows, dispersion):
         return xlogy(rows.y, mean) - (1 + rows.y) * np.log1p(mean)
 
-    def distribution(self, mean, dispersion, mean_variance=0.0, dof=np.inf):
+    def distribution(self, mean, dispersion, mean_variance):
         return stats.nbinom, (1, 1 / (1 + mean))
 
     def support_error(self, support):

@@ -54,6 +54,7 @@ def fit_bayesian(
     ----------
     design : Design
     family : Family
+        With noise groups, one that `with_noise_groups` keeps.
     alpha : "shared", "parameter", or a label for each column
     noise_groups : int
         Above 1, each group in the blocks' `group` has its own dispersion.
@@ -64,38 +65,16 @@ def fit_bayesian(
     prior_multiplier : float
         As in `evidence.maximise`.
     """
-    if noise_groups > 1:
-        with_noise_groups([family])
-    start = start or fit_linear(design, family, tol=tol)
-    outputs = start.coefs.shape[1]
-    options = alpha, noise_groups, tol, prior_multiplier
-    if outputs == 1 or start.joint_gram is not None:
-        return _fit_jointly(design, start, *options)
-    fits = [_fit_jointly(design.output(j), start.output(j), *options) for j in range(outputs)]
-    return stack_posteriors(fits)
-
-
-def stack_posteriors(outputs: Sequence[BayesianFit]) -> BayesianFit:
-    """Join the fits of independent outputs."""
-    if len(outputs) == 1:
-        return outputs[0]
-    return BayesianFit(
-        stack_outputs([each.fit for each in outputs]),
-        np.hstack([each.alpha for each in outputs]),
-        np.hstack([each.beta for each in outputs]),
-        sum(each.log_evidence for each in outputs),
-    )
-
-
-def _fit_jointly(
-    design: Design,
-    fit: LinearFit,
-    alpha: Any,
-    noise_groups: int,
-    tol: float,
-    prior_multiplier: float,
-) -> BayesianFit:
-    family, (size, outputs) = fit.family, fit.coefs.shape
+    fit = start or fit_linear(design, family, tol=tol)
+    size, outputs = fit.coefs.shape
+    if outputs > 1 and fit.joint_gram is None:
+        fits = [
+            fit_bayesian(
+                design.output(j), family, alpha, noise_groups, fit.output(j), tol, prior_multiplier
+            )
+            for j in range(outputs)
+        ]
+        return stack_posteriors(fits)
     groups = np.tile(evidence.alpha_groups(alpha, size), outputs)
     variances = np.tile(evidence.column_variances(fit.gram.sum(axis=0)), outputs)
     exact = family.least_squares and noise_groups == 1
@@ -122,6 +101,18 @@ def _fit_jointly(
         found.alpha.reshape(outputs, size).T,
         np.repeat(found.beta[:, None], outputs, axis=1),
         found.log_evidence + float(height),
+    )
+
+
+def stack_posteriors(outputs: Sequence[BayesianFit]) -> BayesianFit:
+    """Join the fits of independent outputs."""
+    if len(outputs) == 1:
+        return outputs[0]
+    return BayesianFit(
+        stack_outputs([each.fit for each in outputs]),
+        np.hstack([each.alpha for each in outputs]),
+        np.hstack([each.beta for each in outputs]),
+        sum(each.log_evidence for each in outputs),
     )
 
 
@@ -156,15 +147,12 @@ def _refit(
     return fit_linear(design, fit.family, prior, fit.coefs, tol)
 
 
-def _rows_of(block: Rows, group: int) -> Rows:
-    return block.take(np.flatnonzero(block.group == group))
-
-
 def _by_group(design: Design, fit: LinearFit, count: int) -> list[Expansion]:
     family, coefs = fit.family, fit.coefs[:, 0]
 
     def sums(block: Rows) -> tuple:
-        found = [output_sums(family.expected, coefs, _rows_of(block, g)) for g in range(count)]
+        groups = (block.take(np.flatnonzero(block.group == group)) for group in range(count))
+        found = [output_sums(family.expected, coefs, rows) for rows in groups]
         return tuple(np.array(field) for field in zip(*found, strict=True))
 
     parts = [Expansion(*fields) for fields in zip(*design.total(sums), strict=True)]

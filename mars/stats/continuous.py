@@ -9,16 +9,15 @@ from scipy.special import digamma, expit, gammaln, zeta
 
 from mars.arrays import Floats
 from mars.rows import Rows
-from mars.stats import shapes
 from mars.stats.design import RowTotal
 from mars.stats.likelihood import Distribution, Family, Shape
 from mars.stats.links import LINKS
 from mars.stats.quadratic import TINY, row_sum
+from mars.stats.shapes import Shapes, maximise
 from mars.stats.support import Support
 from mars.stats.tweedie import tweedie, tweedie_log_density
 
 
-@dataclass(frozen=True)
 class Location(Family):
     """Noise that is added to the prediction, and does not depend on it."""
 
@@ -34,20 +33,12 @@ class Location(Family):
     def pearson_residual(self, mean: Floats, rows: Rows) -> Floats:
         return rows.y - mean
 
-    def _width(self, mean: Floats, dispersion: Any) -> Any:
-        return np.sqrt(dispersion)
 
-
-@dataclass(frozen=True)
 class Gaussian(Location):
     """Normal noise. The dispersion is its variance."""
 
     name: ClassVar[str] = "gaussian"
     squared_loss: ClassVar[bool] = True
-
-    @classmethod
-    def auto_priority(cls, support: Support) -> int:
-        return 1
 
     def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
         return (rows.y - mean) ** 2
@@ -61,14 +52,14 @@ class Gaussian(Location):
     def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
         return -0.5 * ((rows.y - mean) ** 2 / dispersion + np.log(2 * np.pi * dispersion))
 
-    def distribution(
-        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
-    ) -> Distribution:
+    def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
+        return stats.norm, (mean, np.sqrt(dispersion + mean_variance))
+
+    def predictive(self, mean: Floats, dispersion: Any, mean_variance: Any, dof: float) -> Any:
         scale = np.sqrt(dispersion + mean_variance)
-        return (stats.norm, (mean, scale)) if dof == np.inf else (stats.t, (dof, mean, scale))
+        return stats.norm(mean, scale) if dof == np.inf else stats.t(dof, mean, scale)
 
 
-@dataclass(frozen=True)
 class _Positive(Family):
     def support_error(self, support: Support) -> str | None:
         if support.low > 0:
@@ -77,7 +68,6 @@ class _Positive(Family):
         return f"needs positive values, but the smallest is {support.low:g}{hint}"
 
 
-@dataclass(frozen=True)
 class Gamma(_Positive):
     """Positive values whose spread is proportional to the mean. The dispersion is 1 / shape."""
 
@@ -109,14 +99,11 @@ class Gamma(_Positive):
         constant = np.where(shape < 1e4, exact, stirling)
         return constant - 0.5 * shape * self.unit_deviance(mean, rows) - np.log(rows.y)
 
-    def distribution(
-        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
-    ) -> Distribution:
+    def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         dispersion = dispersion + (1 + dispersion) * squared_cv(mean_variance, mean)
         return stats.gamma, (1 / dispersion, 0.0, mean * dispersion)
 
 
-@dataclass(frozen=True)
 class Exponential(Gamma):
     """Waiting times: the gamma family with a dispersion of 1."""
 
@@ -124,7 +111,6 @@ class Exponential(Gamma):
     has_dispersion: ClassVar[bool] = False
 
 
-@dataclass(frozen=True)
 class InverseGaussian(_Positive):
     """Positive values with variance dispersion * mean**3."""
 
@@ -140,9 +126,7 @@ class InverseGaussian(_Positive):
         constant = np.log(2 * np.pi * dispersion) + 3 * np.log(rows.y)
         return -0.5 * (self.unit_deviance(mean, rows) / dispersion + constant)
 
-    def distribution(
-        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
-    ) -> Distribution:
+    def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         relative = dispersion * mean
         relative = relative + (1 + 3 * relative) * squared_cv(mean_variance, mean)
         relative = np.maximum(relative, 1e-9)  # SciPy finds no quantiles of a narrower one
@@ -172,18 +156,6 @@ class Tweedie(Family):
         if self.power is not None and not all(1 < p < 2 for p in np.atleast_1d(self.power)):
             raise ValueError(f"power must lie strictly between 1 and 2; got {self.power!r}.")
 
-    @property
-    def noise_parameters(self) -> int:
-        return len(self.free_shapes)
-
-    @property
-    def _limits_steps(self) -> bool:
-        return self.link.is_log
-
-    @classmethod
-    def auto_priority(cls, support: Support) -> int:
-        return int(support.low == 0 and not support.whole)
-
     def support_error(self, support: Support) -> str | None:
         if support.low < 0:
             return f"needs non-negative values, but the smallest is {support.low:g}"
@@ -197,16 +169,12 @@ class Tweedie(Family):
         return 2 * (rows.y**b / (a * b) + mean**a * (mean / b - rows.y / a))
 
     def dispersion(self, deviance: Any, count: Any) -> Any:
-        if self.scale is None:
-            return super().dispersion(deviance, count)
         return np.asarray(self.scale) * np.ones_like(deviance)
 
     def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
         return tweedie_log_density(rows.y, mean, dispersion, np.asarray(self.power))
 
-    def distribution(
-        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
-    ) -> Distribution:
+    def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         power = np.asarray(self.power)
         widened = dispersion + squared_cv(mean_variance, mean) * mean ** (2 - power)
         return tweedie, (mean, widened, power)
@@ -225,19 +193,17 @@ class Tweedie(Family):
         scale = self.scale or max(squares / variances, TINY)
         now = {"power": (power - 1) / (2 - power), "scale": scale * typical ** (power - 2)}
 
-        def decode(free: dict[str, float]) -> dict[str, float]:
-            point = now | free
+        def decode(point: Shapes) -> Shapes:
             power = 1 + expit(np.log(point["power"]))
             return {"power": power, "scale": point["scale"] * typical ** (2 - power)}
 
-        def log_density(free: dict[str, float], eta: Floats, rows: Rows) -> Floats:
-            point = decode(free)
+        def log_density(point: Shapes, eta: Floats, rows: Rows) -> Floats:
+            point = decode(point)
             return tweedie_log_density(rows.y, link.inverse(eta), point["scale"], point["power"])
 
         # Near a power of 1 the density turns into spikes, which rounded data would reward.
         bounds = {"power": (1 / 9, 49), "scale": (1e-12, 1e300)}
-        start = {name: now[name] for name in self.free_shapes}
-        best = shapes.maximise(log_density, total, start, bounds, max_iter)
+        best = maximise(log_density, total, now, self.free_shapes, bounds, max_iter)
         return self.with_shapes(**decode(best))
 
 

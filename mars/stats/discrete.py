@@ -12,20 +12,19 @@ from scipy.special import entr, gammaln, logit, xlog1py, xlogy
 from mars.arrays import Floats, Ints
 from mars.expressions.node import Node, apply, const
 from mars.rows import Rows
-from mars.stats import shapes
 from mars.stats.continuous import squared_cv
-from mars.stats.design import Design, RowTotal, predictor, weighted_gram
-from mars.stats.distributions import Categorical, successes
+from mars.stats.design import RowTotal, predictor, weighted_gram
+from mars.stats.distributions import Categorical
 from mars.stats.likelihood import ClassFamily, Distribution, Family, FitSummary, Shape
 from mars.stats.linalg import Cholesky
 from mars.stats.linear_fit import LinearFit
 from mars.stats.links import LARGEST_EXPONENT
 from mars.stats.quadratic import TINY, Quadratic, row_sum, weighted
-from mars.stats.solvers import finite_maximum
+from mars.stats.shapes import Shapes, maximise
+from mars.stats.solvers import Problem, newton
 from mars.stats.support import Support
 
 
-@dataclass(frozen=True)
 class _Counts(Family):
     discrete: ClassVar[bool] = True
     has_dispersion: ClassVar[bool] = False
@@ -53,15 +52,10 @@ def _negative_binomial(mean: Floats, excess: Floats) -> Distribution:
     return stats.nbinom, (size, size / (size + mean))
 
 
-@dataclass(frozen=True)
 class Poisson(_Counts):
     """Counts of independent events."""
 
     name: ClassVar[str] = "poisson"
-
-    @classmethod
-    def auto_priority(cls, support: Support) -> int:
-        return 1
 
     def variance(self, mean: Floats) -> Floats:
         return mean
@@ -78,9 +72,7 @@ class Poisson(_Counts):
     def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
         return rows.y * np.log(np.maximum(mean, TINY)) - mean - gammaln(rows.y + 1)
 
-    def distribution(
-        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
-    ) -> Distribution:
+    def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         return _negative_binomial(mean, squared_cv(mean_variance, mean))
 
 
@@ -104,20 +96,16 @@ class NegativeBinomial(_Counts):
         y = rows.y
         return _theta_terms(np.asarray(self.theta), mean, y) + xlogy(y, mean) - gammaln(y + 1)
 
-    def distribution(
-        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
-    ) -> Distribution:
+    def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         excess = 1 / np.asarray(self.theta)
         return _negative_binomial(mean, excess + (1 + excess) * squared_cv(mean_variance, mean))
 
     def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
-        link = self.link
+        def log_density(point: Shapes, eta: Floats, rows: Rows) -> Floats:
+            return _theta_terms(point["theta"], self.link.inverse(eta), rows.y)
 
-        def log_density(free: dict[str, float], eta: Floats, rows: Rows) -> Floats:
-            return _theta_terms(free["theta"], link.inverse(eta), rows.y)
-
-        start, bounds = {"theta": self.theta or 2.0}, {"theta": (1e-4, 1e5)}
-        return self.with_shapes(**shapes.maximise(log_density, total, start, bounds, max_iter))
+        now, bounds = {"theta": self.theta or 2.0}, {"theta": (1e-4, 1e5)}
+        return self.with_shapes(**maximise(log_density, total, now, self.shapes, bounds, max_iter))
 
 
 def _theta_terms(theta: Any, mean: Floats, y: Floats) -> Floats:
@@ -125,17 +113,12 @@ def _theta_terms(theta: Any, mean: Floats, y: Floats) -> Floats:
     return rising - (y + theta) * np.log1p(mean / theta)
 
 
-@dataclass(frozen=True)
 class Binomial(ClassFamily):
     """Proportions of successes, with the numbers of trials as the weights."""
 
     name: ClassVar[str] = "binomial"
     links: ClassVar[tuple[str, ...]] = ("logit",)
     weights_are_trials: ClassVar[bool] = True
-
-    @classmethod
-    def auto_priority(cls, support: Support) -> int:
-        return 2 * support.binary
 
     def support_error(self, support: Support) -> str | None:
         if support.low >= 0 and support.high <= 1:
@@ -172,22 +155,11 @@ class Binomial(ClassFamily):
         ways = gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
         return result + ways.sum(axis=0) - row_sum(entr(y) + entr(1 - y), weight)
 
-    def distribution(
-        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
-    ) -> Distribution:
+    def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         return stats.bernoulli, (mean,)
-
-    def predictive(
-        self, mean: Floats, dispersion: Any, mean_variance: Any, dof: float, trials: Any = None
-    ) -> Any:
-        return stats.bernoulli(mean) if trials is None else successes(trials, mean, mean_variance)
 
     def are_labels(self, rows: Rows) -> bool:
         return bool((rows.y * rows.y == rows.y).all())
-
-    def _least_null_gain(self, fit: FitSummary) -> float:
-        """Proportions without trials have no known scale."""
-        return 0 if fit.weight <= fit.observations else fit.outputs
 
     def encode(self, codes: Ints, classes: Ints) -> Floats:
         return (codes[:, None] == classes[1:]).astype(float)
@@ -202,7 +174,6 @@ class Binomial(ClassFamily):
         return const(0), *etas
 
 
-@dataclass(frozen=True)
 class Multinomial(ClassFamily):
     """Classes: y has a column of 0 and 1 for each, and the mean is the softmax of eta.
 
@@ -211,6 +182,7 @@ class Multinomial(ClassFamily):
 
     name: ClassVar[str] = "multinomial"
     links: ClassVar[tuple[str, ...]] = ("log",)
+    _redundant_outputs: ClassVar[int] = 1
 
     def support_error(self, support: Support) -> str | None:
         return None if support.binary else "needs a column of zeros and ones for each class"
@@ -229,9 +201,7 @@ class Multinomial(ClassFamily):
     def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
         return rows.y * np.log(np.maximum(mean, TINY))
 
-    def distribution(
-        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
-    ) -> Distribution:
+    def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         """Return the distribution of the position of each row's class."""
         return Categorical, (mean, tuple(range(mean.shape[1])))
 
@@ -272,9 +242,6 @@ class Multinomial(ClassFamily):
     def joint_outputs(self, outputs: int) -> int:
         return outputs - 1
 
-    def _free_outputs(self, outputs: int) -> int:
-        return outputs - 1
-
     def encode(self, codes: Ints, classes: Ints) -> Floats:
         return (codes[:, None] == classes).astype(float)
 
@@ -287,15 +254,13 @@ class Multinomial(ClassFamily):
     def score_nodes(self, etas: Sequence[Node]) -> tuple[Node, ...]:
         return tuple(etas)
 
-    def fit(
-        self, design: Design, prior: Floats | None, start: Floats, tol: float, max_iter: int
-    ) -> LinearFit:
+    def fit(self, problem: Problem) -> LinearFit:
         """Fit all classes at once, with their coefficients laid end to end."""
-        size, classes = start.shape
-        start = (start - start.mean(axis=1, keepdims=True)).T.ravel()
-        ridge = None if prior is None else prior.T.ravel()
-        joint = {"block_sums": Multinomial._block_sums, "constraint": partial(_zero_sum, classes)}
-        solution = finite_maximum(design, self, ridge, start, tol, max_iter, **joint)
+        size, classes = problem.start.shape
+        start = (problem.start - problem.start.mean(axis=1, keepdims=True)).T.ravel()
+        prior = None if problem.prior is None else problem.prior.T.ravel()
+        joint = problem._replace(prior=prior, start=start)
+        solution = newton(joint, self, Multinomial._block_sums, partial(_zero_sum, classes))
         sums, own = solution.sums, np.arange(classes)
         gram = sums.gram.reshape(classes, size, classes, size)
         inverse = Cholesky(sums.gram + solution.penalty).inverse().reshape(gram.shape)

@@ -34,31 +34,22 @@ class Posterior(NamedTuple):
     log_evidence: float  # after paying for their estimates, and those of the shapes
 
 
-def log_evidence(
-    log_likelihood: float, hessian: Floats, coefs: Floats, alpha: Floats, rows: float = 1.0
-) -> float:
+def log_evidence(log_likelihood: float, hessian: Floats, coefs: Floats, alpha: Floats) -> float:
     """Return Laplace's approximation at the posterior mode, for given prior precisions.
 
-    `hessian` is that of minus the log-likelihood. Parameters with an `alpha` of zero get the prior
-    that is worth one of the `rows`.
+    `hessian` is that of minus the log-likelihood.
     """
-    return _laplace(log_likelihood, hessian, Cholesky(hessian + np.diag(alpha)), coefs, alpha, rows)
+    return log_likelihood + _occam(hessian, Cholesky(hessian + np.diag(alpha)), coefs, alpha, 1.0)
 
 
-def _laplace(
-    log_likelihood: float,
-    hessian: Floats,
-    both: Cholesky,
-    coefs: Floats,
-    alpha: Floats,
-    rows: float,
-) -> float:
+def _occam(hessian: Floats, both: Cholesky, coefs: Floats, alpha: Floats, rows: float) -> float:
+    """Return the log Occam factor. An `alpha` of 0 gives the prior worth one of the `rows`."""
     vague = alpha == 0
     log_prior = np.log(alpha[~vague]).sum() - alpha @ coefs**2
     if vague.any():
         known = Cholesky(hessian[vague][:, vague])
         log_prior += known.log_determinant - known.rank * np.log(max(rows, 1.0))
-    return float(log_likelihood + (log_prior - both.log_determinant) / 2)
+    return float(log_prior - both.log_determinant) / 2
 
 
 def column_variances(gram: Floats, intercept: int | None = 0) -> Floats:
@@ -89,7 +80,7 @@ def alpha_groups(alpha: Any, size: int, intercept: int | None = 0) -> Ints:
 
 def posterior(
     family: Family,
-    expansion: Expansion | Sequence[Expansion],
+    expansion: Expansion,
     coefs: Floats,
     log_likelihood: float,
     alpha: Any = "shared",
@@ -100,19 +91,18 @@ def posterior(
     Parameters
     ----------
     family : Family
-    expansion : Expansion, or one for each noise group
+    expansion : Expansion
         Taken at `coefs`, which should be near the mode. For least squares they may be anywhere.
     coefs : array of shape (k,)
     log_likelihood : float
-        At `coefs`, with each group's dispersion at `family.dispersion(deviance, rows)`.
+        At `coefs`, with the dispersion at `family.dispersion(deviance, rows)`.
     alpha : "shared", "parameter", or a label for each parameter
     intercept : int or None
         The parameter that only adds a constant to eta, if there is one.
     """
-    parts = [expansion] if isinstance(expansion, Expansion) else list(expansion)
-    variances = column_variances(np.sum([part.gram for part in parts], axis=0), intercept)
+    variances = column_variances(expansion.gram, intercept)
     groups = alpha_groups(alpha, len(coefs), intercept)
-    return maximise(family, parts, coefs, log_likelihood, groups, variances)
+    return maximise(family, [expansion], coefs, log_likelihood, groups, variances)
 
 
 def maximise(
@@ -127,7 +117,8 @@ def maximise(
 ) -> Posterior:
     """Iterate MacKay's updates, with a prior precision of α[group] * variance on each parameter.
 
-    `prior_multiplier` scales each update of α, for columns that were picked because they fit.
+    There is a part for each noise group. `prior_multiplier` scales each update of α, for columns
+    that were picked because they fit.
     """
     grams, gradients, deviances, rows = (np.array(field) for field in zip(*parts, strict=True))
     first_beta = beta = 1 / family.dispersion(deviances, rows)
@@ -157,9 +148,10 @@ def maximise(
         if fit_noise:
             edf = beta * (grams * covariance).sum(axis=(1, 2))
             beta = np.maximum(rows - edf, np.minimum(rows / 2, 1)) / after
-    after = family.attainable_deviance(after, deviances)
+    if not family.differentiable:  # at a corner the score need not vanish, yet no step gains
+        after = np.maximum(after, deviances)
     log_likelihood += (first_beta @ deviances - beta @ after + rows @ np.log(beta / first_beta)) / 2
-    marginal = _laplace(log_likelihood, hessian, factor, mode, alpha, rows.sum())
+    marginal = log_likelihood + _occam(hessian, factor, mode, alpha, rows.sum())
     cost = _alpha_cost(members @ gamma).sum() + noise_cost(family, rows)
     return Posterior(mode, covariance, alpha, beta, gamma, marginal, float(marginal - cost))
 

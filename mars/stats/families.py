@@ -118,8 +118,13 @@ def _build(family: Any, link: Any, quantile: float | None) -> Family:
 
 
 def _plausible(support: Support, link: Any) -> list[str]:
-    kinds = sorted(FAMILIES.values(), key=lambda kind: -kind.auto_priority(support))
-    kinds = [kind for kind in kinds if kind.auto_priority(support)]
+    """Return the families that family="auto" tries, if they can have produced the response."""
+    unsuited: list[type[Family]] = [Binomial, Quantile]
+    if support.whole or support.low != 0:  # Tweedie is for amounts with exact zeros
+        unsuited.append(Tweedie)
+    kinds = [kind for kind in FAMILIES.values() if kind not in unsuited]
+    if support.binary:
+        kinds = [Binomial, Gaussian, Poisson]
     return [kind.name for kind in kinds if link is None or Link.of(link).name in kind.links]
 
 

@@ -17,7 +17,7 @@ from mars.stats.design import Design, predictor, weighted_gram
 from mars.stats.families import Family, Gaussian
 from mars.stats.linalg import Cholesky
 from mars.stats.linear_fit import LinearFit
-from mars.stats.solvers import constant_start
+from mars.stats.solvers import Problem, constant_start
 
 _ROUNDING = np.finfo(float).eps
 _GAUSSIAN = Gaussian()
@@ -52,7 +52,7 @@ def fit_linear(
     def fit_from(coefs: Floats) -> LinearFit:
         size = len(coefs)
         ridge = None if prior is None else np.broadcast_to(prior.reshape(size, -1), coefs.shape)
-        return family.fit(design, ridge, coefs, tol, max_iter)
+        return family.fit(Problem(design, ridge, coefs, tol, max_iter))
 
     if start is not None:
         fit = fit_from(np.reshape(start, (len(start), -1)))

@@ -6,7 +6,7 @@ log-likelihood is -deviance / (2 * dispersion).
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -15,12 +15,12 @@ import numpy as np
 from mars.arrays import Floats, Ints
 from mars.expressions.node import Node
 from mars.rows import Rows
-from mars.stats.design import Design, RowTotal
+from mars.stats.design import RowTotal
 from mars.stats.distributions import log_cell
 from mars.stats.linear_fit import LinearFit, stack_outputs
 from mars.stats.links import Link
 from mars.stats.quadratic import LEAST_DISPERSION, TINY, Quadratic, row_sum, weighted
-from mars.stats.solvers import Solution, finite_maximum
+from mars.stats.solvers import Problem, Solution, newton
 from mars.stats.support import Support
 
 Shape = Any  # None until it is estimated, then a float, or a tuple with one for each output
@@ -65,16 +65,19 @@ class Family(ABC):
 
     name: ClassVar[str]
     links: ClassVar[tuple[str, ...]] = ("log", "identity", "inverse", "inverse_squared")
-    shapes: ClassVar[tuple[str, ...]] = ()  # the fields that hold shape parameters
+    shapes: ClassVar[tuple[str, ...]] = ()  # fields; one called "scale" sets the dispersion
     positive: ClassVar[bool] = True  # the mean must be
     discrete: ClassVar[bool] = False  # `log_density` is of a probability mass
     atom_at_zero: ClassVar[bool] = False  # it is so at y = 0 alone
     has_dispersion: ClassVar[bool] = True  # otherwise it is 1
+    dispersion_power: ClassVar[int] = 2  # the dispersion is the noise's scale to this power
+    differentiable: ClassVar[bool] = True  # or else the deviance has a corner at y = mean
     squared_loss: ClassVar[bool] = False  # the unit deviance is (y - mean)**2
     weights_are_trials: ClassVar[bool] = False
     weighs_by_residual: ClassVar[bool] = False  # `quadratic` bounds the deviance, as in robust IRLS
     least_tolerance: ClassVar[float] = 0.0  # nats: a smaller gain is not worth a step
     prior_refits: ClassVar[int] = 5  # the most refits while a prior's precision is estimated
+    _redundant_outputs: ClassVar[int] = 0  # linear predictors that the others determine
     _weight_cap: ClassVar[float] = 0.95  # the quantile at which a formula's working weights stop
 
     def __post_init__(self) -> None:
@@ -109,22 +112,12 @@ class Family(ABC):
         """Return each row's log density or mass, with every normalising constant."""
 
     @abstractmethod
-    def distribution(
-        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
-    ) -> Distribution:
-        """Return the distribution of y, widened by the variance of the estimated mean.
-
-        `dof` is the degrees of freedom behind the dispersion.
-        """
+    def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
+        """Return the distribution of y, widened by the variance of the estimated mean."""
 
     @abstractmethod
     def support_error(self, support: Support) -> str | None:
         """Say why this family cannot have produced the response, if it cannot: "needs ..."."""
-
-    @classmethod
-    def auto_priority(cls, support: Support) -> int:
-        """Return 0 if family="auto" should not try this family. A higher one is listed first."""
-        return int(not support.binary)
 
     # Prediction
 
@@ -146,11 +139,9 @@ class Family(ABC):
         """Return the mean at both ends of eta ± reach."""
         return [self.mean(eta - reach), self.mean(eta + reach)]
 
-    def predictive(
-        self, mean: Floats, dispersion: Any, mean_variance: Any, dof: float, trials: Any = None
-    ) -> Any:
-        """Return `distribution`, frozen. Only a family whose weights are trials is given any."""
-        distribution, arguments = self.distribution(mean, dispersion, mean_variance, dof)
+    def predictive(self, mean: Floats, dispersion: Any, mean_variance: Any, dof: float) -> Any:
+        """Return `distribution`, frozen. The dispersion has `dof` degrees of freedom."""
+        distribution, arguments = self.distribution(mean, dispersion, mean_variance)
         return distribution(*arguments)
 
     # The likelihood and its derivatives
@@ -186,14 +177,8 @@ class Family(ABC):
     def deviance(self, eta: Floats, rows: Rows) -> Floats:
         return self.quadratic(eta, rows).deviance
 
-    def attainable_deviance(self, predicted: Floats, current: Floats) -> Floats:
-        """Return the deviance after a short step, given what `expected` predicts for it."""
-        return predicted
-
     def log_likelihood(self, eta: Floats, rows: Rows, dispersion: Any = None) -> Floats:
         """Sum the log-likelihood over rows, by default at the dispersion that maximises it."""
-        if not self.ready:
-            return self.refit(eta, rows).log_likelihood(eta, rows, dispersion)
         if dispersion is None:
             dispersion = self.dispersion(self.deviance(eta, rows), rows.total_weight)
         with np.errstate(all="ignore"):
@@ -209,10 +194,10 @@ class Family(ABC):
         return self if same else replace(self, resolution=resolution)
 
     def _log_cell(self, log_density: Floats, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
-        distribution, arguments = self.distribution(mean, dispersion)
+        distribution, arguments = self.distribution(mean, dispersion, 0.0)
         # Over a narrow cell the density is as good as constant, except at the edge of a support.
-        coarse = self.resolution > 1e-2 * self._width(mean, dispersion)
-        coarse = coarse | (np.abs(rows.y) <= 20 * self.resolution)
+        width = (dispersion * self.variance(mean)) ** (1 / self.dispersion_power)
+        coarse = (self.resolution > 1e-2 * width) | (np.abs(rows.y) <= 20 * self.resolution)
         coarse = np.broadcast_to(coarse, log_density.shape)
         if coarse.any():
             y, *rest = (np.broadcast_to(v, coarse.shape)[coarse] for v in (rows.y, *arguments))
@@ -221,26 +206,18 @@ class Family(ABC):
             )
         return log_density
 
-    def _width(self, mean: Floats, dispersion: Any) -> Any:
-        """Return the scale on which the density changes."""
-        return np.sqrt(dispersion * self.variance(mean))
-
     # Noise
 
     @property
     def noise_parameters(self) -> int:
         """How many numbers a fit estimates for each output, beside the model's own."""
-        return len(self.free_shapes) + self.has_dispersion
+        return len(self.free_shapes) + (self.has_dispersion and "scale" not in self.shapes)
 
     def dispersion(self, deviance: Any, count: Any) -> Any:
         """Estimate the dispersion from the deviance of `count` rows, or degrees of freedom."""
         if not self.has_dispersion:
             return np.ones_like(deviance)
         return np.maximum(deviance / count, LEAST_DISPERSION)
-
-    def dispersion_factor(self, noise_factor: Floats) -> Floats:
-        """Return the factor on the dispersion, given that on the noise's standard deviation."""
-        return noise_factor**2
 
     def pearson_residual(self, mean: Floats, rows: Rows) -> Floats:
         return (rows.y - mean) / np.sqrt(np.maximum(self.variance(mean), TINY))
@@ -255,12 +232,10 @@ class Family(ABC):
             return fit.nominal
         if self.has_dispersion:
             return None
-        # Overdispersion would pass for signal.
+        # Overdispersion would pass for signal. Proportions without trials have no known scale.
+        no_trials = self.weights_are_trials and fit.weight <= fit.observations
         observed = fit.deviance / max(fit.observations - fit.terms, 1)
-        return max(self._least_null_gain(fit), observed, 1e-12)
-
-    def _least_null_gain(self, fit: FitSummary) -> float:
-        return fit.outputs
+        return max(0 if no_trials else fit.outputs, observed, 1e-12)
 
     def overdispersion(self, null_gain: float) -> float:
         """Return the factor by which one output's `null_gain` exceeds what its likelihood has."""
@@ -275,10 +250,11 @@ class Family(ABC):
     def working_residuals(self, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
         """Return one working weight a row, and the residuals of a Fisher scoring step from eta."""
         weight, score, _ = self.expected(eta, rows)
-        if self._limits_steps:
+        # With a mass at zero, a working weight can vanish while the score does not.
+        if self.discrete or (self.atom_at_zero and self.link.is_log):
             weight = np.maximum(weight, np.abs(score) / _LONGEST_STEP)
         # The spline kernel takes one weight a row, so several outputs share their mean.
-        shared = weight.sum(axis=1) / self._free_outputs(weight.shape[1])
+        shared = weight.sum(axis=1) / (weight.shape[1] - self._redundant_outputs)
         return shared, score / np.maximum(shared, TINY)[:, None]
 
     def working_response(self, rows: Rows, output: Floats | None = None) -> tuple[Floats, Floats]:
@@ -299,14 +275,6 @@ class Family(ABC):
         weights = np.minimum(quadratic.weight, np.quantile(quadratic.weight, self._weight_cap))
         target = eta + quadratic.residual - rows.offset
         return target, np.sqrt(weights / weights.mean() * rows.weight)
-
-    @property
-    def _limits_steps(self) -> bool:
-        """Whether a working weight can vanish while the score does not."""
-        return self.discrete
-
-    def _free_outputs(self, outputs: int) -> int:
-        return outputs
 
     def joint_outputs(self, outputs: int) -> int:
         """Return how many free linear predictors make up one response."""
@@ -330,26 +298,15 @@ class Family(ABC):
 
     # Solving
 
-    def fit(
-        self, design: Design, prior: Floats | None, start: Floats, tol: float, max_iter: int
-    ) -> LinearFit:
-        """Fit the coefficients and free shapes, as in `glm.fit_linear`, an output at a time."""
-        fits = []
-        for index, coefs in enumerate(start.T):
-            own = design if start.shape[1] == 1 else design.output(index)
-            ridge = None if prior is None else prior[:, index]
-            fits.append(self.output(index)._solve(own, ridge, coefs, tol, max_iter).linear_fit())
-        return stack_outputs(fits)
+    def fit(self, problem: Problem) -> LinearFit:
+        """Fit the coefficients and free shapes, an output at a time."""
+        outputs = range(problem.start.shape[1])
+        solutions = (self.output(j)._solve(problem.output(j)) for j in outputs)
+        return stack_outputs([solution.linear_fit() for solution in solutions])
 
-    def _solve(
-        self, design: Design, prior: Floats | None, start: Floats, tol: float, max_iter: int
-    ) -> Solution:
+    def _solve(self, problem: Problem) -> Solution:
         """Fit one output. The solution's sums are those of `expected`."""
-        return finite_maximum(design, self, prior, start, tol, max_iter)
-
-    def further_steps(self, step: Floats) -> Iterable[Floats]:
-        """Return the steps to take after one on `quadratic`, for as long as the deviance falls."""
-        return ()
+        return newton(problem, self)
 
     def direction(self) -> int:
         """Return 1 if the prediction rises with eta and -1 if it falls; refuse if neither."""
@@ -373,16 +330,11 @@ class Family(ABC):
         return all(getattr(self, shape) is not None for shape in self.shapes)
 
     def refit(self, eta: Floats, rows: Rows) -> Self:
-        """Return the family with its free shape parameters estimated at eta."""
-        if not self.free_shapes:
-            return self
-        if rows.y.ndim == 1:
-            return self.fit_shapes(lambda function: function(eta, rows))
-        pairs = enumerate(zip(np.broadcast_to(eta, rows.y.shape).T, rows.y.T, strict=True))
-        return self.stack([self.output(j).refit(own, rows._replace(y=y)) for j, (own, y) in pairs])
+        """Return the family of one output, with its free shape parameters estimated at eta."""
+        return self.fit_shapes(lambda function: function(eta, rows)) if self.free_shapes else self
 
     def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
-        """Like `refit`, for one output whose rows are reached through sums."""
+        """Like `refit`, for rows that are reached through sums."""
         return self
 
     def with_shapes(self, **values: float) -> Self:
@@ -405,7 +357,6 @@ class Family(ABC):
         return replace(outputs[0], **values)
 
 
-@dataclass(frozen=True)
 class ClassFamily(Family):
     """A family that a classifier can use."""
 

@@ -17,9 +17,9 @@ class Cholesky:
         self.unit = matrix * self.scale * self.scale[:, None]
         self._lower, failed = dpotrf(self.unit, lower=True)
         self._pivots = self._lower.diagonal() ** 2
-        self.smallest_size = 0.0 if failed else dpocon(self._lower, 1.0, uplo="L")[0]
+        smallest_size = 0.0 if failed else dpocon(self._lower, 1.0, uplo="L")[0]
         self._pseudo_inverse = None
-        if not self.smallest_size > _SMALLEST_SIZE:
+        if not smallest_size > _SMALLEST_SIZE:
             sizes, axes = np.linalg.eigh(self.unit)
             kept = sizes > 1e-15 * len(sizes) * sizes[-1]
             self._pivots = sizes[kept]

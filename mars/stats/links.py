@@ -1,6 +1,8 @@
 """Links between a model's output, eta, and the mean of the response."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
@@ -8,9 +10,40 @@ from scipy.special import expit, logit
 from mars.arrays import Floats
 from mars.expressions.node import Node, apply
 
-LINKS = ("identity", "log", "logit", "inverse", "inverse_squared")
 LARGEST_EXPONENT = 700  # an exp that overflows is an error in SQL and spreadsheets
 _SMALLEST_ETA = 1e-100
+
+
+class _Functions(NamedTuple):
+    link: Callable[[Floats], Floats]
+    inverse: Callable[[Floats], Floats]
+    slope: Callable[[Floats], Floats]  # of the mean by eta, as a function of the mean
+    inverse_node: Callable[[Node], Node]
+
+
+def _expit_node(eta: Node) -> Node:
+    odds_against = apply("exp", apply("min", apply("neg", eta), LARGEST_EXPONENT))
+    return apply("div", 1, apply("add", 1, odds_against))
+
+
+_FUNCTIONS = {
+    "identity": _Functions(lambda mean: mean, lambda eta: eta, np.ones_like, lambda eta: eta),
+    "log": _Functions(np.log, np.exp, lambda mean: mean, lambda eta: apply("exp", eta)),
+    "logit": _Functions(logit, expit, lambda mean: mean * (1 - mean), _expit_node),
+    "inverse": _Functions(
+        link=lambda mean: 1 / mean,
+        inverse=lambda eta: 1 / eta,
+        slope=lambda mean: -(mean**2),
+        inverse_node=lambda eta: apply("div", 1, eta),
+    ),
+    "inverse_squared": _Functions(
+        link=lambda mean: 1 / mean**2,
+        inverse=lambda eta: 1 / np.sqrt(eta),
+        slope=lambda mean: -0.5 * mean**3,
+        inverse_node=lambda eta: apply("div", 1, apply("sqrt", eta)),
+    ),
+}
+LINKS = tuple(_FUNCTIONS)
 
 
 @dataclass(frozen=True)
@@ -58,44 +91,17 @@ class Link:
 
     def __call__(self, mean: Floats) -> Floats:
         """Return eta."""
-        match self.name:
-            case "identity":
-                return mean
-            case "log":
-                return np.log(mean)
-            case "logit":
-                return logit(mean)
-            case "inverse":
-                return 1 / mean
-        return 1 / mean**2
+        return _FUNCTIONS[self.name].link(mean)
 
     def inverse(self, eta: Floats) -> Floats:
         """Return the mean."""
         if self.positive:
             eta = np.maximum(eta, _SMALLEST_ETA)
-        match self.name:
-            case "identity":
-                return eta
-            case "log":
-                return np.exp(eta)
-            case "logit":
-                return expit(eta)
-            case "inverse":
-                return 1 / eta
-        return 1 / np.sqrt(eta)
+        return _FUNCTIONS[self.name].inverse(eta)
 
     def slope(self, mean: Floats) -> Floats:
         """Return the derivative of the mean by eta."""
-        match self.name:
-            case "identity":
-                return np.ones_like(mean)
-            case "log":
-                return mean
-            case "logit":
-                return mean * (1 - mean)
-            case "inverse":
-                return -(mean**2)
-        return -0.5 * mean**3
+        return _FUNCTIONS[self.name].slope(mean)
 
     def chain(self, mean: Floats, weight: Floats, score: Floats) -> tuple[Floats, Floats]:
         """Turn a working weight and a score for the mean into those for eta."""
@@ -108,17 +114,7 @@ class Link:
         """Return `inverse` as an expression."""
         if self.positive:
             eta = apply("max", eta, _SMALLEST_ETA)
-        match self.name:
-            case "identity":
-                return eta
-            case "log":
-                return apply("exp", eta)
-            case "logit":
-                odds_against = apply("exp", apply("min", apply("neg", eta), LARGEST_EXPONENT))
-                return apply("div", 1, apply("add", 1, odds_against))
-            case "inverse":
-                return apply("div", 1, eta)
-        return apply("div", 1, apply("sqrt", eta))
+        return _FUNCTIONS[self.name].inverse_node(eta)
 
     def valid_mean(self, total: Floats, size: Floats, count: float) -> Floats:
         """Return the mean of y from the sums of y and |y|, moved to where eta is finite."""

@@ -10,10 +10,11 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.rows import Rows
-from mars.stats.design import Design, predictor, weighted_gram
+from mars.stats.design import predictor, weighted_gram
 from mars.stats.linalg import Cholesky
 from mars.stats.links import Link
 from mars.stats.quadratic import row_sum
+from mars.stats.solvers import Problem
 
 _LEAST_DAMPING = 1e-3  # with none, rows far from the corner would have no weight at all
 _STEP_LENGTHS = np.array([0, 1 / 256, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1, 2])
@@ -25,19 +26,13 @@ def eighth_roots(residual: Floats, weight: Floats | None) -> Floats:
 
 
 def minimise_pinball(
-    design: Design,
-    link: Link,
-    quantile: float,
-    ridge: Floats,
-    coefs: Floats,
-    width: float,
-    tol: float,
-    max_iter: int,
+    problem: Problem, link: Link, quantile: float, width: float
 ) -> tuple[Floats, bool]:
     """Return the coefficients, and whether they converged."""
+    design, ridge, coefs = problem.design, problem.ridge, problem.start
     penalty, damping = np.diag(ridge), _LEAST_DAMPING
-    sharpness = float(np.clip(np.sqrt(tol), 1e-7, 0.03))
-    for _ in range(3 * max_iter):  # a stage takes about three steps
+    sharpness = float(np.clip(np.sqrt(problem.tol), 1e-7, 0.03))
+    for _ in range(3 * problem.max_iter):  # a stage takes about three steps
         sums = partial(_sums, link, quantile, coefs, width, damping)
         gram, gradient, count, roots = design.total(sums)
         typical = (roots / count) ** 8

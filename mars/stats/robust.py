@@ -1,7 +1,6 @@
 """Families whose fit outliers cannot drag far: quantiles, Laplace and Student's t."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -11,14 +10,13 @@ from scipy.special import betaln
 
 from mars.arrays import Floats
 from mars.rows import Rows
-from mars.stats import shapes
 from mars.stats.continuous import Location
-from mars.stats.design import Design, RowTotal
+from mars.stats.design import RowTotal
 from mars.stats.likelihood import Distribution, Family, FitSummary, Shape
 from mars.stats.pinball import eighth_roots, minimise_pinball
 from mars.stats.quadratic import LEAST_DISPERSION, Quadratic, row_sum, weighted
-from mars.stats.solvers import Solution, finite_maximum, sums_of
-from mars.stats.support import Support
+from mars.stats.shapes import Shapes, maximise
+from mars.stats.solvers import Problem, Solution, newton, sums_of
 
 _SMALLEST_SCALE = LEAST_DISPERSION**0.5
 _RAMP = 0.2  # the width of the step in a quantile's score, over its `score_variance`
@@ -26,7 +24,6 @@ _LEAST_SPARSITY = 1e-5  # of the spread of the fitted values
 _TERM_DOF = 4  # the degrees of freedom of a typical term, its search included
 
 
-@dataclass(frozen=True)
 class _Robust(Location):
     weighs_by_residual: ClassVar[bool] = True
     least_tolerance: ClassVar[float] = 1e-7  # reweighting converges only linearly
@@ -39,12 +36,6 @@ class _Robust(Location):
     def _derivatives(self, eta: Floats, mean: Floats, rows: Rows) -> tuple[Floats, Floats, Floats]:
         weight, score = self.link.chain(mean, *self._location_derivatives(rows.y - mean))
         return weight, score, self.unit_deviance(mean, rows)
-
-    def further_steps(self, step: Floats) -> Iterator[Floats]:
-        """The quadratic lies above the deviance, so its steps fall short."""
-        while True:
-            yield step
-            step = 2 * step
 
     def null_gain(self, fit: FitSummary) -> float:
         """Take the scores' own variance, where the tails are not quite the family's."""
@@ -85,6 +76,8 @@ class Quantile(_Robust):
 
     name: ClassVar[str] = "quantile"
     shapes: ClassVar[tuple[str, ...]] = ("sparsity",)
+    dispersion_power: ClassVar[int] = 1
+    differentiable: ClassVar[bool] = False
     prior_refits: ClassVar[int] = 1  # each takes many steps, and moves a quantile little
 
     def __post_init__(self) -> None:
@@ -92,13 +85,9 @@ class Quantile(_Robust):
         if not 0 < self.quantile < 1:
             raise ValueError(f"quantile must lie strictly between 0 and 1; got {self.quantile!r}.")
 
-    @classmethod
-    def auto_priority(cls, support: Support) -> int:
-        return 0
-
     @property
     def noise_parameters(self) -> int:
-        return 1
+        return 1  # the sparsity is no part of the likelihood
 
     @property
     def _balance(self) -> float:
@@ -112,30 +101,16 @@ class Quantile(_Robust):
         weight = 0.5 / np.maximum(np.abs(residual), 1e-6 * np.asarray(self.sparsity))
         return weight, weight * residual + (self.quantile - 0.5)
 
-    def attainable_deviance(self, predicted: Floats, current: Floats) -> Floats:
-        """At the corner of the deviance the score need not vanish, yet no step gains anything."""
-        return np.maximum(predicted, current)
-
     def pilot(self) -> Family | None:
         return None if self.quantile == 0.5 else super().pilot()
 
-    def _solve(
-        self, design: Design, prior: Floats | None, start: Floats, tol: float, max_iter: int
-    ) -> Solution:
-        ridge = np.zeros(len(start)) if prior is None else prior
-        width = self._typical_residual(design.at(start))
-        coefs, converged = minimise_pinball(
-            design, self.link, self.quantile, ridge, start, width, tol, max_iter
-        )
+    def _solve(self, problem: Problem) -> Solution:
+        design = problem.design
+        width = self._typical_residual(design.at(problem.start))
+        coefs, converged = minimise_pinball(problem, self.link, self.quantile, width)
         family = self.fit_shapes(design.at(coefs))
         sums = sums_of(design, family.expected, coefs)
-        return Solution(family, coefs, sums, np.diag(ridge), converged)
-
-    def dispersion_factor(self, noise_factor: Floats) -> Floats:
-        return noise_factor  # the dispersion is a scale
-
-    def _width(self, mean: Floats, dispersion: Any) -> Any:
-        return dispersion
+        return Solution(family, coefs, sums, np.diag(problem.ridge), converged)
 
     def score_variance(self, dispersion: Any) -> Any:
         return self._balance * np.asarray(self.sparsity) * np.ones_like(dispersion)
@@ -147,20 +122,18 @@ class Quantile(_Robust):
         deviance = self.unit_deviance(mean, rows)
         return np.log(self._balance / dispersion) - deviance / (2 * dispersion)
 
-    def distribution(
-        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
-    ) -> Distribution:
+    def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         balance = self._balance
         scale = np.sqrt((dispersion**2 + mean_variance * balance**2 / (1 - 2 * balance)) / balance)
         return stats.laplace_asymmetric, (np.sqrt(self.quantile**2 / balance), mean, scale)
 
     def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
         size, count = self._clipped_mean_residual(total)
-        width, link = 0.65 * size * count**-0.2, self.link
+        width = 0.65 * size * count**-0.2
 
         def kernel_sum(eta: Floats, rows: Rows) -> tuple:
             # The kernel vanishes at zero, where a fit has put as many rows as it has parameters.
-            mean, weight = link.inverse(eta), rows.weight
+            mean, weight = self.link.inverse(eta), rows.weight
             distance = np.minimum(np.abs(rows.y - mean) / width, 30)
             kernel = distance * np.exp(-0.5 * distance**2)
             return row_sum(kernel, weight), row_sum(mean, weight), row_sum(mean * mean, weight)
@@ -177,10 +150,10 @@ class Quantile(_Robust):
 
         It withstands outliers in an eighth of the rows, and ties in all but an eighth.
         """
-        link, octaves = self.link, np.arange(-250, 251)
+        octaves = np.arange(-250, 251)
 
         def histogram(eta: Floats, rows: Rows) -> tuple:
-            size = np.clip(np.abs(rows.y - link.inverse(eta)), 2.0**-251, 2.0**249)
+            size = np.clip(np.abs(rows.y - self.link.inverse(eta)), 2.0**-251, 2.0**249)
             octave = np.frexp(size)[1] - octaves[0]
             both = rows.weight, size if rows.weight is None else size * rows.weight
             return tuple(np.bincount(octave, values, len(octaves)) for values in both)
@@ -194,8 +167,6 @@ class Quantile(_Robust):
         return max(below[first] / (1 - 8 * share_above[first]), _SMALLEST_SCALE), count
 
     def expected(self, eta: Floats, rows: Rows) -> Quadratic:
-        if not self.ready:
-            return self.refit(eta, rows).expected(eta, rows)
         # The sign of a residual that a fit has all but removed is noise, so the step is a ramp.
         mean, reach = self.mean(eta), _RAMP * self._balance * np.asarray(self.sparsity)
         score = np.clip((rows.y - mean) / reach, -0.5, 0.5) + (self.quantile - 0.5)
@@ -204,7 +175,6 @@ class Quantile(_Robust):
         return weighted(information, score * slope, unit, rows.weight)
 
 
-@dataclass(frozen=True)
 class Laplace(Quantile):
     """Double exponential noise: the fit is the median. The dispersion is half of its scale."""
 
@@ -215,13 +185,7 @@ class Laplace(Quantile):
         if self.quantile != 0.5:
             raise ValueError("The laplace family fits the median; use family='quantile'.")
 
-    @classmethod
-    def auto_priority(cls, support: Support) -> int:
-        return int(not support.binary)
-
-    def distribution(
-        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
-    ) -> Distribution:
+    def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         return stats.laplace, (mean, np.sqrt(4 * dispersion**2 + mean_variance / 2))
 
 
@@ -243,10 +207,6 @@ class StudentT(_Robust):
     name: ClassVar[str] = "student_t"
     shapes: ClassVar[tuple[str, ...]] = ("df", "scale")
 
-    @property
-    def noise_parameters(self) -> int:
-        return len(self.free_shapes)
-
     def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
         df, square = np.asarray(self.df), np.square(self.scale)
         return (df + 1) * square * np.log1p((rows.y - mean) ** 2 / (df * square))
@@ -257,8 +217,6 @@ class StudentT(_Robust):
         return weight, weight * residual
 
     def expected(self, eta: Floats, rows: Rows) -> Quadratic:
-        if not self.ready:
-            return self.refit(eta, rows).expected(eta, rows)
         df = np.asarray(self.df)
         information = (df + 1) / (df + 3) * self.link.slope(self.mean(eta)) ** 2
         if rows.weight is not None:
@@ -270,35 +228,28 @@ class StudentT(_Robust):
         dof = max(fit.weight - _TERM_DOF * fit.terms, fit.weight / 4)
         return super().null_gain(fit) * (fit.weight / dof)
 
-    def _solve(
-        self, design: Design, prior: Floats | None, start: Floats, tol: float, max_iter: int
-    ) -> Solution:
-        found = finite_maximum(design, self, prior, start, tol, max_iter, shapes_each_step=True)
-        return found._replace(sums=sums_of(design, found.family.expected, found.coefs))
+    def _solve(self, problem: Problem) -> Solution:
+        found = newton(problem, self, shapes_each_step=True)
+        return found._replace(sums=sums_of(problem.design, found.family.expected, found.coefs))
 
     def dispersion(self, deviance: Any, count: Any) -> Any:
-        if self.scale is None:
-            return super().dispersion(deviance, count)
         return np.square(self.scale) * np.ones_like(deviance)
 
     def log_density(self, mean: Floats, rows: Rows, dispersion: Any) -> Floats:
         return t_log_density(rows.y - mean, np.asarray(self.df), np.sqrt(dispersion))
 
-    def distribution(
-        self, mean: Floats, dispersion: Any, mean_variance: Any = 0.0, dof: float = np.inf
-    ) -> Distribution:
+    def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         return stats.t, (np.asarray(self.df), mean, np.sqrt(dispersion + mean_variance))
 
     def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
         now = {"df": self.df or 4.0, "scale": self.scale or 1.5 * self._typical_residual(total)}
-        link = self.link
 
-        def log_density(free: dict[str, float], eta: Floats, rows: Rows) -> Floats:
-            return t_log_density(rows.y - link.inverse(eta), **(now | free))
+        def log_density(point: Shapes, eta: Floats, rows: Rows) -> Floats:
+            return t_log_density(rows.y - self.link.inverse(eta), **point)
 
         bounds = {"df": (2.1, 200.0), "scale": (_SMALLEST_SCALE, 1e150)}
-        start = {name: now[name] for name in self.free_shapes}
-        return self.with_shapes(**shapes.maximise(log_density, total, start, bounds, max_iter))
+        best = maximise(log_density, total, now, self.free_shapes, bounds, max_iter)
+        return self.with_shapes(**best)
 
 
 def t_log_density(residual: Floats, df: Any, scale: Any) -> Floats:

@@ -1,6 +1,7 @@
 """Maximum likelihood for one or two shape parameters, with one sum over rows a step."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from mars.arrays import Floats
 from mars.rows import Rows
 from mars.stats.design import RowTotal
 from mars.stats.quadratic import row_sum
+
+Shapes = dict[str, float]
 
 _STEP = 1e-3  # of the finite differences
 _STENCILS = {
@@ -18,31 +21,29 @@ _NEGLIGIBLE_GAIN = 1e-4  # nats
 
 
 def maximise(
-    log_density: Callable[[dict[str, float], Floats, Rows], Floats],
+    log_density: Callable[[Shapes, Floats, Rows], Floats],
     total: RowTotal,
-    start: dict[str, float],
+    start: Shapes,
+    free: tuple[str, ...],
     bounds: dict[str, tuple[float, float]],
     max_iter: int,
-) -> dict[str, float]:
-    """Maximise the sum of `log_density(shapes, eta, rows)` by Newton's method on log(shapes)."""
-    names = list(start)
-    low, high = np.log([bounds[name] for name in names]).T
+) -> Shapes:
+    """Maximise the sum of `log_density(shapes, eta, rows)` by Newton's method on log(shapes).
 
-    def heights(centre: Floats) -> Floats:
-        points = [dict(zip(names, p, strict=True)) for p in np.exp(centre + _STENCILS[len(names)])]
+    Those that are not `free` stay at their start.
+    """
+    low, high = np.log([bounds[name] for name in free]).T
 
-        def block(eta: Floats, rows: Rows) -> tuple:
-            with np.errstate(all="ignore"):
-                return (
-                    np.array([row_sum(log_density(p, eta, rows), rows.weight) for p in points]),
-                )
+    def heights(centre: Floats, eta: Floats, rows: Rows) -> tuple:
+        stencil = np.exp(centre + _STENCILS[len(free)])
+        points = [start | dict(zip(free, values, strict=True)) for values in stencil]
+        with np.errstate(all="ignore"):
+            return (np.array([row_sum(log_density(p, eta, rows), rows.weight) for p in points]),)
 
-        return total(block)[0]
-
-    point = best = np.clip(np.log(list(start.values())), low, high)
+    point = best = np.clip(np.log([start[name] for name in free]), low, high)
     best_height = -np.inf
     for _ in range(max_iter):
-        values = heights(point)
+        (values,) = total(partial(heights, point))
         if not (np.isfinite(values).all() and values[0] >= best_height - _NEGLIGIBLE_GAIN):
             point = (point + best) / 2
             continue
@@ -51,7 +52,7 @@ def maximise(
         point = np.clip(point + step, low, high)
         if gain < _NEGLIGIBLE_GAIN:
             break
-    return dict(zip(names, np.exp(point), strict=True))
+    return start | dict(zip(free, np.exp(point), strict=True))
 
 
 def _newton_step(values: Floats, at_low: Floats, at_high: Floats) -> tuple[Floats, float]:

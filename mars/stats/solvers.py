@@ -22,13 +22,32 @@ _SHAPE_ROUNDS = 30  # the most updates of the shapes, which may creep along a ri
 _SEPARATION_SD = 10.0  # of a coefficient on a standardised column: next to no shrinkage
 
 
+class Problem(NamedTuple):
+    """The arguments of `glm.fit_linear`. `prior` is shaped like `start`."""
+
+    design: Design
+    prior: Floats | None
+    start: Floats
+    tol: float
+    max_iter: int
+
+    @property
+    def ridge(self) -> Floats:
+        return np.zeros_like(self.start) if self.prior is None else self.prior
+
+    def output(self, index: int) -> "Problem":
+        """Return the problem of one output, whose coefficients have shape (k,)."""
+        design = self.design if self.start.shape[1] == 1 else self.design.output(index)
+        prior = None if self.prior is None else self.prior[:, index]
+        return Problem(design, prior, self.start[:, index], self.tol, self.max_iter)
+
+
 class Solution(NamedTuple):
     family: "Family"
     coefs: Floats
     sums: Expansion
     penalty: Floats  # the matrix that was added to the Gram matrix
     converged: bool
-    separated: bool = False
 
     def linear_fit(self) -> LinearFit:
         """Return the fit of one output."""
@@ -80,48 +99,22 @@ def _quadratic_sums(family: "Family", coefs: Floats, block: Rows) -> tuple:
     return output_sums(family.quadratic, coefs, block)
 
 
-def finite_maximum(
-    design: Design,
-    family: "Family",
-    prior: Floats | None,
-    start: Floats,
-    tol: float,
-    max_iter: int,
-    **options: Any,
-) -> Solution:
-    """Run `newton`, and again with a weak ridge if the maximum lies at infinity."""
-    options |= {"tol": tol, "max_iter": max_iter}
-    solve: Callable[..., Solution] = partial(newton, design, family, **options)
-    if prior is not None:
-        return solve(prior, start)
-    solution = solve(np.zeros_like(start), start, stop_if_separated=family.discrete)
-    if not solution.separated:
-        return solution
-    sums, squares, count = design.total(
-        lambda b: (row_sum(b.matrix, b.weight), row_sum(b.matrix**2, b.weight), b.total_weight)
-    )
-    ridge = np.maximum(squares / count - (sums / count) ** 2, 0) / _SEPARATION_SD**2
-    return solve(np.tile(ridge, len(start) // len(ridge)), solution.coefs)
-
-
 def newton(
-    design: Design,
-    family: "Family",
-    ridge: Floats,
-    coefs: Floats,
-    tol: float,
-    max_iter: int,
-    stop_if_separated: bool = False,
-    shapes_each_step: bool = False,
+    problem: Problem,
+    initial: "Family",
     block_sums: Callable[[Any, Floats, Rows], tuple] = _quadratic_sums,
     constraint: Callable[[Floats], Floats] | None = None,
+    shapes_each_step: bool = False,
 ) -> Solution:
     """Take Newton steps, with step halving, in turn with updates of the shapes.
 
     The shapes wait until the steps are small, unless `shapes_each_step`. For outputs that interact,
     `block_sums(family, coefs, block)` gives the fields of `Expansion`, and `constraint(gram)` a
-    penalty on the directions that the likelihood leaves free.
+    penalty on the directions that the likelihood leaves free. If there is no prior and the maximum
+    lies at infinity, a weak ridge is added.
     """
+    design, prior, coefs, tol, max_iter = problem
+    family, ridge = initial, problem.ridge
 
     def sums_at(point: Floats) -> Expansion:
         return Expansion(*design.total(partial(block_sums, family, point)))
@@ -144,14 +137,16 @@ def newton(
     for _ in range(max_iter):
         gradient = sums.gradient - ridge * coefs
         step = Cholesky(sums.gram + penalty).solve(gradient)
-        gain, noise = float(step @ gradient), _noise(family, sums)
+        gain = float(step @ gradient)
+        noise = float(family.dispersion(sums.deviance, sums.rows)) if family.has_dispersion else 1.0
         # Under the log link, eta's rounding error is at least that of 1.
         exact = gain <= 1e-29 * (coefs**2 @ sums.gram.diagonal() + logarithmic * sums.gram[0, 0])
         if (gain <= tol * noise + 1e-15 * sums.deviance or exact) and not shape_rounds:
             return Solution(family, coefs + step, sums.after(step), penalty, True)
         gains.append(gain)
-        if stop_if_separated and _diverging(gains):
-            return Solution(family, coefs, sums, penalty, False, separated=True)
+        if prior is None and family.discrete and _diverging(gains):
+            problem = problem._replace(prior=_weak_ridge(design, len(coefs)), start=coefs)
+            return newton(problem, initial, block_sums, constraint, shapes_each_step)
         moved, found = _halve_step(sums_at, ridge, coefs, sums, step)
         stuck, coefs, sums = moved is coefs, moved, found
         if stuck and not shape_rounds:
@@ -171,10 +166,11 @@ def _diverging(gains: list[float]) -> bool:
     return len(gains) >= 5 and all(steady)
 
 
-def _noise(family: "Family", sums: Expansion) -> float:
-    if not family.has_dispersion:
-        return 1.0
-    return float(family.dispersion(sums.deviance, sums.rows))
+def _weak_ridge(design: Design, size: int) -> Floats:
+    sums, squares, count = design.total(
+        lambda b: (row_sum(b.matrix, b.weight), row_sum(b.matrix**2, b.weight), b.total_weight)
+    )
+    return np.resize(np.maximum(squares / count - (sums / count) ** 2, 0) / _SEPARATION_SD**2, size)
 
 
 def _shape_change(before: "Family", after: "Family") -> float:

@@ -188,11 +188,12 @@ class _Fitter:
             damping /= 5
 
     def _extended(self, point: _Point, step: Floats) -> _Point:
-        for further in self.family.further_steps(step):
-            trial = self.at(point.params + further)
+        """A quadratic that lies above the deviance gives steps that fall short, so go on."""
+        while self.family.weighs_by_residual:
+            trial = self.at(point.params + step)
             if not trial.objective < point.objective:
                 break
-            point = trial
+            point, step = trial, 2 * step
         return point
 
     def _deviance(self) -> float:

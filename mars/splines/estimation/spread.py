@@ -97,7 +97,7 @@ def deviance_under(residuals: Partitioned, spread: Spread, family: Family) -> Fl
     """Return the deviance when each row's noise is scaled by the spread."""
 
     def total(part: _Residuals) -> tuple:
-        factor = family.dispersion_factor(spread.root.evaluate(part.rows.matrix) ** 2)
+        factor = (spread.root.evaluate(part.rows.matrix) ** 2) ** family.dispersion_power
         return (row_sum(part.deviance / factor, part.rows.weight),)
 
     return residuals.total(total)[0]
