@@ -4,12 +4,10 @@ OPERATIONS: tuple[str, ...]
 
 class Program:
     n_params: int
-    n_columns: int
     linear: list[bool]
     def __init__(self, code: list[float], n_params: int, project: bool = True) -> None: ...
-    def evaluate(
-        self, matrix: Floats, params: Floats, out: Floats, slopes: Floats | None = None
-    ) -> None: ...
+    def evaluate(self, matrix: Floats, params: Floats) -> Floats: ...
+    def linearise(self, matrix: Floats, params: Floats) -> tuple[Floats, Floats]: ...
     def fit(
         self,
         matrix: Floats,

@@ -8,6 +8,8 @@ This file checks a program and its arguments; kernel/formulas/ holds the loops.
 cimport cython
 from libc.string cimport memcpy, memset
 
+import numpy as np
+
 # Fusing would change the last bits, and with them seeded searches and ill-conditioned fits.
 cdef extern from *:
     "#define FUSE_WITH_AVX2 0"
@@ -30,8 +32,8 @@ cdef class Program:
     cdef Arena memory
     cdef Instruction* code
     cdef char* kinds
-    cdef int length
-    cdef readonly int n_params, n_columns
+    cdef int length, n_columns
+    cdef readonly int n_params
 
     def __cinit__(self, list code not None, int n_params, bint project=True):
         if len(code) % 2 or not 0 < len(code) <= 2_000_000 or not 0 <= n_params <= 30_000:
@@ -130,19 +132,22 @@ cdef class Program:
         machine.spare = block_of(machine.slopes, self.n_params + 1)
         return scratch
 
-    def evaluate(
-        self, const double[:, :] matrix not None, const double[::1] params not None,
-        double[::1] out not None, double[:, ::1] slopes=None,
-    ):
-        """Fill `out` with the values, and `slopes` (parameters, rows) with the derivatives."""
+    def evaluate(self, matrix, params):
+        """Return the value on each row."""
+        return self.run(np.asarray(matrix, float), np.ascontiguousarray(params, float), None)
+
+    def linearise(self, matrix, params):
+        """Return the values, and their derivatives with shape (rows, parameters)."""
+        slopes = np.empty((self.n_params, len(matrix)))
+        values = self.run(np.asarray(matrix, float), np.ascontiguousarray(params, float), slopes)
+        return values, slopes.T
+
+    cdef run(self, const double[:, :] matrix, const double[::1] params, double[:, ::1] slopes):
         cdef Machine machine
         cdef Py_ssize_t first = 0, n = matrix.shape[0]
         cdef int i, rows
         cdef bint differentiate = slopes is not None
-        if out.shape[0] != n or (
-            differentiate and (slopes.shape[0] != self.n_params or slopes.shape[1] != n)
-        ):
-            raise ValueError("The outputs have the wrong shape.")
+        cdef double[::1] out = np.empty(n)
         _scratch = self.start(&machine, matrix, params.shape[0])
         with nogil:
             while first < n:
@@ -156,6 +161,7 @@ cdef class Program:
                     for i in range(self.n_params):
                         memcpy(&slopes[i, first], block_of(machine.slopes, i), 8 * rows)
                 first += BLOCK
+        return out.base
 
     def fit(
         self, const double[:, :] matrix not None, const double[::1] y not None,

@@ -45,9 +45,7 @@ def _clamped(x: Node, lower: float, upper: float) -> Node:
 
 def evaluate_terms(terms: Sequence[Term], rules: ColumnRules, matrix: Floats) -> Floats:
     """Return the terms' values, shape (rows, terms)."""
-    values = np.empty((len(terms), len(matrix)))
-    compile_terms(terms).evaluate(_core.Table(matrix, rules.table), 0, values)
-    return values.T
+    return compile_terms(terms).evaluate(_core.Table(matrix, rules.table), 0, len(matrix))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +66,8 @@ class SplineEquation:
         return {name: value for name, value in vars(self).items() if name != "_basis"}
 
     def evaluate(self, matrix: Floats) -> Floats:
-        out = np.empty((len(matrix), self.coefs.shape[1]))
         table = _core.Table(matrix, self.rules.table)
-        self._basis.combine(table, self.coefs, self.floor, self.ceiling, out)
-        return out
+        return self._basis.combine(table, self.coefs, self.floor, self.ceiling)
 
     def jacobian(self, matrix: Floats) -> Floats:
         return evaluate_terms((CONSTANT, *self.terms), self.rules, matrix)

@@ -8,7 +8,7 @@ from scipy.special import erf
 
 from mars._evaluate import OPERATIONS, Program
 from mars.expressions.custom import resolve_functions
-from mars.expressions.equation import compile_tree, evaluate, linearise, values_of
+from mars.expressions.equation import compile_tree, evaluate
 from mars.expressions.functions import FUNCTIONS
 from mars.expressions.node import apply, column, const, param, walk
 from mars.expressions.parser import MAX_LENGTH, FormulaError, parse
@@ -62,7 +62,7 @@ def test_derivatives_match_differences():
     rng, checked = random.Random(0), 0
     for _ in range(400):
         tree = random_tree(rng, 3)
-        values, jacobian = linearise(compile_tree(tree, 2), X, VALUES)
+        values, jacobian = compile_tree(tree, 2).linearise(X, VALUES)
         assert_allclose(values, slow(tree, X), rtol=1e-6, atol=1e-9)
         with np.errstate(all="ignore"):
             coarse, fine = (
@@ -88,10 +88,10 @@ def test_the_fit_matches_scipy_and_finds_the_linear_parameters():
     program = compile_tree(parse("a*x0**p/(1 + k*x1) + c", ["x0", "x1"])[0], 4)
     assert program.linear == [True, False, False, True]
     rng = np.random.default_rng(0)
-    y = values_of(program, X, np.array([3, 1.5, 0.8, -1])) + rng.normal(0, 0.05, len(X))
+    y = program.evaluate(X, np.array([3, 1.5, 0.8, -1])) + rng.normal(0, 0.05, len(X))
     roots, params, gram = rng.uniform(0.5, 2, len(X)), np.ones(4), np.empty((4, 4))
     rss = program.fit(X, y, roots, params, 100, 1e-14, gram)
-    peer = least_squares(lambda p: (values_of(program, X, p) - y) * roots, np.ones(4), method="lm")
+    peer = least_squares(lambda p: (program.evaluate(X, p) - y) * roots, np.ones(4), method="lm")
     assert_allclose(rss, 2 * peer.cost, rtol=1e-8)
     assert_allclose(params, peer.x, rtol=1e-5)
     assert_allclose(gram, peer.jac.T @ peer.jac, rtol=1e-4)
@@ -118,7 +118,7 @@ def test_random_code_is_refused_or_runs():
         ops = rng.choices([*range(-1, len(OPERATIONS) + 1), *[1, 2] * 6], k=rng.randrange(6))
         try:
             program = Program([item for op in ops for item in (op, rng.choice(operands))], 2)
-            linearise(program, X, VALUES)
+            program.linearise(X, VALUES)
             program.fit(X, X[:, 0].copy(), X[:, 1].copy(), VALUES.copy(), 3, 0)
             outcomes.add("ran")
         except ValueError:
@@ -129,10 +129,8 @@ def test_random_code_is_refused_or_runs():
 def test_arrays_of_the_wrong_shape_are_refused():
     program, y = compile_tree(apply("mul", param(1), column(2)), 2), np.ones(len(X))
     for call in (
-        lambda: program.evaluate(X[:, :2], VALUES, y),
-        lambda: program.evaluate(X, VALUES[:1], y),
-        lambda: program.evaluate(X, VALUES, y[1:]),
-        lambda: program.evaluate(X, VALUES, y, np.empty((1, len(X)))),
+        lambda: program.evaluate(X[:, :2], VALUES),
+        lambda: program.linearise(X, VALUES[:1]),
         lambda: program.fit(X, y[1:], y, VALUES.copy(), 1, 0),
         lambda: program.fit(X, y, y, VALUES.copy(), 1, 0, np.empty((2, 1))),
     ):
@@ -205,7 +203,7 @@ def test_damaged_formulas_parse_or_get_a_formula_error():
             assert str(error).endswith("^")
             continue
         parsed += 1
-        assert values_of(compile_tree(tree, len(names)), X[:2], np.ones(len(names))).shape == (2,)
+        assert compile_tree(tree, len(names)).evaluate(X[:2], np.ones(len(names))).shape == (2,)
         assert set(parse(to_text(tree, COLUMNS, names), COLUMNS)[1]) == set(names)
     assert 200 < parsed < 3800
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
-from mars.expressions.equation import compile_tree, values_of
+from mars.expressions.equation import compile_tree
 from mars.expressions.node import column
 from mars.rows import Rows
 from mars.stats import families as f
@@ -192,7 +192,7 @@ def test_links(name):
     slope = (link.inverse(eta + 1e-6) - link.inverse(eta - 1e-6)) / 2e-6
     np.testing.assert_allclose(link.slope(mean), slope, rtol=1e-6)
     program = compile_tree(link.inverse_node(column(0)), 0)
-    np.testing.assert_allclose(values_of(program, eta[:, None], np.empty(0)), mean)
+    np.testing.assert_allclose(program.evaluate(eta[:, None], np.empty(0)), mean)
 
 
 def test_auto_keeps_the_hypotheses_that_apply():

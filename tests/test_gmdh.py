@@ -70,15 +70,15 @@ def test_every_subset_scores_as_the_public_criteria_say():
     X, y = quadratic(rows=60, noise=0.3)
     weights = np.random.default_rng(0).uniform(0.5, 2, 60)
     inputs = np.column_stack([X[:, :4], np.ones(60)])
-    rows, split = split_in_two(Rows(inputs, y, weights), None, "relative")
+    rows, in_a = split_in_two(Rows(inputs, y, weights), None, "relative")
     terms = all_monomials(range(4), 2)
-    factors = Factors(rows, split, terms, 0.0)
+    factors = Factors(rows, in_a, terms, 0.0)
     scores = score_all_subsets(factors)
     assert len(scores) == 2**14
     for index in range(0, 2**14, 331):
         subset = subset_at(index)
         design = np.column_stack([X[:, list(terms[j])].prod(axis=1) for j in subset])
-        expected = linear_criteria(design, y, split.in_a, sample_weight=weights)
+        expected = linear_criteria(design, y, in_a, sample_weight=weights)
         assert scores[index, 1:] == pytest.approx(expected)
         assert factors.score_subsets([subset])[0] == pytest.approx(scores[index])
 

@@ -131,7 +131,7 @@ def test_damaged_programs_are_refused_or_harmless():
         damaged = good[: rng.integers(3, len(good) + 1)].copy()
         damaged[rng.integers(len(damaged))] = rng.choice([-1, 0, 2, 7, 1e18, np.nan, np.inf])
         try:
-            _core.Basis(damaged.tobytes()).evaluate(cells, 0, np.empty((2, 5)))
+            _core.Basis(damaged.tobytes()).evaluate(cells, 0, 5)
         except ValueError:
             refused += 1
     assert refused > 250

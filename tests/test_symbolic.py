@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mars
 from mars import FormulaRegressor, GMDHRegressor, SymbolicRegressor
-from mars.expressions.equation import compile_tree, values_of
+from mars.expressions.equation import compile_tree
 from mars.expressions.node import walk
 from mars.rows import Rows
 from mars.symbolic import growth
@@ -269,7 +269,7 @@ def test_simplifying_coding_and_printing_keep_the_value(problem):
             continue
         simple = simplify(form, problem.grammar)
         tree, params = to_tree(simple, problem.grammar)
-        printed = values_of(compile_tree(tree, len(params)), problem.rows.matrix, np.array(params))
+        printed = compile_tree(tree, len(params)).evaluate(problem.rows.matrix, np.array(params))
         for other in problem.values(simple), printed, problem.values(to_form(tree, params)):
             # A few rows are ill-conditioned, as sin(1/z) is near 0.
             assert np.isclose(other, values, rtol=1e-7).mean() > 0.8

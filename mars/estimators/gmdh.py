@@ -11,10 +11,11 @@ from sklearn.utils.validation import check_scalar
 
 from mars.estimators.base import EquationEstimator
 from mars.expressions.printer import to_text
-from mars.gmdh.fit import fit_polynomials
 from mars.gmdh.front import PolynomialFit
-from mars.gmdh.search import MAX_DEGREE, Settings
+from mars.gmdh.inputs import choose_inputs, given_inputs
+from mars.gmdh.search import MAX_DEGREE, Search, layer_degrees
 from mars.gmdh.selection import criterion_weights
+from mars.gmdh.split import split_in_two
 from mars.reading import read_numbers
 from mars.rows import Rows
 from mars.threads import one_blas_thread
@@ -107,21 +108,19 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
         sample_weight : array of shape (rows,), optional
         """
         self._check_parameters()
-        settings = Settings(
-            max_degree=int(self.max_degree),
-            criterion=criterion_weights(self.criterion),
-            functions=self.functions,
-            ridge=float(self.ridge),
-            search=self.search,
-            max_layers=self.max_layers,
-            max_terms=self.max_terms,
-            split=self.split,
-            terms=self.terms,
-            weight_type=self.weight_type,
-        )
+        alpha, layers = criterion_weights(self.criterion), self.max_layers
+        degrees = layer_degrees(int(self.max_degree), layers if self.search == "multilayer" else 1)
         rows, about = read_numbers(Rows(X, y, sample_weight), self.weight_type)
         with one_blas_thread():
-            front, best = fit_polynomials(rows, about.schema, settings)
+            rows, in_a = split_in_two(rows, self.split, self.weight_type)
+            if self.terms is None:
+                functions = [] if self.functions is None else self.functions
+                inputs, values = choose_inputs(rows, about.schema, functions, degrees[-1])
+            else:
+                inputs, values = given_inputs(rows.matrix, about.schema, self.terms)
+            rows = rows._replace(matrix=values.T)
+            search = Search(rows, in_a, inputs, float(self.ridge), self.max_terms, alpha)
+            front, best = search.run(self.search, degrees) if self.terms is None else search.given()
             return self._adopt(PolynomialFit.of(front, best, about.schema, about.response_names))
 
     def _attributes(self, result: PolynomialFit) -> dict[str, Any]:

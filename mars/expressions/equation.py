@@ -34,22 +34,9 @@ def postfix(tree: Node) -> list[float]:
     return code
 
 
-def values_of(program: Program, matrix: Floats, params: Floats) -> Floats:
-    values = np.empty(len(matrix))
-    program.evaluate(matrix, params, values)
-    return values
-
-
-def linearise(program: Program, matrix: Floats, params: Floats) -> tuple[Floats, Floats]:
-    """Return the values, and their derivatives with shape (rows, parameters)."""
-    values, slopes = np.empty(len(matrix)), np.empty((len(params), len(matrix)))
-    program.evaluate(matrix, params, values, slopes)
-    return values, slopes.T
-
-
 def evaluate(tree: Node, matrix: Floats) -> Floats:
     """Return the value on each row of a tree without parameters."""
-    return values_of(compile_tree(tree), np.asarray(matrix, float), np.empty(0))
+    return compile_tree(tree).evaluate(matrix, np.empty(0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +48,10 @@ class FormulaEquation:
     names: tuple[str, ...]
 
     def evaluate(self, matrix: Floats) -> Floats:
-        return values_of(*self._call(matrix))[:, None]
+        return compile_tree(self.tree, len(self.params)).evaluate(matrix, self.params)[:, None]
 
     def jacobian(self, matrix: Floats) -> Floats:
-        return linearise(*self._call(matrix))[1]
+        return compile_tree(self.tree, len(self.params)).linearise(matrix, self.params)[1]
 
     def expressions(self) -> tuple[Node, ...]:
         return (substitute(self.tree, param=[const(value) for value in self.params]),)
@@ -72,7 +59,3 @@ class FormulaEquation:
     def text(self, columns: Sequence[str], digits: int | None = None) -> str:
         """Write the formula with its numbers in place, exactly unless `digits` is given."""
         return to_text(self.expressions()[0], columns, digits=digits)
-
-    def _call(self, matrix: Floats) -> tuple[Program, Floats, Floats]:
-        program = compile_tree(self.tree, len(self.params))
-        return program, np.asarray(matrix, float), np.ascontiguousarray(self.params, float)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from mars.expressions.functions import FUNCTIONS, GeneratingFunction
 from mars.expressions.node import Node, apply, column, const, param
@@ -16,25 +16,13 @@ MAX_NODES = 20_000  # once functions are written out
 
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
-    rf"|(?P<name>{NAME.pattern})|(?P<quoted>`(?:[^`]|``)*+`)|(?P<sign>\*\*|[-+*/^(),])|(?P<other>\S)"
+    rf"|(?P<name>{NAME.pattern})|(?P<quoted>`(?:[^`]|``)*+`)|\*\*|\S|\Z"
 )
 _OTHER_SPELLINGS = {"ln": "log", "atan": "arctan", "asin": "arcsin", "relu": "hinge"}
 
 
 class FormulaError(ValueError):
     """A formula that cannot be read. The message points at the place."""
-
-
-class _Token(NamedTuple):
-    kind: str
-    text: str
-    position: int
-
-
-class _Piece(NamedTuple):
-    tree: Node
-    depth: int = 1
-    size: int = 1
 
 
 def parse(
@@ -52,7 +40,7 @@ def parse(
     if len(text) > MAX_LENGTH:
         raise FormulaError(f"The formula has {len(text)} characters; the limit is {MAX_LENGTH}.")
     parser = _Parser(text, columns, params, functions)
-    tree = parser.sum().tree
+    tree = parser.checked(parser.sum())
     parser.expect("", "an operator or the end")
     return tree, tuple(parser.params)
 
@@ -68,108 +56,95 @@ class _Parser:
         self.text, self.functions = text, functions
         self.columns = {name: index for index, name in enumerate(columns)}
         self.params, self.invents_params = list(params or ()), params is None
-        found = [_Token(str(m.lastgroup), m.group(), m.start()) for m in _TOKEN.finditer(text)]
-        self.tokens = [_Token("end", "", len(text)), *reversed(found)]
+        self.tokens = list(_TOKEN.finditer(text))[::-1]  # the end of the text is an empty one
         self.nesting = 0
 
-    def fail(self, problem: str, token: _Token | None = None) -> NoReturn:
-        position = (token or self.tokens[-1]).position
+    def fail(self, problem: str, token: re.Match[str] | None = None) -> NoReturn:
+        position = (token or self.tokens[-1]).start()
         start = max(0, position - 50)
         excerpt = re.sub(r"\s", " ", self.text[start : position + 30])
         pointer = " " * (position - start) + "^"
         raise FormulaError(f"{problem}, at character {position + 1}:\n  {excerpt}\n  {pointer}")
 
     def take(self, *signs: str) -> str | None:
-        return self.tokens.pop().text if self.tokens[-1].text in signs else None
+        return self.tokens.pop()[0] if self.tokens[-1][0] in signs else None
 
     def expect(self, sign: str, description: str) -> None:
         if self.take(sign) is None:
             self.fail(f"Expected {description}")
 
-    def checked(self, tree: Node, depth: int, size: int) -> _Piece:
-        if depth > MAX_DEPTH:
-            self.fail(f"The formula is nested more than {MAX_DEPTH} deep")
-        if size > MAX_NODES:
-            self.fail(f"The formula expands to more than {MAX_NODES} operations")
-        return _Piece(tree, depth, size)
+    def checked(self, tree: Node) -> Node:
+        """Count a level at a time, so that a vast tree of shared branches is never walked."""
+        level, size = [tree], 1
+        for _ in range(MAX_DEPTH):
+            size += sum(len(node.args) for node in level)
+            if size > MAX_NODES:
+                self.fail(f"The formula expands to more than {MAX_NODES} operations")
+            if not (level := [arg for node in level for arg in node.args]):
+                return tree
+        self.fail(f"The formula is nested more than {MAX_DEPTH} deep")
 
-    def join(self, op: str, *pieces: _Piece) -> _Piece:
-        first, *rest = pieces
-        size = 1 + sum(piece.size for piece in pieces)
-        if op in ("add", "mul") and first.tree.op == op:  # a long sum stays shallow
-            depth = max(first.depth, 1 + rest[0].depth)
-            return self.checked(apply(op, *first.tree.args, rest[0].tree), depth, size)
-        depth = 1 + max(piece.depth for piece in pieces)
-        return self.checked(apply(op, *(piece.tree for piece in pieces)), depth, size)
-
-    def negate(self, piece: _Piece) -> _Piece:
-        if piece.tree.op == "const":
-            return _Piece(const(-piece.tree.value))
-        if piece.tree.op == "neg":
-            return piece._replace(tree=piece.tree.args[0])
-        return self.join("neg", piece)
-
-    def sum(self) -> _Piece:
-        piece = self.product()
+    def sum(self) -> Node:
+        tree = self.product()
         while sign := self.take("+", "-"):
             other = self.product()
-            if sign == "-" and piece.tree.op not in ("add", "sub"):
-                piece = self.join("sub", piece, other)
+            if sign == "-" and tree.op not in ("add", "sub"):
+                tree = apply("sub", tree, other)
             else:
-                piece = self.join("add", piece, other if sign == "+" else self.negate(other))
-        return piece
+                tree = _extend("add", tree, other if sign == "+" else _negate(other))
+        return tree
 
-    def product(self) -> _Piece:
-        piece = self.factor()
+    def product(self) -> Node:
+        tree = self.factor()
         while sign := self.take("*", "/"):
-            piece = self.join("mul" if sign == "*" else "div", piece, self.factor())
-        return piece
+            other = self.factor()
+            tree = _extend("mul", tree, other) if sign == "*" else apply("div", tree, other)
+        return tree
 
-    def factor(self) -> _Piece:
+    def factor(self) -> Node:
         self.nesting += 1
         if self.nesting > MAX_DEPTH:
             self.fail(f"The formula is nested more than {MAX_DEPTH} deep")
         if sign := self.take("+", "-"):
-            piece = self.factor() if sign == "+" else self.negate(self.factor())
+            tree = self.factor() if sign == "+" else _negate(self.factor())
         else:
-            piece = self.atom()
+            tree = self.atom()
             if self.take("**", "^"):
-                piece = self.join("pow", piece, self.factor())
+                tree = apply("pow", tree, self.factor())
         self.nesting -= 1
-        return piece
+        return tree
 
-    def atom(self) -> _Piece:
+    def atom(self) -> Node:
         if self.take("("):
-            piece = self.sum()
+            tree = self.sum()
             self.expect(")", "an operator or ')'")
-            return piece
+            return tree
         token = self.tokens[-1]
-        if token.text == "`":
+        if token[0] == "`":
             self.fail("This backtick is never closed")
-        if token.kind not in ("number", "name", "quoted"):
+        if token.lastgroup is None:
             self.fail("Expected a number, a name or '('")
         self.tokens.pop()
-        if token.kind == "number":
-            if math.isinf(float(token.text)):
+        if token.lastgroup == "number":
+            if math.isinf(float(token[0])):
                 self.fail("This number is too large", token)
-            return _Piece(const(float(token.text)))
-        return self.call(token) if self.take("(") else _Piece(self.leaf(token))
+            return const(float(token[0]))
+        return self.call(token) if self.take("(") else self.leaf(token)
 
-    def call(self, token: _Token) -> _Piece:
-        if token.text not in self.functions:
-            self.fail(f"Unknown function {token.text!r}{_hint(token.text, self.functions)}", token)
-        function = self.functions[token.text]
-        pieces = [self.sum()]
+    def call(self, token: re.Match[str]) -> Node:
+        if token[0] not in self.functions:
+            self.fail(f"Unknown function {token[0]!r}{_hint(token[0], self.functions)}", token)
+        function = self.functions[token[0]]
+        args = [self.sum()]
         while self.take(","):
-            pieces.append(self.sum())
+            args.append(self.sum())
         self.expect(")", "an operator, ',' or ')'")
-        if len(pieces) != function.arity:
-            self.fail(f"{token.text} takes {function.arity} argument(s), not {len(pieces)}", token)
-        tree = function(*(piece.tree for piece in pieces))
-        return self.checked(tree, *_extent(function.template, pieces))
+        if len(args) != function.arity:
+            self.fail(f"{token[0]} takes {function.arity} argument(s), not {len(args)}", token)
+        return self.checked(function(*args))
 
-    def leaf(self, token: _Token) -> Node:
-        name = token.text[1:-1].replace("``", "`") if token.kind == "quoted" else token.text
+    def leaf(self, token: re.Match[str]) -> Node:
+        name = token[0][1:-1].replace("``", "`") if token.lastgroup == "quoted" else token[0]
         if name in self.params:
             return param(self.params.index(name))
         if name in self.columns:
@@ -178,19 +153,22 @@ class _Parser:
             return column(0)
         if name == "pi":
             return const(math.pi)
-        if not self.invents_params or token.kind == "quoted":
+        if not self.invents_params or token.lastgroup == "quoted":
             hint = _hint(name, dict.fromkeys([*self.columns, *self.params]))
             self.fail(f"{name!r} is neither a column nor a parameter{hint}", token)
         self.params.append(name)
         return param(len(self.params) - 1)
 
 
-def _extent(template: Node, pieces: Sequence[_Piece]) -> tuple[int, int]:
-    """Return the depth and size of a template once its arguments are in place."""
-    if template.op == "column":
-        return pieces[template.value][1:]
-    extents = [_extent(arg, pieces) for arg in template.args]
-    return 1 + max((depth for depth, _ in extents), default=0), 1 + sum(s for _, s in extents)
+def _extend(op: str, first: Node, last: Node) -> Node:
+    """Add to a sum or a product, so that a long one stays shallow."""
+    return apply(op, *first.args, last) if first.op == op else apply(op, first, last)
+
+
+def _negate(tree: Node) -> Node:
+    if tree.op == "const":
+        return const(-tree.value)
+    return tree.args[0] if tree.op == "neg" else apply("neg", tree)
 
 
 def _hint(name: str, known: Mapping[str, object]) -> str:

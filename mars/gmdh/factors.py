@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import lapack
 
-from mars.arrays import Floats, Ints
+from mars.arrays import Bools, Floats, Ints
 from mars.gmdh.inputs import Monomial, input_table, multiply
-from mars.gmdh.split import Split
 from mars.rows import Rows
 
 # A unit column closer than this to the span of the others is rounding error. NIST's Filip
@@ -25,10 +24,10 @@ class Factors:
     `penalized` has the ridge folded in, and `norms` has scaled its terms to unit length.
     """
 
-    def __init__(self, rows: Rows, split: Split, terms: Sequence[Monomial], ridge: float) -> None:
+    def __init__(self, rows: Rows, in_a: Bools, terms: Sequence[Monomial], ridge: float) -> None:
         self.terms = terms
         table = input_table([*terms, ()])  # the last makes room for y
-        halves = [_reduce(rows, table, np.flatnonzero(half)) for half in (split.in_a, ~split.in_a)]
+        halves = [_reduce(rows, table, np.flatnonzero(half)) for half in (in_a, ~in_a)]
         plain = np.array([*halves, _merge(*halves)])
         self.norms = np.linalg.norm(plain[2, :, :-1], axis=0)
         self.norms[1:] = np.hypot(self.norms[1:], ridge)

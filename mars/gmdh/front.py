@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import frexp, log
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,8 +12,6 @@ from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import Node, apply, param
 from mars.expressions.printer import to_text
 from mars.gmdh.factors import Subset, triangular, with_ridge
-from mars.gmdh.inputs import product_tree
-from mars.gmdh.search import Result
 from mars.model import Model
 from mars.stats.criteria import Criteria
 from mars.stats.evidence import Expansion, posterior
@@ -26,15 +23,6 @@ _GAUSSIAN = Gaussian()
 _SAFE_EXPONENT = 232  # of y, in base 2; within it, σ² stays above the families' least dispersion
 
 
-class Polynomial(NamedTuple):
-    model: Model
-    terms: list[Node]
-    coefs: Floats  # the intercept first
-    rss: float
-    rsq: float
-    log_evidence: float
-
-
 @dataclass(frozen=True, eq=False)
 class Front:
     terms: tuple[Node, ...]  # all that any member uses, without the intercept
@@ -44,67 +32,6 @@ class Front:
     ridge: float
     subsets: tuple[Subset, ...]
     criteria: Floats  # (members, 3)
-
-    @classmethod
-    def of(
-        cls, result: Result, inputs: Sequence[Node], mean: float, n_rows: float, ridge: float
-    ) -> "Front":
-        factors, used = result.factors, sorted(set().union(*result.front))
-        factor = triangular(factors.plain[2][:, [*used, -1]]) * [*factors.norms[used], 1]
-        terms = tuple(product_tree(factors.terms[j], inputs) for j in used[1:])
-        place = {j: i for i, j in enumerate(used)}
-        subsets = tuple(tuple(place[j] for j in subset) for subset in result.front)
-        return cls(terms, factor, mean, n_rows, ridge, subsets, result.scores[:, 1:])
-
-    def only(self, member: int) -> "Front":
-        """Return the front of one member, which knows nothing of the others' terms."""
-        subset = self.subsets[member]
-        return replace(
-            self,
-            terms=tuple(self.terms[j - 1] for j in subset[1:]),
-            factor=triangular(self.factor[:, [*subset, -1]]),
-            subsets=(tuple(range(len(subset))),),
-            criteria=self.criteria[[member]],
-        )
-
-    def polynomial(self, member: int, schema: Schema) -> Polynomial:
-        subset, rows = self.subsets[member], self.n_rows
-        plain = triangular(self.factor[:, [*subset, -1]])
-        # The evidence works with 1 / σ², so an extreme y is brought nearer to 1 by a power of two.
-        exponent = frexp(max(abs(self.level), np.abs(plain[:, -1]).max()))[1]
-        unit = 2.0 ** (exponent // 2) if abs(exponent) > _SAFE_EXPONENT else 1.0
-        plain[:, -1] /= unit
-        design, y = plain[:, :-1], plain[:, -1]
-        penalized = with_ridge(plain, np.full(len(subset) - 1, self.ridge))
-        coefs = lapack.dtrtrs(penalized[:-1, :-1], penalized[:-1, -1])[0]
-        inverse = lapack.dtrtri(penalized[:-1, :-1])[0]
-        residual = y - design @ coefs
-        rss, total = float(residual @ residual), float(y[1:] @ y[1:])
-        dof = max(rows - float(((design @ inverse) ** 2).sum()), 1.0)
-        dispersion = _GAUSSIAN.dispersion(np.array([rss]), dof)
-
-        deviance = max(rss, 1e-30 * total, 1e-200)  # exact data have no finite likelihood
-        likelihood = -rows / 2 * (np.log(2 * np.pi * deviance / rows) + 1)
-        expansion = Expansion(design.T @ design, residual @ design, deviance, rows)
-        evidence = posterior(_GAUSSIAN, expansion, coefs, likelihood).log_evidence
-
-        rsq, evidence = 1 - rss / total if total else 1.0, evidence - rows * log(unit)
-        coefs, dispersion, rss = coefs * unit, dispersion * unit**2, rss * unit**2
-        coefs[0] += self.level
-        terms = [self.terms[j - 1] for j in subset[1:]]
-        names = tuple(f"w{i}" for i in range(len(coefs)))
-        equation = FormulaEquation(_weighted_sum(terms), coefs, names)
-        covariance = dispersion * (inverse @ inverse.T)[None]
-        model = Model(schema, equation, _GAUSSIAN, dispersion, covariance, dof)
-        return Polynomial(model, terms, coefs, rss, rsq, evidence)
-
-
-def _weighted_sum(terms: Sequence[Node]) -> Node:
-    parts = [
-        apply("mul", param(i), *(term.args if term.op == "mul" else [term]))
-        for i, term in enumerate(terms, 1)
-    ]
-    return apply("add", param(0), *parts) if parts else param(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,12 +51,54 @@ class PolynomialFit:
     def of(
         cls, front: Front, member: int, schema: Schema, response_names: tuple[str, ...] | None
     ) -> "PolynomialFit":
-        fit = front.polynomial(member, schema)
-        terms = tuple(to_text(term, schema.names) for term in fit.terms)
+        subset, rows = front.subsets[member], front.n_rows
+        plain = triangular(front.factor[:, [*subset, -1]])
+        # The evidence works with 1 / σ², so an extreme y is brought nearer to 1 by a power of two.
+        exponent = frexp(max(abs(front.level), np.abs(plain[:, -1]).max()))[1]
+        unit = 2.0 ** (exponent // 2) if abs(exponent) > _SAFE_EXPONENT else 1.0
+        plain[:, -1] /= unit
+        design, y = plain[:, :-1], plain[:, -1]
+        penalized = with_ridge(plain, np.full(len(subset) - 1, front.ridge))
+        coefs = lapack.dtrtrs(penalized[:-1, :-1], penalized[:-1, -1])[0]
+        inverse = lapack.dtrtri(penalized[:-1, :-1])[0]
+        residual = y - design @ coefs
+        rss, total = float(residual @ residual), float(y[1:] @ y[1:])
+        dof = max(rows - float(((design @ inverse) ** 2).sum()), 1.0)
+        dispersion = _GAUSSIAN.dispersion(np.array([rss]), dof)
+
+        deviance = max(rss, 1e-30 * total, 1e-200)  # exact data have no finite likelihood
+        likelihood = -rows / 2 * (np.log(2 * np.pi * deviance / rows) + 1)
+        expansion = Expansion(design.T @ design, residual @ design, deviance, rows)
+        evidence = posterior(_GAUSSIAN, expansion, coefs, likelihood).log_evidence
+
+        rsq, evidence = 1 - rss / total if total else 1.0, evidence - rows * log(unit)
+        coefs, dispersion, rss = coefs * unit, dispersion * unit**2, rss * unit**2
+        coefs[0] += front.level
+        terms = [front.terms[j - 1] for j in subset[1:]]
+        names = tuple(f"w{i}" for i in range(len(coefs)))
+        equation = FormulaEquation(_weighted_sum(terms), coefs, names)
+        covariance = dispersion * (inverse @ inverse.T)[None]
+        model = Model(schema, equation, _GAUSSIAN, dispersion, covariance, dof)
+        texts = tuple(to_text(term, schema.names) for term in terms)
         criteria = dict(zip(Criteria._fields, front.criteria[member].tolist(), strict=True))
-        figures = fit.rss, fit.rsq, fit.log_evidence
-        return cls(fit.model, response_names, *figures, terms, criteria, front)
+        return cls(model, response_names, rss, rsq, evidence, texts, criteria, front)
 
     def member(self, index: int) -> "PolynomialFit":
-        """Return one model of the front, as a fit of its own."""
-        return self.of(self.front.only(index), 0, self.model.schema, self.response_names)
+        """Return one model of the front as a fit of its own, without the others' terms."""
+        front, subset = self.front, self.front.subsets[index]
+        alone = replace(
+            front,
+            terms=tuple(front.terms[j - 1] for j in subset[1:]),
+            factor=triangular(front.factor[:, [*subset, -1]]),
+            subsets=(tuple(range(len(subset))),),
+            criteria=front.criteria[[index]],
+        )
+        return self.of(alone, 0, self.model.schema, self.response_names)
+
+
+def _weighted_sum(terms: Sequence[Node]) -> Node:
+    parts = [
+        apply("mul", param(i), *(term.args if term.op == "mul" else [term]))
+        for i, term in enumerate(terms, 1)
+    ]
+    return apply("add", param(0), *parts) if parts else param(0)

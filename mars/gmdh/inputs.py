@@ -1,16 +1,17 @@
 """The inputs of a polynomial, and the monomials that are their products."""
 
 from collections.abc import Iterable, Sequence
-from itertools import combinations_with_replacement, groupby
+from itertools import combinations_with_replacement
 from math import floor, log10
 
 import numpy as np
 
 from mars.arrays import Floats, Ints
+from mars.expressions.custom import Functions, resolve_functions
 from mars.expressions.equation import evaluate
-from mars.expressions.functions import GeneratingFunction
 from mars.expressions.node import Node, apply, column, walk
 from mars.expressions.parser import parse
+from mars.rows import Rows
 from mars.tables import Schema
 
 # A coefficient's variance is about (y / term)², and must stay well inside float64.
@@ -20,18 +21,15 @@ Monomial = tuple[int, ...]
 
 
 def choose_inputs(
-    matrix: Floats,
-    schema: Schema,
-    functions: Iterable[GeneratingFunction],
-    degree: int,
-    y_size: float,
+    rows: Rows, schema: Schema, functions: Functions, degree: int
 ) -> tuple[list[Node], Floats]:
     """Return the usable inputs, and their values in rows, above a last row of ones.
 
     An input is left out if it is constant, or undefined anywhere in the range of the data.
     """
+    matrix, y_size = rows.matrix, np.abs(rows.y).max()
     trees = [column(j) for j in range(matrix.shape[1])]
-    for function in functions:
+    for function in resolve_functions(functions).values():
         if function.arity != 1:
             raise ValueError(
                 f"GMDH's functions take one input and no parameter, but {function.name!r} takes "
@@ -96,12 +94,6 @@ def _has_pole(tree: Node, matrix: Floats) -> bool:
     return False
 
 
-def product_tree(term: Monomial, inputs: Sequence[Node]) -> Node:
-    powers = [(inputs[index], len(list(copies))) for index, copies in groupby(term)]
-    factors = [tree if power == 1 else apply("pow", tree, power) for tree, power in powers]
-    return factors[0] if len(factors) == 1 else apply("mul", *factors)
-
-
 def all_monomials(inputs: Sequence[int], degree: int) -> list[Monomial]:
     """Return every product of up to `degree` of the sorted `inputs`, the simplest first."""
     return [term for d in range(degree + 1) for term in combinations_with_replacement(inputs, d)]
@@ -109,17 +101,6 @@ def all_monomials(inputs: Sequence[int], degree: int) -> list[Monomial]:
 
 def simplest_first(terms: Iterable[Monomial]) -> list[Monomial]:
     return sorted(terms, key=lambda term: (len(term), term))
-
-
-def divisors(terms: Iterable[Monomial]) -> set[Monomial]:
-    """Return the terms and all that divide them, whose span no shift of an input changes."""
-    found: set[Monomial] = {()}
-    for term in terms:
-        parts: set[Monomial] = {()}
-        for index in term:
-            parts |= {(*part, index) for part in parts}
-        found |= parts
-    return found
 
 
 def input_table(terms: Sequence[Monomial]) -> Ints:

@@ -1,20 +1,12 @@
 """Finding, among more products than can be stored, those that correlate with the residual."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import comb
 
 import numpy as np
 
-from mars.arrays import Floats
 from mars.gmdh.factors import BLOCK_ROWS
-from mars.gmdh.inputs import (
-    Monomial,
-    all_monomials,
-    divisors,
-    input_table,
-    multiply,
-    simplest_first,
-)
+from mars.gmdh.inputs import Monomial, all_monomials, input_table, multiply, simplest_first
 from mars.rows import Rows
 
 _NEW_TERMS = 40  # in each round, from each of the two screens
@@ -22,34 +14,44 @@ _MAX_SIDE = 1200  # products on one side of the table of scores
 _MAX_WORK = 4e9  # rows × scores; past it the screen sees evenly spaced rows
 
 
-def screen_products(
-    rows: Rows, residual: Floats, kept: Sequence[Monomial], degree: int
-) -> set[Monomial]:
-    """Return new candidates of up to `degree`, beside the terms `kept`.
+def screen_products(rows: Rows, kept: Sequence[Monomial], degree: int) -> set[Monomial]:
+    """Return new candidates of up to `degree`, beside the terms `kept`, whose residual is y.
 
     Each is the product of a left and a right part, so one matrix product scores them all.
     """
     values, weights = rows.matrix.T, rows.weight / rows.total_weight
+    rows = rows._replace(weight=weights)
     centred = values - (values @ weights)[:, None]
     centred[-1] = 1
-    linear = np.abs(centred[:-1] @ (weights * residual)) / np.sqrt(centred[:-1] ** 2 @ weights)
+    linear = np.abs(centred[:-1] @ (weights * rows.y)) / np.sqrt(centred[:-1] ** 2 @ weights)
     ranked = np.argsort(-linear, kind="stable").tolist()
-    parts = divisors(kept)
+    parts = _divisors(kept)
     left, right = (_side(ranked, half, parts) for half in (degree - degree // 2, degree // 2))
     found: set[Monomial] = set(kept)
     # A product of centred inputs is a sum of the divisors of the plain product, so they all enter.
-    for term in _by_score(centred, residual, weights, left, right, degree):
-        found |= divisors([term])
+    for term in _by_score(rows._replace(matrix=centred.T), left, right, degree):
+        found |= _divisors([term])
         if len(found - parts) >= _NEW_TERMS:
             break
     found.update(simplest_first(parts)[: 2 * _NEW_TERMS + len(kept)])
     limit = len(found) + _NEW_TERMS
     # Multiples of the kept terms, and of their parts, can replace several terms by one.
     inputs = _side(ranked, 1, set())
-    for term in _by_score(values, residual, weights, simplest_first(parts), inputs, degree):
+    for term in _by_score(rows, simplest_first(parts), inputs, degree):
         found.add(term)
         if len(found) >= limit:
             break
+    return found
+
+
+def _divisors(terms: Iterable[Monomial]) -> set[Monomial]:
+    """Return the terms and all that divide them, whose span no shift of an input changes."""
+    found: set[Monomial] = {()}
+    for term in terms:
+        parts: set[Monomial] = {()}
+        for index in term:
+            parts |= {(*part, index) for part in parts}
+        found |= parts
     return found
 
 
@@ -64,22 +66,18 @@ def _side(ranked: list[int], degree: int, parts: set[Monomial]) -> list[Monomial
 
 
 def _by_score(
-    values: Floats,
-    residual: Floats,
-    weights: Floats,
-    left: list[Monomial],
-    right: list[Monomial],
-    degree: int,
+    rows: Rows, left: list[Monomial], right: list[Monomial], degree: int
 ) -> Iterator[Monomial]:
     """Yield the products of `left` and `right` that correlate best with the residual."""
+    values, residual, weights = rows.matrix.T, rows.y, rows.weight
     step = int(len(residual) * len(left) * len(right) / _MAX_WORK) + 1
     tables = input_table(left), input_table(right)
     dots, sums, squares = np.zeros((3, len(left), len(right)))
     for start in range(0, len(residual), BLOCK_ROWS * step):
-        rows = slice(start, start + BLOCK_ROWS * step, step)
-        a, b = (multiply(values[:, rows], table) for table in tables)
-        weighted = a * weights[rows]
-        dots += (weighted * residual[rows]) @ b.T
+        block = slice(start, start + BLOCK_ROWS * step, step)
+        a, b = (multiply(values[:, block], table) for table in tables)
+        weighted = a * weights[block]
+        dots += (weighted * residual[block]) @ b.T
         sums += weighted @ b.T
         squares += (weighted * a) @ (b * b).T
     total = weights[::step].sum()

@@ -1,17 +1,19 @@
 """The three searches: combinatorial, stepwise and multilayer."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
 from math import comb
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from mars.arrays import Floats
+from mars.arrays import Bools, Floats
+from mars.expressions.node import Node, apply
 from mars.gmdh.factors import DEPENDENT, Factors, Subset, triangular
+from mars.gmdh.front import Front
 from mars.gmdh.inputs import Monomial, all_monomials, input_table, multiply, simplest_first
 from mars.gmdh.screening import screen_products
 from mars.gmdh.selection import TOLERANCE, Selector
-from mars.gmdh.split import Split
 from mars.gmdh.stepwise import nested, propose
 from mars.rows import Rows
 
@@ -23,70 +25,63 @@ _UNSCREENED = 160  # up to which all are factorised at once
 _AT_ONCE = 11  # terms whose subsets are fitted in one batch, which stays in the cache
 
 
-class Settings(NamedTuple):
-    """The parameters of `GMDHRegressor`, with the criterion as from `criterion_weights`."""
-
-    max_degree: int
-    criterion: Floats
-    functions: Any
-    ridge: float
-    search: str
-    max_layers: int
-    max_terms: int
-    split: Any
-    terms: Sequence[str] | None
-    weight_type: str
-
-    @property
-    def degrees(self) -> list[int]:
-        """The degree that each layer reaches. By the fifth, any but 1 is at the limit."""
-        layers = min(self.max_layers, 5) if self.search == "multilayer" else 1
-        return sorted({min(self.max_degree ** (k + 1), MAX_DEGREE) for k in range(layers)})
+def layer_degrees(max_degree: int, layers: int) -> list[int]:
+    """Return the degree that each layer reaches. By the fifth, any but 1 is at the limit."""
+    return sorted({min(max_degree ** (k + 1), MAX_DEGREE) for k in range(min(layers, 5))})
 
 
-class Result(NamedTuple):
-    factors: Factors
-    front: list[Subset]
-    scores: Floats  # of the front, as from `Factors.score`
-    best: int  # its position in the front
-
-
+@dataclass
 class Search:
-    """`rows` has weights, a centred y, and a column for each input before a last one of ones."""
+    """A search returns the Pareto front, and the position in it of the chosen polynomial."""
 
-    def __init__(self, rows: Rows, split: Split, settings: Settings) -> None:
-        self.rows, self.split, self.settings = rows, split, settings
-        self.n_inputs = rows.matrix.shape[1] - 1
+    rows: Rows  # with weights, and a column for each input before a last one of ones
+    in_a: Bools
+    inputs: Sequence[Node]
+    ridge: float
+    max_terms: int
+    alpha: Floats  # as from `criterion_weights`
 
-    def run(self) -> Result:
-        if self.settings.terms is not None:
-            return self._fit_given()
-        small = self._count_candidates(self.settings.max_degree) <= _SMALL
-        if self.settings.search == "combinatorial" or (self.settings.search == "auto" and small):
-            return self._combinatorial(self.settings.max_degree)
-        return self._stepwise()
+    def __post_init__(self) -> None:
+        # Centred, a y far from zero costs no digits. The clip makes a constant y exactly zero.
+        y, self.n_inputs = self.rows.y, len(self.inputs)
+        self.mean = float(np.clip(self.rows.weight @ y / self.rows.total_weight, y.min(), y.max()))
+        self.rows = self.rows._replace(y=y - self.mean)
+
+    def run(self, method: str, degrees: list[int]) -> tuple[Front, int]:
+        small = self._count_candidates(degrees[0]) <= _SMALL
+        if method == "combinatorial" or (method == "auto" and small):
+            return self._combinatorial(degrees[0])
+        return self._stepwise(degrees)
 
     def _count_candidates(self, degree: int) -> int:
         return comb(self.n_inputs + degree, degree) - 1
 
     def _factors(self, terms: Sequence[Monomial]) -> Factors:
-        return Factors(self.rows, self.split, terms, self.settings.ridge)
+        return Factors(self.rows, self.in_a, terms, self.ridge)
 
     def _selector(self, degree: int) -> Selector:
-        count = self._count_candidates(degree) + 1
-        return Selector(self.rows, self.split, count, self.settings.max_terms)
+        return Selector(self.rows, self.in_a, self._count_candidates(degree) + 1, self.max_terms)
 
-    def _fit_given(self) -> Result:
+    def _front(self, factors: Factors, subsets: list[Subset], scores: Floats) -> Front:
+        used = sorted(set().union(*subsets))
+        factor = triangular(factors.plain[2][:, [*used, -1]]) * [*factors.norms[used], 1]
+        terms = tuple(_product_tree(factors.terms[j], self.inputs) for j in used[1:])
+        members = tuple(tuple(map(used.index, subset)) for subset in subsets)
+        n_rows = self.rows.total_weight
+        return Front(terms, factor, self.mean, n_rows, self.ridge, members, scores[:, 1:])
+
+    def given(self) -> tuple[Front, int]:
         """Score the one structure whose terms are the inputs, less any that earlier ones span."""
         factors = self._factors(all_monomials(range(self.n_inputs), 1))
-        subset = list(range(len(factors.terms)))
+        subset = tuple(range(len(factors.terms)))
         while True:
             lengths = np.abs(triangular(factors.penalized[2][:, subset]).diagonal())
             if lengths.min() > DEPENDENT:
-                return Result(factors, [tuple(subset)], factors.score_subsets([tuple(subset)]), 0)
-            del subset[(lengths <= DEPENDENT).argmax()]
+                return self._front(factors, [subset], factors.score_subsets([subset])), 0
+            first = (lengths <= DEPENDENT).argmax()
+            subset = subset[:first] + subset[first + 1 :]
 
-    def _combinatorial(self, degree: int) -> Result:
+    def _combinatorial(self, degree: int) -> tuple[Front, int]:
         if (count := self._count_candidates(degree)) > _MAX_COMBINATORIAL:
             raise ValueError(
                 f"search='combinatorial' takes at most {_MAX_COMBINATORIAL} candidate terms, but "
@@ -97,13 +92,13 @@ class Search:
         scores = score_all_subsets(factors)
         sizes = np.bitwise_count(np.arange(len(scores))).astype(int) + 1
         linear = np.arange(len(scores)) < 2**self.n_inputs
-        front, best = self._selector(degree).choose(sizes, linear, scores, self.settings.criterion)
-        return Result(factors, [subset_at(row) for row in front], scores[front], best)
+        front, best = self._selector(degree).choose(sizes, linear, scores, self.alpha)
+        return self._front(factors, [subset_at(row) for row in front], scores[front]), best
 
-    def _stepwise(self) -> Result:
+    def _stepwise(self, degrees: list[int]) -> tuple[Front, int]:
         """Search one layer per degree, each from the terms of the last, while the fit improves."""
         layers: list[_Layer] = []
-        for degree in self.settings.degrees:
+        for degree in degrees:
             last = layers[-1] if layers else None
             layer = self._layer(degree, last)
             if last and not layer.improves_on(last, layer.selector):
@@ -118,8 +113,8 @@ class Search:
         scores = factors.score_subsets(subsets)
         sizes = np.array([len(subset) for subset in subsets])
         linear = np.array([len(factors.terms[subset[-1]]) <= 1 for subset in subsets])
-        front, best = layers[-1].selector.choose(sizes, linear, scores, self.settings.criterion)
-        return Result(factors, [subsets[row] for row in front], scores[front], best)
+        front, best = layers[-1].selector.choose(sizes, linear, scores, self.alpha)
+        return self._front(factors, [subsets[row] for row in front], scores[front]), best
 
     def _layer(self, degree: int, last: "_Layer | None") -> "_Layer":
         selector = self._selector(degree)
@@ -127,8 +122,8 @@ class Search:
             return _Layer(self._factors(all_monomials(range(self.n_inputs), degree)), selector)
         layer = last or _Layer(self._factors([()]), selector)
         while True:
-            residual = layer.residual(self.rows)
-            terms = screen_products(self.rows, residual, layer.terms(layer.best), degree)
+            residual = self.rows._replace(y=layer.residual(self.rows))
+            terms = screen_products(residual, layer.terms(layer.best), degree)
             wider = _Layer(self._factors(simplest_first(terms)), selector)
             if not wider.improves_on(layer, selector):
                 return layer if layer.improves_on(wider, selector) else wider
@@ -162,6 +157,12 @@ class _Layer:
     def _criterion(self, selector: Selector) -> float:
         rss = self.factors.score_subsets([self.best])[0, 0]
         return selector.internal_criterion(rss, len(self.best))
+
+
+def _product_tree(term: Monomial, inputs: Sequence[Node]) -> Node:
+    powers = [(inputs[index], len(list(copies))) for index, copies in groupby(term)]
+    factors = [tree if power == 1 else apply("pow", tree, power) for tree, power in powers]
+    return factors[0] if len(factors) == 1 else apply("mul", *factors)
 
 
 def score_all_subsets(factors: Factors) -> Floats:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Bools, Floats, Ints
-from mars.gmdh.split import Split
 from mars.rows import Rows
 from mars.stats.criteria import Criteria, pareto_front
 
@@ -34,11 +33,12 @@ def criterion_weights(criterion: Any) -> Floats:
 class Selector:
     """Penalises a term by 2σ²(1 + log p), about what the best of p null candidates would gain."""
 
-    def __init__(self, rows: Rows, split: Split, n_candidates: int, max_terms: int) -> None:
+    def __init__(self, rows: Rows, in_a: Bools, n_candidates: int, max_terms: int) -> None:
         self.n_rows, self._n_inputs = rows.total_count, rows.matrix.shape[1] - 1
+        count_a = float(in_a.sum() if rows.counts is None else rows.counts @ in_a)
         # With more inputs than this, a linear model is itself one of very many.
         self.few_rows = 2 * self._n_inputs <= self.n_rows < _FEW_ROWS
-        self.max_terms = max(1, int(min(max_terms, n_candidates, split.count_a)))
+        self.max_terms = max(1, int(min(max_terms, n_candidates, count_a)))
         self._null_gain = 2 * (1 + np.log(float(n_candidates)))  # in units of σ²
         self._dof = np.maximum(self.n_rows - np.arange(self.max_terms + 1), 1)
         self._penalty = np.append(np.cumsum(self._null_gain / self._dof), np.inf)
@@ -46,7 +46,7 @@ class Selector:
         self._least_rss = max(1e-27 * float(rows.weight @ rows.y**2), 1e-300)
         # A null term with z-scores a and b on the halves lowers Δ² by 2ab√ρ − ρa², where
         # ρ = |B|/|A|. Its tail is that of a χ² times this form's larger eigenvalue.
-        ratio = self.n_rows / split.count_a - 1
+        ratio = self.n_rows / count_a - 1
         self._null_gain_on_b = self._null_gain * (np.sqrt(ratio**2 + 4 * ratio) - ratio) / 2
 
     def internal_criterion(self, rss: Any, size: Any) -> Any:

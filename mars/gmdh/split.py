@@ -1,6 +1,6 @@
 """Splitting the training rows into A and B."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,13 +9,8 @@ from mars.rows import Rows
 from mars.stats.criteria import deal, refuse_empty_half, sort_rows, split_rows
 
 
-class Split(NamedTuple):
-    in_a: Bools
-    count_a: float  # the independent observations in A
-
-
-def split_in_two(rows: Rows, given: Any, weight_type: str) -> tuple[Rows, Split]:
-    """Return the rows of positive weight, and their split: as `given`, or else alternating by y."""
+def split_in_two(rows: Rows, given: Any, weight_type: str) -> tuple[Rows, Bools]:
+    """Return the rows of positive weight, and the mask of A: as `given`, or alternating by y."""
     in_a = np.ones(len(rows.y), bool) if given is None else split_rows(given, rows.matrix, rows.y)
     if rows.weight is None:
         rows = rows._replace(weight=np.ones(len(rows.y)))
@@ -28,7 +23,7 @@ def split_in_two(rows: Rows, given: Any, weight_type: str) -> tuple[Rows, Split]
             order = np.arange(len(rows.y))
         in_a = deal(order)
     refuse_empty_half(in_a)
-    return rows, Split(in_a, float(in_a.sum() if rows.counts is None else rows.counts @ in_a))
+    return rows, in_a
 
 
 def _merge_copies(rows: Rows, order: Ints, starts: Ints) -> Rows:

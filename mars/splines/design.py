@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-import numpy as np
-
 from mars import _core
 from mars.arrays import Floats
 from mars.partitioned import Partitioned
@@ -25,18 +23,14 @@ def _blocks(terms: Sequence[Term], rules: ColumnRules, part: Rows) -> Iterator[R
     step = max(_BLOCK_VALUES // len(terms), 1024)
     for start in range(0, len(part.y), step):
         block = part.take(slice(start, start + step))
-        values = np.empty((len(terms), len(block.y)))
-        basis.evaluate(table, start, values)
-        yield Rows(values.T, *block[1:])
+        yield Rows(basis.evaluate(table, start, len(block.y)), *block[1:])
 
 
 def gram_matrix(rows: Partitioned, terms: Sequence[Term], rules: ColumnRules) -> Floats:
     """Return the weighted Gram matrix of the terms, followed by y."""
     program = b"".join([term.program for term in terms])
-    return rows.total(partial(_gram, program, len(terms), rules.table))[0]
+    return rows.total(partial(_gram, program, rules.table))[0]
 
 
-def _gram(program: bytes, size: int, rules: Floats, part: Rows) -> tuple[Floats]:
-    out = np.empty((size + part.y.shape[1],) * 2)
-    _core.Basis(program).gram(_core.Table(part.matrix, rules), part.weight, part.y, out)
-    return (out,)
+def _gram(program: bytes, rules: Floats, part: Rows) -> tuple[Floats]:
+    return (_core.Basis(program).gram(_core.Table(part.matrix, rules), part.weight, part.y),)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats
-from mars.expressions.equation import compile_tree, values_of
+from mars.expressions.equation import compile_tree
 from mars.symbolic.form import GROUP, MINUS_ONE, ONE, TWO, UNIT, Exact, Form, call, scaled
 from mars.symbolic.grammar import PARAMETER_COST, TERM_COST
 from mars.symbolic.library import Library, Part, building_blocks, nonlinear_factors
@@ -184,5 +184,5 @@ class LibraryBuilder:
         if function.n_inputs > 1:
             other = self.arguments[self.rng.integers(len(self.arguments))]
             rest[0], inputs[:, 1], cost = other.form, other.values, cost + other.cost + TERM_COST
-        values = values_of(_compiled(function.template), inputs, np.empty(0))
+        values = _compiled(function.template).evaluate(inputs, np.empty(0))
         return Part((((name, form, *rest), ONE),), cost, values)

@@ -7,7 +7,6 @@ from scipy.linalg.lapack import dgeqrf
 
 from mars._evaluate import Program
 from mars.arrays import Bools, Floats
-from mars.expressions.equation import linearise, values_of
 from mars.rows import Rows
 from mars.stats import evidence
 from mars.stats.families import Family
@@ -83,7 +82,7 @@ class _Fitter:
 
     def at(self, params: Floats) -> _Point:
         sample = self.sample
-        eta = values_of(self.program, sample.matrix, params) + sample.offset
+        eta = self.program.evaluate(sample.matrix, params) + sample.offset
         if self.family.link.positive:
             eta += _JUST_POSITIVE
         if not np.isfinite(eta).all():
@@ -124,7 +123,7 @@ class _Fitter:
         for first in range(0, len(roots), _BLOCK_ROWS):
             rows = slice(first, first + _BLOCK_ROWS)
             block = np.empty((len(roots[rows]) + size, size), order="F")
-            block[:-size, :-1] = linearise(self.program, sample.matrix[rows], point.params)[1]
+            block[:-size, :-1] = self.program.linearise(sample.matrix[rows], point.params)[1]
             block[:-size, -1] = residual[rows]
             block[:-size] *= roots[rows, None]
             block[-size:] = triangle
@@ -197,12 +196,8 @@ class _Fitter:
         return point
 
     def _deviance(self) -> float:
-        params = self.point.params
-        return max(
-            self.point.objective - float((self.ridge * params) @ params),
-            self.least_deviance,
-            1e-290,
-        )
+        penalty = float((self.ridge * self.point.params) @ self.point.params)
+        return max(self.point.objective - penalty, self.least_deviance, 1e-290)
 
     def _dispersion(self, count: float) -> float:
         return float(self.family.dispersion(self._deviance(), count))
@@ -224,7 +219,7 @@ class _Fitter:
         expansion = evidence.Expansion(
             products[:-1, :-1], products[-1, :-1], self._deviance(), count
         )
-        slopes = linearise(self.program, self.sample.matrix[:_BLOCK_ROWS], params)[1]
+        slopes = self.program.linearise(self.sample.matrix[:_BLOCK_ROWS], params)[1]
         intercept = next(iter((slopes == 1).all(axis=0).nonzero()[0].tolist()), None)
         log_likelihood = self._log_likelihood()
         coefs = params * units[:-1]

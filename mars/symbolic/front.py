@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mars.expressions.equation import compile_tree, values_of
 from mars.model import Model
 from mars.rows import Rows
 from mars.stats.criteria import Criteria, criteria_of_predictions, split_rows
@@ -30,8 +29,7 @@ def criteria_of(formula: FittedFormula, sample: Rows, external: bool) -> dict[st
 
 
 def _external(formula: FittedFormula, sample: Rows) -> Criteria:
-    family, params = formula.estimate.family, formula.estimate.params
-    program = compile_tree(formula.tree, len(params))
+    program, family, params = formula.program, formula.estimate.family, formula.estimate.params
     in_a = split_rows(None, sample.matrix, sample.y)
     halves = [sample.take(rows.nonzero()[0]) for rows in (in_a, ~in_a)]
     try:
@@ -39,8 +37,7 @@ def _external(formula: FittedFormula, sample: Rows) -> Criteria:
     except UndefinedError:
         return Criteria(np.inf, np.inf, np.inf)
     from_a, from_b, from_all = (
-        family.mean(values_of(program, sample.matrix, own) + sample.offset)
-        for own in (*fits, params)
+        family.mean(program.evaluate(sample.matrix, own) + sample.offset) for own in (*fits, params)
     )
     return criteria_of_predictions(sample.y, from_a, from_b, from_all, in_a, sample.weight)
 

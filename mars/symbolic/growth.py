@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats
-from mars.expressions.equation import linearise
 from mars.symbolic.form import (
     GROUP,
     MINUS_ONE,
@@ -107,7 +106,7 @@ def _linearised(variation: Variation, form: Form) -> tuple[Floats, Floats, list[
     for path, _ in sums(form):  # a last term of zero gives the derivative by the sum itself
         padded = replace(padded, path, (*sum_at(padded, path), (0.0, ())))
     program, params = problem.coder.encode(padded)
-    values, jacobian = linearise(program, rows.matrix, params)
+    values, jacobian = program.linearise(rows.matrix, params)
     jacobian = jacobian * problem.screen_roots[:, None]
     index = {slot: position for position, slot in enumerate(slots(padded))}
     present = jacobian[:, [index[slot] for slot in slots(form)]]

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mars._evaluate import Program
 from mars.arrays import Floats
-from mars.expressions.equation import compile_tree, linearise, values_of
+from mars.expressions.equation import compile_tree
 from mars.expressions.node import Node, walk
 from mars.rows import Rows
 from mars.stats.families import Family
@@ -25,6 +26,7 @@ class FittedFormula(NamedTuple):
     """A formula with its exact fit under one family."""
 
     tree: Node
+    program: Program
     size: int
     cost: float  # minus the log of the prior on its structure
     pole_cost: float
@@ -39,17 +41,13 @@ class FittedFormula(NamedTuple):
         """The elements that the search picked, beside the parameters that were fitted."""
         return max(self.size - len(self.estimate.params), 0)
 
-    def output(self, matrix: Floats) -> Floats:
-        params = self.estimate.params
-        return values_of(compile_tree(self.tree, len(params)), matrix, params)
-
     def noise_inflation(self, sample: Rows, share: float) -> float:
         """Return how much noisier the rows that set the parameters are than the family allows.
 
         This is Takeuchi's trace per parameter. `sample` is a `share` of the rows that were fitted.
         """
         found, size = self.estimate, len(self.estimate.params)
-        output, jacobian = linearise(compile_tree(self.tree, size), sample.matrix, found.params)
+        output, jacobian = self.program.linearise(sample.matrix, found.params)
         weight, score, _ = found.family.expected(
             output + sample.offset, sample._replace(weight=None)
         )
@@ -63,7 +61,7 @@ class FittedFormula(NamedTuple):
 
         This is the variance of sums over runs of rows, against that for independent errors.
         """
-        eta = self.output(sample.matrix) + sample.offset
+        eta = self.program.evaluate(sample.matrix, self.estimate.params) + sample.offset
         weight, score, _ = self.estimate.family.expected(eta, sample)
         errors, starts = np.nan_to_num(score / np.sqrt(weight)), np.arange(0, len(eta), _RUN)
         factor = 1.0
@@ -100,7 +98,8 @@ class Hypothesis:
         """Return the least-squares problem that mimics the likelihood near the best model."""
         if self.best is None:
             return self.family.working_response(rows)
-        return self.best.estimate.family.working_response(rows, self.best.output(rows.matrix))
+        output = self.best.program.evaluate(rows.matrix, self.best.estimate.params)
+        return self.best.estimate.family.working_response(rows, output)
 
     def evaluate(self, candidate: Candidate, rows: Rows) -> None:
         shape, started = candidate.fit.measure.shape, time.perf_counter()
@@ -124,4 +123,4 @@ class Hypothesis:
         if not math.isfinite(found.log_evidence):
             return None
         pole_cost = candidate.pole_share * sample.total_weight
-        return FittedFormula(tree, candidate.size, candidate.cost, pole_cost, found)
+        return FittedFormula(tree, program, candidate.size, candidate.cost, pole_cost, found)

@@ -30,11 +30,11 @@ from mars.symbolic.problem import (
 from mars.symbolic.search import CONSTANT, Search
 from mars.threads import Workers
 
-_FIRST_ROWS, _LAST_ROWS = 1000, 10_000  # that the search fits to, before and after `_GROWTH`
-_GROWTH = 0.75  # of the budget
+_FIRST_ROWS, _LAST_ROWS = 1000, 10_000  # that the search fits to, early and late
+_EARLY_SHARE = 0.75  # of the budget
 _LONGEST_STAGE = 6000  # evaluations
-_LEAST_FINISH = 0.04  # seconds, so that a pause of the machine does not cost the whole front
-_TIDYING = 100  # evaluations, kept for simplifying the winner
+_FINAL_FIT_SECONDS = 0.04  # at least, so that a pause of the machine does not cost the front
+_SIMPLIFY_EVALUATIONS = 100  # kept for the winner
 _USUAL_INFLATION = 2.0  # chance reaches this when few rows set the parameters
 
 Pair = tuple[Candidate, Hypothesis]
@@ -74,7 +74,7 @@ class JointSearch:
     ) -> None:
         """Search until either limit, leaving time for `final_fits`, or until the fit is exact."""
         exact_stages = 0
-        for_stages = max(evaluations - _TIDYING, 0.95 * evaluations)
+        for_stages = max(evaluations - _SIMPLIFY_EVALUATIONS, 0.95 * evaluations)
         while exact_stages < 2 and self._stage(first_models, for_stages, deadline):
             first_models = ()
             report(self.budget.used, self._ranked()[0].best)
@@ -82,7 +82,7 @@ class JointSearch:
             if exact_stages:
                 self._take_more_rows()
         self.budget.limit = evaluations
-        self.budget.deadline = self._end(deadline) + _LEAST_FINISH / 2
+        self.budget.deadline = self._end(deadline) + _FINAL_FIT_SECONDS / 2
         if search := self._ranked()[0].search:
             with suppress(OutOfBudgetError):
                 search.finish()
@@ -94,12 +94,12 @@ class JointSearch:
         end, now = self._end(deadline), time.perf_counter()
         if used >= evaluations or now >= end or not self.grammar.columns:
             return False
-        turning_point = self.started + _GROWTH * (end - self.started)
-        if used >= _GROWTH * evaluations or now >= turning_point:
+        turning_point = self.started + _EARLY_SHARE * (end - self.started)
+        if used >= _EARLY_SHARE * evaluations or now >= turning_point:
             self._take_more_rows()
         early = len(self.rows.y) < len(self.shuffled.y)
         budget.deadline = turning_point if early else end
-        left = (_GROWTH if early else 1) * evaluations - used
+        left = (_EARLY_SHARE if early else 1) * evaluations - used
         length = min(max(used, self.first_stage), _LONGEST_STAGE, left)
         for hypothesis, share in self._turns():
             budget.limit = min(budget.used + share * length, evaluations)
@@ -112,7 +112,7 @@ class JointSearch:
     def _end(self, deadline: float) -> float:
         """Return when searching must stop for the final fits to end in time."""
         per_row = sum(hypothesis.seconds_per_row for _, hypothesis in self._pairs())
-        needed = _LEAST_FINISH + 1.2 * per_row * len(self.sample.y)
+        needed = _FINAL_FIT_SECONDS + 1.2 * per_row * len(self.sample.y)
         return deadline - min(needed, 0.5 * (deadline - self.started))
 
     def _ranked(self) -> list[Hypothesis]:
@@ -181,7 +181,7 @@ class JointSearch:
     def final_fits(self, deadline: float) -> list[FittedFormula]:
         """Fit the best pairs to all rows: as many as the time allows, and at least one."""
         threaded = len(self.sample.y) >= THREADED_ROWS
-        deadline = max(deadline, time.perf_counter() + _LEAST_FINISH)
+        deadline = max(deadline, time.perf_counter() + _FINAL_FIT_SECONDS)
         seconds: list[float] = []
 
         def fit(pair: Pair) -> FittedFormula | None:

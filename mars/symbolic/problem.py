@@ -11,7 +11,6 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from mars._evaluate import Program
 from mars.arrays import Floats
-from mars.expressions.equation import values_of
 from mars.rows import Rows
 from mars.symbolic.coding import Coder
 from mars.symbolic.form import ONE, Factors, Form, Slot, slots
@@ -117,7 +116,7 @@ class Problem:
     def values(self, form: Form) -> Floats:
         """Return the form's values on the screening rows."""
         program, params = self.coder.encode(form)
-        return values_of(program, self.screen.matrix, params)
+        return program.evaluate(self.screen.matrix, params)
 
     def product(self, factors: Factors) -> Floats:
         return self.values(((ONE, factors),))
@@ -191,7 +190,7 @@ class Problem:
         """Return the cost, per row, of a pole between the rows or elsewhere in their box."""
         program, params = fit.program, fit.params
         if fit.measure.kinds & DIVIDES:  # a divisor may touch zero without crossing it
-            sizes = np.abs(values_of(program, self.probes[: 2 * _PROBES], params))
+            sizes = np.abs(program.evaluate(self.probes[: 2 * _PROBES], params))
             if sizes.max() > 5 * max(sizes[:_PROBES].max(), self.largest):
                 return _INNER_POLE
         if not program.has_pole(self.probes, params):

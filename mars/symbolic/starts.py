@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from mars._evaluate import Program
-from mars.arrays import Floats, Ints
-from mars.expressions.equation import compile_tree, postfix, values_of
+from mars.arrays import Floats
+from mars.expressions.equation import compile_tree, postfix
 from mars.expressions.node import Node, walk
 from mars.rows import Rows
 from mars.stats.families import Family
@@ -57,7 +57,9 @@ def explore(
     for attempt in range(attempts):
         few = attempt > attempts / 4 and attempt % 3 and least < math.inf
         changed = rng.permutation(curved)[: rng.integers(1, 4)] if few else curved
-        params = _most_promising(program, problem, best, changed, guesses, rng)
+        points = np.where(program.linear, 1.0, best)[None].repeat(rng.choice((1, _TRIAL_POINTS)), 0)
+        points[:, changed] = rng.choice(guesses, (len(points), len(changed)))
+        params = min(points, key=lambda point: program.fit(*problem, point, 0, 0)).copy()
         rss = program.fit(*problem, params, 40, 1e-4)
         # Among equals the smaller numbers win: on a grid, higher frequencies are aliases.
         smaller = np.abs(params[curved]).max() < 0.9 * np.abs(best[curved]).max()
@@ -70,29 +72,14 @@ def explore(
 
 def _preferring_positive(program: Program, matrix: Floats, params: Floats) -> Floats:
     """Turn round the signs that make no difference, such as that of a width."""
-    values = values_of(program, matrix, params)
+    values = program.evaluate(matrix, params)
     negative = np.flatnonzero(params < 0)[:20].tolist()
     for flipped in (*combinations(negative, 1), *combinations(negative, 2)):
         trial = params.copy()
         trial[list(flipped)] = np.abs(trial[list(flipped)])
-        if (values_of(program, matrix, trial) == values).all():
+        if (program.evaluate(matrix, trial) == values).all():
             params = trial
     return params
-
-
-def _most_promising(
-    program: Program,
-    problem: tuple[Floats, Floats, Floats],
-    base: Floats,
-    changed: Ints,
-    guesses: Floats,
-    rng: np.random.Generator,
-) -> Floats:
-    points = np.where(program.linear, 1.0, base)[None].repeat(
-        rng.choice((1, _TRIAL_POINTS)), axis=0
-    )
-    points[:, changed] = rng.choice(guesses, (len(points), len(changed)))
-    return min(points, key=lambda point: program.fit(*problem, point, 0, 0)).copy()
 
 
 def _guesses(

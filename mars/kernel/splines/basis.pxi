@@ -3,6 +3,8 @@
 from libc.math cimport sqrt
 from libc.string cimport memset
 
+import numpy as np
+
 cpdef enum FactorKind:
     HINGE  # knot, side, least value
     PIECES  # two breaks, then three cubics: origin and four coefficients each
@@ -251,32 +253,25 @@ cdef class Basis:
     cdef int check(self, Table table) except -1:
         return require(self.columns_needed <= table.cells.columns, "A term names no column.")
 
-    def evaluate(self, Table table not None, Py_ssize_t start, double[:, ::1] out):
-        """Set out[m, i] to term m on row start + i."""
+    def evaluate(self, Table table not None, Py_ssize_t start, Py_ssize_t count):
+        """Return the terms' values on `count` rows from `start`, with shape (rows, terms)."""
         self.check(table)
-        require(
-            out.shape[0] == self.terms.count and 0 <= start <= table.cells.rows - out.shape[1],
-            "The output does not match the terms and rows.",
-        )
+        require(0 <= start <= start + count <= table.cells.rows, "No such rows.")
+        cdef double[:, ::1] out = np.empty((self.terms.count, count))
         cdef Arena scratch = Arena()
         cdef double* inputs = scratch.doubles(self.terms.inputs * TILE)
-        if out.shape[0] and out.shape[1]:
+        if self.terms.count and count:
             with nogil:
-                evaluate_rows(&self.terms, &table.cells, start, out.shape[1], inputs, &out[0, 0])
+                evaluate_rows(&self.terms, &table.cells, start, count, inputs, &out[0, 0])
+        return out.base.T
 
-    def gram(
-        self, Table table not None, const double[::1] weights, const double[:, ::1] responses,
-        double[:, ::1] out,
-    ):
-        """Set out to the weighted Gram matrix of the terms, followed by the responses."""
+    def gram(self, Table table not None, const double[::1] weights, const double[:, ::1] responses):
+        """Return the weighted Gram matrix of the terms, followed by the responses."""
         cdef Py_ssize_t outputs = responses.shape[1], size = self.terms.count + outputs
         cdef Py_ssize_t padded = (size + LANES - 1) // LANES * LANES
         self.check(table)
-        require(
-            out.shape[0] == out.shape[1] == size and outputs > 0
-            and responses.shape[0] == table.cells.rows > 0,
-            "The arrays of a Gram matrix do not match.",
-        )
+        require(outputs > 0 and responses.shape[0] == table.cells.rows > 0, "y does not match X.")
+        cdef double[:, ::1] out = np.empty((size, size))
         cdef const double* weight = per_row(weights, table)
         cdef Arena scratch = Arena()
         cdef double* inputs = scratch.doubles(self.terms.inputs * TILE)
@@ -288,19 +283,21 @@ cdef class Basis:
                 &self.terms, &table.cells, weight, &responses[0, 0], outputs, padded, inputs,
                 unpacked, packed, gram, &out[0, 0],
             )
+        return out.base
 
     def combine(
         self, Table table not None, const double[:, ::1] coefs, const double[::1] lowest,
-        const double[::1] highest, double[:, ::1] out,
+        const double[::1] highest,
     ):
-        """Set out to clip(basis @ coefs, lowest, highest), without building the basis."""
-        cdef Py_ssize_t outputs = out.shape[1]
+        """Return clip(basis @ coefs, lowest, highest), without building the basis."""
+        cdef Py_ssize_t outputs = coefs.shape[1]
         self.check(table)
         require(
-            coefs.shape[0] == self.terms.count > 0 and out.shape[0] == table.cells.rows
-            and coefs.shape[1] == lowest.shape[0] == highest.shape[0] == outputs > 0,
+            coefs.shape[0] == self.terms.count > 0
+            and lowest.shape[0] == highest.shape[0] == outputs > 0,
             "The coefficients do not match the terms and outputs.",
         )
+        cdef double[:, ::1] out = np.empty((table.cells.rows, outputs))
         cdef Arena scratch = Arena()
         cdef double* inputs = scratch.doubles(self.terms.inputs * TILE)
         cdef double* values = scratch.doubles(TILE)
@@ -311,3 +308,4 @@ cdef class Basis:
                     &self.terms, &table.cells, &coefs[0, 0], &lowest[0], &highest[0], outputs,
                     inputs, values, totals, &out[0, 0],
                 )
+        return out.base
