@@ -7,7 +7,9 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
+from math import isclose
 from typing import ClassVar, NamedTuple
 
 from mars import _core
@@ -42,8 +44,15 @@ class Factor(ABC):
 
     notation: ClassVar[str] = ""  # the legend's definition of what `text` writes
     is_numeric: ClassVar[bool] = True  # it reads values after `ColumnRules`, not levels or gaps
-    is_line: ClassVar[bool] = False
-    is_polyline: ClassVar[bool] = False  # continuous, and straight between its breakpoints
+    is_line: ClassVar[bool] = False  # it is x - origin
+
+    # A subclass overrides those that depend on its fields by a property.
+    knots: tuple[Knot, ...] = ()  # chosen positions, which GCV charges for and plots mark
+    is_polyline: bool = False  # continuous, and straight between its knots
+    free_knot: Knot | None = None  # one that the fit may move, for a function of x - knot
+    log_choices: float = 0.0  # log of the number of candidates that it beat, apart from knots
+    trend: int = 0  # 1 if it is known never to fall, -1 if never to rise
+    origin: float = 0.0  # of a line
 
     @property
     @abstractmethod
@@ -71,37 +80,13 @@ class Factor(ABC):
             f"{purpose} needs factors that are piecewise cubic in one column; got {self!r}."
         )
 
-    @property
-    def breakpoints(self) -> tuple[float, ...]:
-        """The values of its one column at which its formula changes, in ascending order."""
-        return self.univariate("Listing breakpoints").breakpoints
-
-    @property
+    @cached_property
     def variables(self) -> tuple[int, ...]:
         """What it reads, as the kernel counts: a column, or ~column for "that one is missing"."""
-        return self.columns
-
-    @property
-    def knots(self) -> tuple[Knot, ...]:
-        """The positions that were chosen for it, which GCV charges for and plots mark."""
-        return ()
-
-    @property
-    def log_choices(self) -> float:
-        """The log of the number of candidates that it was the best of, apart from its knots."""
-        return 0.0
-
-    @property
-    def trend(self) -> int:
-        """1 if it is known never to fall, -1 if never to rise, and otherwise 0."""
-        return 0
-
-    @property
-    def free_knot(self) -> Knot | None:
-        """A knot that the fit may move, for a function of x - knot that has `with_knot`."""
-        return None
+        return tuple({int(record[0]) for record in self.records()})
 
     def with_knot(self, knot: float) -> "Factor":
+        """Return the factor with its `free_knot` moved."""
         raise TypeError(f"{self!r} has no knot to move.")
 
     def rounded(self, knots: Mapping[int, set[float]], low: Floats, high: Floats) -> "Factor":
@@ -111,10 +96,6 @@ class Factor(ABC):
     def sharpened(self) -> "Factor":
         """Undo `rounded`."""
         return self
-
-    def uncentred(self) -> tuple["Factor", float]:
-        """Return a factor and an origin, such that this one is their difference."""
-        return self, 0.0
 
     def unsuitability(self, column: Column, period: float | None, linear: bool) -> str | None:
         """Say why it cannot be forced on one of its columns, which may be cyclic or linear."""
@@ -132,20 +113,19 @@ class Factor(ABC):
 
 
 class Univariate(Factor):
-    """A factor on one column that is at most cubic between its breakpoints.
-
-    That is what makes integrals over the column exact, and monotone constraints finite.
-    """
+    """A factor on one column, at most cubic between its breakpoints, so integrals are exact."""
 
     column: int
+    breakpoints: tuple[float, ...] = ()  # where its formula changes, in ascending order
+    codes: range = range(0)  # those that it tells apart, if its column is an unordered category
 
     @abstractmethod
     def values_at(self, points: Sequence[float], missing: bool = False) -> Sequence[float]:
-        """Evaluate at values after `ColumnRules`, which stand in for `missing` ones or not."""
+        """Evaluate a polyline after `ColumnRules`, at points that stand in for `missing` or not."""
 
     @abstractmethod
     def slopes_at(self, points: Sequence[float]) -> Sequence[float]:
-        """Return the slope just above each point."""
+        """Return a polyline's slope just above each point."""
 
     def univariate(self, purpose: str) -> "Univariate":
         return self
@@ -153,15 +133,6 @@ class Univariate(Factor):
     @property
     def columns(self) -> tuple[int, ...]:
         return (self.column,)
-
-    @property
-    def breakpoints(self) -> tuple[float, ...]:
-        return ()
-
-    @property
-    def codes(self) -> range:
-        """The codes that it tells apart, if its column is an unordered category."""
-        return range(0)
 
 
 class Piecewise(Univariate):
@@ -171,13 +142,21 @@ class Piecewise(Univariate):
     def breaks_and_cubics(self) -> Pieces:
         """Return ascending breaks, and cubics: one below each break, and one from the last on."""
 
-    @property
-    def breakpoints(self) -> tuple[float, ...]:
+    @cached_property
+    def breakpoints(self) -> tuple[float, ...]:  # type: ignore[override]
         return self.breaks_and_cubics()[0]
 
-    @property
-    def knots(self) -> tuple[Knot, ...]:
-        return tuple((self.column, x) for x in self.breakpoints)
+    @cached_property
+    def knots(self) -> tuple[Knot, ...]:  # type: ignore[override]
+        sharp = self.sharpened()
+        return tuple((self.column, x) for x in self.breakpoints) if sharp is self else sharp.knots
+
+    @cached_property
+    def is_polyline(self) -> bool:  # type: ignore[override]
+        breaks, cubics = self.breaks_and_cubics()
+        joints = zip(breaks, pairwise(cubics), strict=True)
+        is_continuous = all(isclose(_line_at(a, x), _line_at(b, x)) for x, (a, b) in joints)
+        return is_continuous and not any(square or cube for *_, square, cube in cubics)
 
     def records(self) -> list[Record]:
         """The kernel takes three pieces at once, so more are a product, padded with ones."""
@@ -206,21 +185,22 @@ class Piecewise(Univariate):
         return _Derivative(self.column, (breaks, tuple(slopes)))
 
     def values_at(self, points: Sequence[float], missing: bool = False) -> Sequence[float]:
-        (breaks, cubics), values = self.breaks_and_cubics(), []
-        for x in points:
-            origin, a, b, c, d = cubics[bisect_right(breaks, x)]
-            u = x - origin
-            values.append(a + u * (b + u * (c + u * d)))
-        return values
+        breaks, cubics = self.breaks_and_cubics()
+        return [_line_at(cubics[bisect_right(breaks, x)], x) for x in points]
 
     def slopes_at(self, points: Sequence[float]) -> Sequence[float]:
-        return self.slope(self.column).values_at(points)
+        breaks, cubics = self.breaks_and_cubics()
+        return [cubics[bisect_right(breaks, x)][2] for x in points]
 
     def unsuitability(self, column: Column, period: float | None, linear: bool) -> str | None:
         breaks, cubics = self.breaks_and_cubics()
         if list(breaks) != sorted(breaks) or len(cubics) != len(breaks) + 1:
             return "its breaks must ascend, and be one fewer than its cubics"
         return super().unsuitability(column, period, linear)
+
+
+def _line_at(piece: Cubic, x: float) -> float:
+    return piece[1] + piece[2] * (x - piece[0])
 
 
 def _horner(cubic: Cubic, x: Node) -> Node:

@@ -11,6 +11,7 @@ from scipy.special import stdtrit
 from mars.arrays import Floats, Ints
 from mars.expressions.node import Node
 from mars.rows import Rows
+from mars.spline_equation import Spread
 from mars.stats.distributions import Categorical, successes
 from mars.stats.likelihood import ClassFamily, Family
 from mars.tables import Schema
@@ -46,7 +47,7 @@ class Model:
     dispersion: Floats  # (outputs,), for a row of average weight
     covariance: Floats  # (outputs, parameters, parameters), of the posterior
     residual_dof: float
-    spread: Equation | None = None  # the log of each row's factor on the noise's standard deviation
+    spread: Spread | None = None  # the log of each row's factor on the noise's standard deviation
     classes: tuple[Any, ...] | None = None  # two classes have one output, more have one each
     has_offset: bool = False
     flat: bool = True  # the response was one-dimensional, so predictions are

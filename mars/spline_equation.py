@@ -92,9 +92,3 @@ class Spread:
 
     def evaluate(self, matrix: Floats) -> Floats:
         return 2 * np.log(self.root.evaluate(matrix))
-
-    def jacobian(self, matrix: Floats) -> Floats:
-        return 2 * self.root.jacobian(matrix) / self.root.evaluate(matrix)[:, :1]
-
-    def expressions(self) -> tuple[Node, ...]:
-        return tuple(apply("mul", 2, apply("log", tree)) for tree in self.root.expressions())

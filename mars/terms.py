@@ -1,6 +1,5 @@
 """The terms of a spline model, and the factors of which the search builds them."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,15 +61,6 @@ class Linear(Piecewise):
         name, write = labels[self.column]
         return f"({_minus(name, write(self.origin))})" if self.origin else name
 
-    def values_at(self, points: Sequence[float], missing: bool = False) -> Sequence[float]:
-        return [x - self.origin for x in points]
-
-    def slopes_at(self, points: Sequence[float]) -> Sequence[float]:
-        return [1.0] * len(points)
-
-    def uncentred(self) -> tuple[Factor, float]:
-        return Linear(self.column), self.origin
-
     def completed(self, low: Floats, counts: Callable[[int], Floats], alone: bool) -> Factor:
         # The intercept absorbs a lone line's origin, and one far from the rows would cost digits.
         if alone or self.origin == LEAST:
@@ -106,28 +96,17 @@ class Hinge(Piecewise):
         knot = write(self.knot)
         return f"h({_minus(name, knot)})" if self.side > 0 else f"h({knot} - {name})"
 
-    # These four repeat what the pieces say, because a fit asks for them so often.
-    def values_at(self, points: Sequence[float], missing: bool = False) -> Sequence[float]:
-        return [u if (u := self.side * (x - self.knot)) > 0 else 0.0 for x in points]
-
-    def slopes_at(self, points: Sequence[float]) -> Sequence[float]:
-        return [self.side * ((x >= self.knot) == (self.side > 0)) for x in points]
-
     @property
-    def breakpoints(self) -> tuple[float, ...]:
-        return (self.knot,)
-
-    @property
-    def knots(self) -> tuple[Knot, ...]:
+    def knots(self) -> tuple[Knot, ...]:  # type: ignore[override]
         return ((self.column, self.knot),)
 
     @property
-    def trend(self) -> int:
-        return self.side
+    def free_knot(self) -> Knot:  # type: ignore[override]
+        return self.column, self.knot
 
     @property
-    def free_knot(self) -> Knot:
-        return self.column, self.knot
+    def trend(self) -> int:  # type: ignore[override]
+        return self.side
 
     def with_knot(self, knot: float) -> Factor:
         return Hinge(self.column, knot, self.side)
@@ -185,19 +164,8 @@ def _side_knots(knot: float, others: set[float]) -> tuple[float, float]:
     return knot - min(left, _MOST_LOPSIDED * right), knot + min(right, _MOST_LOPSIDED * left)
 
 
-class _Rounded(Piecewise):
-    """A factor with rounded corners, whose knots are still those of the sharp one."""
-
-    @abstractmethod
-    def sharpened(self) -> Piecewise: ...
-
-    @property
-    def knots(self) -> tuple[Knot, ...]:
-        return self.sharpened().knots
-
-
 @dataclass(frozen=True)
-class SmoothHinge(_Rounded):
+class SmoothHinge(Piecewise):
     """Friedman's cubic hinge: a hinge outside (low, high), with a continuous slope."""
 
     column: int
@@ -224,7 +192,7 @@ class SmoothHinge(_Rounded):
 
 
 @dataclass(frozen=True)
-class SmoothTent(_Rounded):
+class SmoothTent(Piecewise):
     """A tent whose corners are rounded by cubics.
 
     The peak is rounded over (low, high), and the foot from `close` round the period to `start`.
@@ -277,10 +245,6 @@ class Missing(_Indicator):
 
     column: int
 
-    @property
-    def variables(self) -> tuple[int, ...]:
-        return (~self.column,)
-
     def records(self) -> list[Record]:
         return [(~self.column, _HINGE, 0.0, 1.0, 0.0)]
 
@@ -324,18 +288,18 @@ class Subset(_Indicator):
         return [code for code, value in enumerate(self.values[:-2]) if value == 1]
 
     @property
-    def codes(self) -> range:
+    def codes(self) -> range:  # type: ignore[override]
         return range(len(self.values))
 
     @property
-    def log_choices(self) -> float:
+    def log_choices(self) -> float:  # type: ignore[override]
         """Log of half the binomial coefficient, since a subset and its complement fit alike."""
         inside, outside = self.values.count(1.0), self.values.count(0.0)
         subsets = lgamma(inside + outside + 1) - lgamma(inside + 1) - lgamma(outside + 1)
         return max(subsets - log(2), 0)
 
     @property
-    def trend(self) -> int:
+    def trend(self) -> int:  # type: ignore[override]
         return int(np.sign(self.values[1] - self.values[0])) if len(self.values) == 4 else 0
 
     def records(self) -> list[Record]:

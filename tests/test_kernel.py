@@ -9,7 +9,6 @@ from mars import _core
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import ColumnRules, SplineEquation, evaluate_terms
-from mars.splines.complexity import Complexity
 from mars.splines.knots.binning import binned, scan
 from mars.splines.knots.placement import build_grid
 from mars.splines.search.forward import forward_pass
@@ -73,10 +72,8 @@ def test_the_basis_keeps_its_factor_as_it_outgrows_its_memory():
     schema, X = learn_schema(rng.uniform(size=(400, 4)))
     y, settings = rng.normal(size=(400, 2)), Settings(max_terms=140, classic=True)
     rows, grid = prepare(Partitioned([Rows(X, y)]).split(), schema, settings)
-    working = start_working(rows, grid.rules, Gaussian())
-    terms, factor, projections = forward_pass(
-        working, grid, settings, Complexity(grid, settings)
-    ).basis
+    working = start_working(rows, grid, Gaussian(), settings)
+    terms, factor, projections = forward_pass(working).basis
     basis = evaluate_terms(terms, grid.rules, X)
     assert len(terms) == 140
     np.testing.assert_allclose(factor @ factor.T, basis.T @ basis, atol=1e-9)

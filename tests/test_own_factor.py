@@ -15,7 +15,7 @@ import mars
 from mars import MARSRegressor, terms
 from mars.expressions.node import apply
 from mars.factors import Factor, Piecewise
-from mars.terms import Hinge, Linear, Tent, Term
+from mars.terms import Hinge, Linear, Term
 
 ZERO, ONE = (0.0, 0.0, 0.0, 0.0, 0.0), (0.0, 1.0, 0.0, 0.0, 0.0)
 
@@ -48,6 +48,20 @@ class Jump(Piecewise):
 
 
 @dataclass(frozen=True)
+class Peak(Piecewise):
+    """0 up to 0.25 and from 0.75 on, and 1 at 0.5."""
+
+    column: int
+
+    def breaks_and_cubics(self):
+        rising, falling = (0.25, 0.0, 4.0, 0.0, 0.0), (0.75, 0.0, -4.0, 0.0, 0.0)
+        return (0.25, 0.5, 0.75), (ZERO, rising, falling, ZERO)
+
+    def text(self, labels):
+        return f"peak({labels[self.column].name})"
+
+
+@dataclass(frozen=True)
 class Area(Factor):
     """The product of columns 0 and 1, as one factor."""
 
@@ -68,6 +82,10 @@ class Area(Factor):
 
 def bump(x):
     return np.maximum(1 - 16 * (x - 0.5) ** 2, 0)
+
+
+def peak(x):
+    return np.maximum(1 - 4 * np.abs(x - 0.5), 0)
 
 
 RNG = np.random.default_rng(0)
@@ -133,14 +151,13 @@ def test_it_is_exported(model):
 @pytest.mark.parametrize(
     ("forced", "signal"),
     [
-        ((Bump(0, 0.5),), lambda a, b: bump(a)),
-        ((Jump(0),), lambda a, b: -1.0 * (a >= 0.5)),
-        ((Linear(0), Bump(1, 0.5)), lambda a, b: -3 * a * bump(b)),
-        ((Bump(0, 0.5), Linear(1)), lambda a, b: 2 * bump(a) * b),
+        ((Peak(0),), lambda a, b: peak(a)),
+        ((Linear(0), Peak(1)), lambda a, b: -3 * a * peak(b)),
+        ((Peak(0), Linear(1)), lambda a, b: 2 * peak(a) * b),
     ],
-    ids=["bump", "jump", "as a partner", "with a partner"],
+    ids=["alone", "as a partner", "with a partner"],
 )
-def test_it_is_kept_monotone(forced, signal, smooth):
+def test_a_polyline_is_kept_monotone(forced, signal, smooth):
     rng = np.random.default_rng(1)
     X = rng.uniform(size=(400, 2))
     y = 2 * X[:, 0] + signal(*X.T) + 0.05 * rng.normal(size=len(X))
@@ -152,6 +169,20 @@ def test_it_is_kept_monotone(forced, signal, smooth):
         assert Term(forced) in model.terms_ and model.score(X, y) > 0.15
         falls.append(-np.diff(model.predict(grid.reshape(-1, 2)).reshape(61, -1)).min())
     assert falls[1] < 1e-9 and falls[0] > 1e-3
+
+
+@pytest.mark.parametrize("forced", [(Bump(0, 0.5),), (Jump(0),), (Linear(0), Bump(1, 0.5))])
+def test_a_curve_or_a_jump_is_refused_only_in_a_term_on_a_monotone_column(forced):
+    model = MARSRegressor(forced_terms=[Term(forced)], monotonic_cst=[1, 0, 0], max_terms=2)
+    with pytest.raises(ValueError, match=r"monotonic_cst needs .* piecewise linear"):
+        model.fit(X, Y)
+    assert Term(forced) in model.set_params(monotonic_cst=[0, 0, 1]).fit(X, Y).terms_
+
+
+def test_a_corner_that_only_some_factors_round_is_refused():
+    forced = [Term((Peak(0),)), Term((Hinge(0, 0.5, 1),))]
+    with pytest.raises(ValueError, match=r"corner at 0\.5 that cannot be rounded"):
+        MARSRegressor(forced_terms=forced, monotonic_cst=[1, 0, 0], smooth=True).fit(X, Y)
 
 
 def test_a_factor_on_two_columns_works_or_is_refused():
@@ -180,14 +211,6 @@ def test_an_incomplete_or_unsuitable_factor_is_an_error():
         MARSRegressor(forced_terms=[Term((Disordered(0),))]).fit(X, Y)
     with pytest.raises(ValueError, match="linear_features"):
         MARSRegressor(forced_terms=[BUMP], linear_features=[0]).fit(X, Y)
-
-
-@pytest.mark.parametrize("factor", [Hinge(0, 2, 1), Hinge(0, 2, -1), Linear(0, 1), Tent(0, 2, 5)])
-def test_the_shortcuts_of_a_factor_agree_with_its_pieces(factor):
-    points = [0.0, 1.0, 2.0, 3.5]
-    assert factor.values_at(points) == Piecewise.values_at(factor, points)
-    assert factor.slopes_at(points) == Piecewise.slopes_at(factor, points)
-    assert factor.breakpoints == factor.breaks_and_cubics()[0]
 
 
 def classes_tested(tree):

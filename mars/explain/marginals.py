@@ -75,7 +75,7 @@ def breaks_of(factors: Iterable[Factor], rules: ColumnRules, column: int) -> Flo
     """Return, in order, the values of a column at which a product of these factors can bend."""
     _, _, period, lower, upper = rules.table[column]
     found = [lower, upper, *((0.0, period) if period else ())]
-    found += [x for factor in factors for x in factor.breakpoints]
+    found += [x for f in factors for x in f.univariate("The functional ANOVA").breakpoints]
     breaks = np.unique(found)
     return breaks[np.isfinite(breaks) & (lower <= breaks) & (breaks <= upper)]
 

@@ -26,7 +26,7 @@ def term_names(terms: Sequence[Term], schema: Schema, equation: SplineEquation) 
     """Write each term, with enough digits to tell a column's knots apart."""
     rules, places = equation.rules, defaultdict(set)
     for factor in (factor for term in terms for factor in term.factors):
-        for j, value in factor.knots or [(j, factor.uncentred()[1]) for j in factor.columns]:
+        for j, value in factor.knots or [(j, factor.origin) for j in factor.columns]:
             places[j].add(value)
     labels = {}
     for j in {j for term in terms for j in term.columns}:

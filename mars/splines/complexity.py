@@ -1,4 +1,4 @@
-"""A model's effective degrees of freedom, C, and the criterion that pruning minimises."""
+"""A model's effective degrees of freedom, C, and GCV."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from math import inf, log
@@ -27,7 +27,7 @@ class Complexity:
     term of a kind needs strong evidence, and each later one needs less.
     """
 
-    def __init__(self, grid: KnotGrid, settings: Settings, classes: int = 2) -> None:
+    def __init__(self, grid: KnotGrid, settings: Settings, classes: int) -> None:
         self.penalty, self.per_column = settings.penalty, settings.new_variable_penalty
         if self.penalty is None and settings.classic:
             self.penalty = 2.0 if settings.max_degree == 1 else 3.0
@@ -39,25 +39,21 @@ class Complexity:
         # A term has a coefficient for each class but one, and their noise averages out.
         self._weight = (classes - 1) ** -0.5
         self._first = min(_FIRST_TERM_EDF, grid.summary.rows / 10)
-        self._clear()
-
-    def _clear(self) -> None:
-        self.total = 0.0
+        self.edf: list[float] = []  # C after each term
         self._found = [0, 0, 0, 0]
         self._seen: set[Hashable] = set()
 
-    def fresh(self) -> "Complexity":
-        """Return a count of no terms, for the same search."""
+    def counting(self, terms: Iterable[Term]) -> "Complexity":
+        """Return a new count of these terms, for the same search."""
         other = object.__new__(Complexity)
-        vars(other).update(vars(self))
-        other._clear()
+        vars(other).update(vars(self), edf=[], _found=[0, 0, 0, 0], _seen=set())
+        other.add(terms)
         return other
 
     def charge(self, kind: int, found: int) -> float:
         """Return the degrees of freedom of a term's search, after `found` others of its kind."""
-        return self._weight * log(1 + self._candidates[kind] / (1 + found)) + _KNOT_EDF * (
-            kind & HINGE
-        )
+        choice = self._weight * log(1 + self._candidates[kind] / (1 + found))
+        return choice + _KNOT_EDF * (kind & HINGE)
 
     def prices(self) -> Floats:
         """Return the next move's price in noise variances, as `Candidates.best` takes them."""
@@ -69,27 +65,25 @@ class Complexity:
             ]
         )
 
-    def add(self, term: Term) -> float:
-        """Count a term, and return the total."""
-        self.total += 1
-        if not term.factors:
-            return self.total
-        kind, extra = self._search(term)
-        self.total += extra
+    def add(self, terms: Iterable[Term]) -> None:
+        """Count more terms. The first of all is the constant."""
+        for term in terms:
+            self.edf.append(self.edf[-1] + self._count(term) if term.factors else 1.0)
+
+    def _count(self, term: Term) -> float:
+        kind, cost = self._search(term)
         if self.per_column:
-            self.total += self.per_column * self._count_new(term.columns)
+            cost += self.per_column * self._count_new(term.columns)
         if self.penalty is None:
-            first = 0.0 if any(self._found) else self._first
-            self.total += self.charge(kind, self._found[kind]) + first
+            cost += self.charge(kind, self._found[kind]) + (0 if any(self._found) else self._first)
         else:
-            knots = [knot for factor in term.factors for knot in factor.knots]
-            self.total += self.penalty * self._count_new(knots)
+            cost += self.penalty * self._count_new(k for f in term.factors for k in f.knots)
         self._found[kind] += 1
-        return self.total
+        return 1 + cost
 
     def along(self, terms: Iterable[Term]) -> Floats:
         """Return C for the first 1, 2, ... of the terms."""
-        return np.array(list(map(self.fresh().add, terms)))
+        return np.array(self.counting(terms).edf)
 
     def typical_costs(self, terms: Sequence[Term]) -> Floats:
         """Return each term's share of C in a model that holds them all; the constant is first."""
@@ -109,14 +103,7 @@ class Complexity:
         return kind + HINGE if last.knots else kind, self._weight * last.log_choices
 
 
-def gcv(loss: Floats, edf: Floats, rows: float) -> Floats:
+def gcv(loss: Floats | float, edf: Floats | float, rows: float) -> Floats:
     """Return (loss / N) / (1 - C / N)², which is infinite from C = N on."""
     left = rows - edf
     return np.where(left > 0, loss / np.maximum(left * left, 1e-100) * rows, inf)
-
-
-def criterion(loss: Floats, edf: Floats, rows: float, variance: float | None) -> Floats:
-    """Return what pruning minimises: GCV, or Mallows' Cp for a known noise variance."""
-    if variance is None:
-        return gcv(loss, edf, rows)
-    return np.where(edf < rows, loss + 2 * variance * edf, inf) / rows

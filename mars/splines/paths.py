@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_solve
@@ -54,9 +54,9 @@ class TermPath:
         """Return the path with the models of up to `size` terms, and the figures of them all."""
         fits = [(factor[:size, :size], projections[:size]) for factor, projections in self.smaller]
         needed = 1 + sum(len(factor) < size for factor, _ in fits)
-        terms, factor, projections = self.terms[:size], self.factor, self.projections[:size]
-        kept: Any = {"factor": factor[:size, :size], "smaller": tuple(fits[:needed])}
-        return replace(self, terms=terms, projections=projections, **kept)
+        terms, factor, projections = Factored(self.terms, self.factor, self.projections).first(size)
+        smaller = tuple(fits[:needed])
+        return replace(self, terms=terms, factor=factor, projections=projections, smaller=smaller)
 
     def _factored(self, size: int) -> Factored:
         if not 1 <= size <= len(self.terms):
@@ -99,35 +99,25 @@ class PathScores(NamedTuple):
 class Anchor(NamedTuple):
     """The first terms of a path, as one expansion of the likelihood sees them."""
 
-    terms: tuple[Term, ...]
+    basis: Factored  # with projections in the units of eta
     losses: Floats
-    factor: Floats
-    projections: Floats  # in the units of eta
-
-    @property
-    def coefs(self) -> Floats:
-        return Factored(self.terms, self.factor, self.projections).solve()
 
 
 def anchor(working: Working, basis: Factored) -> Anchor:
     projections = basis.projections / working.scale
     projections[0] += working.centre * basis.factor[0, 0]
-    return Anchor(basis.terms, working.losses(basis), basis.factor.copy(), projections)
+    return Anchor(Factored(basis.terms, basis.factor.copy(), projections), working.losses(basis))
 
 
 def make_path(
-    anchors: Sequence[Anchor],
-    working: Working,
-    edf: Floats,
-    null: float,
-    allowance: Floats | float = 0.0,
+    anchors: Sequence[Anchor], working: Working, edf: Floats, null: float, allowance: Floats | float
 ) -> TermPath:
     """Join anchors, the last of which has every term."""
-    *others, whole = anchors
-    others = [other for other in others if other.terms == whole.terms[: len(other.terms)]]
-    rss, rows = whole.losses.copy(), working.count
+    *others, (whole, losses) = anchors
+    others = [each for each in others if each.basis.terms == whole.terms[: len(each.losses)]]
+    rss, rows = losses.copy(), working.count
     for other in reversed(others):
-        rss[: len(other.terms)] = other.losses
+        rss[: len(other.losses)] = other.losses
     if others:
         rss[0] = null
         rss = np.minimum.accumulate(rss)
@@ -141,5 +131,5 @@ def make_path(
         working.scale**2,
         null,
         null * rows / (rows - 1) ** 2 if rows > 1 else np.inf,
-        tuple((other.factor, other.projections) for other in others),
+        tuple((basis.factor, basis.projections) for basis, _ in others),
     )

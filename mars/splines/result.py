@@ -7,7 +7,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.model import Model
-from mars.spline_equation import SplineEquation, Spread
+from mars.spline_equation import SplineEquation
 from mars.splines.paths import PathScores, TermPath
 from mars.splines.summary import ColumnSummary
 
@@ -45,7 +45,7 @@ class SplineFit:
     @property
     def spread(self) -> SplineEquation | None:
         """The equation behind the uneven noise, if there is any."""
-        return None if self.model.spread is None else cast(Spread, self.model.spread).root
+        return None if self.model.spread is None else self.model.spread.root
 
     @property
     def used_columns(self) -> set[int]:

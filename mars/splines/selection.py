@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from mars.arrays import Floats
 from mars.partitioned import Partitioned
-from mars.splines.complexity import Complexity
 from mars.splines.knots.binning import binned
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.knots.placement import build_grid, summary_size
@@ -16,7 +16,6 @@ from mars.splines.search.forward import Forward, forward_pass
 from mars.splines.settings import Settings
 from mars.splines.summary import refuse_extreme_columns, summarise
 from mars.splines.working import Factored, Working, start_working
-from mars.stats.families import Family
 from mars.tables import Schema
 from mars.terms import CONSTANT
 
@@ -25,7 +24,7 @@ class Selection(NamedTuple):
     start: Working  # at the best constant
     forward: Forward
     backward: Backward
-    size: int
+    cv_error: Floats | None = None  # at each size of the backward path
 
     @property
     def working(self) -> Working:
@@ -34,8 +33,8 @@ class Selection(NamedTuple):
     @property
     def chosen(self) -> Factored:
         """The kept terms: if that is all of them, in the order in which they were found."""
-        kept, found = self.backward.basis.first(self.size), self.forward.basis
-        whole = self.forward.working is self.working and self.size == len(found.terms)
+        kept, found = self.backward.basis.first(self.backward.size), self.forward.basis
+        whole = self.forward.working is self.working and len(kept.terms) == len(found.terms)
         return found if whole and set(map(id, kept.terms)) == set(map(id, found.terms)) else kept
 
 
@@ -51,39 +50,28 @@ def prepare(rows: Partitioned, schema: Schema, settings: Settings) -> tuple[Part
     return binned(rows, grid) if len(grid.variables) else rows, grid
 
 
-def select_terms(
-    rows: Partitioned, grid: KnotGrid, family: Family, settings: Settings
-) -> Selection:
-    """Run the search on rows that are binned on the grid."""
-    start = start_working(rows, grid.rules, family, settings.response_weights)
-    classes = 1 + family.joint_outputs(len(start.scale))
-    complexity = Complexity(grid, settings, classes)
-    found = _both_passes(start, grid, settings, complexity)
+def select_terms(start: Working) -> Selection:
+    """Run the search from the best constant."""
+    found, settings = _both_passes(start), start.settings
     if settings.classic or settings.pruning == "none":
         return found
-    automatic = family.least_squares and settings.max_terms is None
+    automatic = start.family.least_squares and settings.max_terms is None
     if automatic and (capped := capped_rows(start, found.chosen)):
-        working = start_working(capped, grid.rules, family, settings.response_weights)
-        found = _both_passes(working, grid, settings, complexity)
-    forward = found.forward
-    backward, size = shorten(found.backward, found.size, forward.forced, grid, settings, complexity)
+        found = _both_passes(start_working(capped, start.grid, start.family, settings))
+    forward, backward = found.forward, shorten(found.backward)
     if found.start is not start:
         # Keep the terms and their order, and take the least squares from the rows' own weights.
-        kept = set(backward.basis.terms[:size])
+        kept = set(backward.basis.terms[: backward.size])
         grown, shrunk = start.factorise(forward.basis.terms), start.factorise(backward.basis.terms)
-        forward = forward._replace(working=start, basis=grown, edf=complexity.along(grown.terms))
-        allowance = backward.allowance[: len(shrunk.terms)]
-        backward = Backward(start, shrunk, complexity.along(shrunk.terms), allowance)
-        size = sum(term in kept for term in shrunk.terms)
-    return Selection(start, forward, backward, size)
+        edf, size = start.complexity.along(grown.terms), sum(term in kept for term in shrunk.terms)
+        forward = forward._replace(working=start, basis=grown, edf=edf)
+        backward = Backward(start, shrunk, forward.forced, size, backward.allowance)
+    return Selection(start, forward, backward)
 
 
-def _both_passes(
-    start: Working, grid: KnotGrid, settings: Settings, complexity: Complexity
-) -> Selection:
-    forward = forward_pass(start, grid, settings, complexity)
-    backward, size = prune(forward.working, forward.basis, forward.forced, settings, complexity)
-    return Selection(start, forward, backward, size)
+def _both_passes(start: Working) -> Selection:
+    forward = forward_pass(start)
+    return Selection(start, forward, prune(forward.working, forward.basis, forward.forced))
 
 
 def trace_paths(selection: Selection) -> tuple[TermPath, TermPath]:
@@ -96,7 +84,7 @@ def trace_paths(selection: Selection) -> tuple[TermPath, TermPath]:
     grown = [*forward.anchors, anchor(forward.working, forward.basis)]
     shrunk = [*smaller, anchor(working, backward.basis)]
     return (
-        make_path(grown, working, forward.edf, null),
+        make_path(grown, working, forward.edf, null, 0.0),
         make_path(shrunk, working, backward.edf, null, backward.allowance),
     )
 
@@ -104,7 +92,7 @@ def trace_paths(selection: Selection) -> tuple[TermPath, TermPath]:
 def _smaller_fits(selection: Selection) -> list[Anchor]:
     """Fit the likelihood at a half and at a quarter of the chosen size, and at the constant."""
     working, basis, found = selection.working, selection.backward.basis, []
-    for size in (selection.size // 2, selection.size // 4):
+    for size in (selection.backward.size // 2, selection.backward.size // 4):
         if size > 1:
             kept = basis.first(size)
             refitted = working.refit(kept.terms, working.coefs(kept), 0.01 * working.count)

@@ -38,16 +38,9 @@ class Settings:
     prior: str | None = "auto"  # None leaves the coefficients unshrunk
     noise_groups: int = 1
     response_weights: Floats | None = None
-    extrapolation: tuple[str, ...] | str = "bounded"  # for each column, or for all
+    extrapolation: tuple[str, ...] = ()  # for each column
     smooth: bool = False
     n_bags: int = 1
     seed: int = 0
     verbose: bool = False
     constraints: Constraints = Constraints()
-
-    def strict_columns(self, count: int) -> tuple[int, ...]:
-        """Return those of so many columns whose extrapolation is "error"."""
-        modes = self.extrapolation
-        if isinstance(modes, str):
-            return tuple(range(count)) if modes == "error" else ()
-        return tuple(j for j, mode in enumerate(modes) if mode == "error")

@@ -6,13 +6,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtrs
+from scipy.linalg.lapack import dgeqrf, dpotrf, dtrtrs
 
-from mars.arrays import Floats
+from mars.arrays import Floats, Ints
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import ColumnRules, SplineEquation
+from mars.splines.complexity import Complexity, gcv
 from mars.splines.design import gram_matrix, spline_design
+from mars.splines.knots.grid import KnotGrid
+from mars.splines.settings import Settings
 from mars.stats.design import Design
 from mars.stats.glm import fit_linear
 from mars.stats.likelihood import Family, FitSummary
@@ -38,13 +41,31 @@ class Factored(NamedTuple):
     def first(self, size: int) -> "Factored":
         return Factored(self.terms[:size], self.factor[:size, :size], self.projections[:size])
 
+    def take(self, order: Ints) -> "Factored":
+        """Factor some of the terms, in a new order."""
+        terms = [self.terms[m] for m in order.tolist()]
+        return triangulated(terms, self.factor[order], self.projections)
+
+
+def triangulated(terms: Sequence[Term], root: Floats, projections: Floats) -> Factored:
+    """Factor the Gram matrix root @ root.T by a QR step, which never forms it."""
+    size = len(terms)
+    upper = dgeqrf(np.concatenate([root, projections.T]).T, overwrite_a=1)[0][:size]
+    upper = upper * np.sign(upper.diagonal())[:, None]
+    return Factored(tuple(terms), np.tril(upper[:, :size].T), upper[:, size:])
+
 
 @dataclass(frozen=True, eq=False)
 class Working:
-    """The working rows hold z = (working response - centre) * scale, and the working weights."""
+    """What every stage of a fit works on: the rows, their grid, the settings and the family.
+
+    The working rows hold z = (working response - centre) * scale, and the working weights.
+    """
 
     source: Partitioned
-    rules: ColumnRules
+    grid: KnotGrid
+    settings: Settings
+    complexity: Complexity
     family: Family
     count: float  # the sum of the rows' own weights
     importance: Floats  # of each output
@@ -65,6 +86,12 @@ class Working:
         """Whether classes are fitted so well that the working weights are mere rounding."""
         return self.labels and self.deviance < 1
 
+    @property
+    def directions(self) -> dict[int, int]:
+        """The way that eta must go along each monotone column: 1 up, -1 down."""
+        monotone = self.settings.constraints.monotone
+        return {column: self.family.direction() * sign for column, sign in monotone.items()}
+
     def loss(self, basis: Factored) -> float:
         return self.empty_loss - float(np.vdot(basis.projections, basis.projections))
 
@@ -73,17 +100,27 @@ class Working:
         explained = np.vecdot(basis.projections, basis.projections).cumsum()
         return np.maximum(self.empty_loss - explained, 1e-15 * self.squares.sum())
 
+    def score(self, loss: Floats | float, edf: Floats | float) -> Floats:
+        """Return what pruning minimises: GCV, or Mallows' Cp for a known noise variance."""
+        if self.variance is None:
+            return gcv(loss, edf, self.count)
+        return np.where(edf < self.count, loss + 2 * self.variance * edf, np.inf) / self.count
+
+    def noise(self, loss: float, edf: float) -> float:
+        """Return the noise variance, which a fit's loss estimates unless it is known."""
+        return self.variance or loss / max(self.count - edf, self.count / 4)
+
     def coefs(self, basis: Factored) -> Floats:
         coefs = basis.solve() / self.scale
         coefs[0] += self.centre
         return coefs
 
     def design(self, terms: Sequence[Term]) -> Design:
-        return spline_design(self.source, terms, self.rules)
+        return spline_design(self.source, terms, self.grid.rules)
 
     def sums(self, terms: Sequence[Term]) -> tuple[Floats, Floats]:
         """Return BᵀWB and BᵀWz."""
-        products, size = gram_matrix(self.rows, terms, self.rules), len(terms)
+        products, size = gram_matrix(self.rows, terms, self.grid.rules), len(terms)
         return products[:size, :size], products[:size, size:]
 
     def factorise(self, terms: Sequence[Term]) -> Factored:
@@ -93,16 +130,15 @@ class Working:
 
     def deviance_of(self, terms: Sequence[Term], coefs: Floats, family: Family) -> Floats:
         """Return each output's deviance on the source rows."""
-        equation = unbounded(terms, coefs, self.rules)
+        equation = unbounded(terms, coefs, self.grid.rules)
         return self.source.total(partial(_deviance, equation, family))[0]
 
     def deviance_like(self, other: "Working") -> float:
         """Return this fit's deviance under the other's shapes and scale, for comparison."""
         if self.fitted is None or (not self.family.free_shapes and len(self.scale) == 1):
             return self.deviance
-        return float(
-            self.source.total(partial(_deviance, self.fitted, other.family))[0] @ other.scale**2
-        )
+        (deviance,) = self.source.total(partial(_deviance, self.fitted, other.family))
+        return float(deviance @ other.scale**2)
 
     def refit(self, terms: Sequence[Term], start: Floats | None, slack: float = 1.0) -> "Working":
         """Fit the likelihood on these terms, to within `slack` of deviance, and expand it there."""
@@ -124,7 +160,7 @@ class Working:
         family = fit.family
         noise = family.score_variance(fit.dispersion)
         scale = np.sqrt(self.importance * noise.mean() / noise)
-        equation = unbounded(terms, fit.coefs, self.rules)
+        equation = unbounded(terms, fit.coefs, self.grid.rules)
         # The first fit is the constant. Squares about it keep their digits under any offset in y.
         centre = fit.coefs[0] if self.fitted is None else self.centre
         rows = self.source.map(partial(_expanded, equation, family, centre, scale))
@@ -163,19 +199,19 @@ def unbounded(terms: Sequence[Term], coefs: Floats, rules: ColumnRules) -> Splin
     return SplineEquation(tuple(terms[1:]), np.ascontiguousarray(coefs), rules, -limit, limit)
 
 
-def start_working(
-    rows: Partitioned, rules: ColumnRules, family: Family, importance: Floats | None = None
-) -> Working:
+def start_working(rows: Partitioned, grid: KnotGrid, family: Family, settings: Settings) -> Working:
     """Return the problem at the best constant."""
     count, total = rows.total(lambda p: (p.total_weight, row_sum(_target(p), p.weight)))
     centre = total / count
-    importance = np.ones(len(centre)) if importance is None else importance
     scale = np.ones(len(centre))
+    importance = scale if settings.response_weights is None else settings.response_weights
+    complexity = Complexity(grid, settings, 1 + family.joint_outputs(len(centre)))
+    given = rows, grid, settings, complexity, family, count, importance
     if not family.least_squares:
-        blank = Working(rows, rules, family, count, importance, rows, centre, scale, 0, scale, 0)
         labels, uneven = zip(
             *rows.gather(lambda p: (family.are_labels(p), _has_uneven_weights(p))), strict=True
         )
+        blank = Working(*given, rows, centre, scale, 0, scale, 0)
         blank = replace(blank, labels=all(labels), uneven_weights=any(uneven))
         return blank.refit([CONSTANT], None, slack=1e-3)
     centred = rows.map(lambda p: p._replace(y=np.subtract(_target(p), centre, order="C")))
@@ -190,10 +226,7 @@ def start_working(
         )
         centred = centred.map(lambda p: p._replace(y=p.y * scale))
     squares = squares * scale**2 * varies
-    loss = float(squares.sum())
-    return Working(
-        rows, rules, family, count, importance, centred, centre, scale, count, squares, loss
-    )
+    return Working(*given, centred, centre, scale, count, squares, float(squares.sum()))
 
 
 def factorise(terms: Sequence[Term], gram: Floats, moments: Floats) -> Factored:

@@ -87,7 +87,7 @@ def _without(
         model,
         schema=replace(model.schema, columns=tuple(columns)),
         equation=replace(fit.equation, rules=rules),
-        spread=fit.spread and Spread(replace(fit.spread, rules=rules)),
+        spread=Spread(replace(fit.spread, rules=rules)) if fit.spread else None,
     )
     summary = replace(
         summary,

@@ -9,7 +9,7 @@ from mars.estimators.parameters.columns import (
     require_order,
 )
 from mars.factors import Factor
-from mars.splines.search.permissions import may_join
+from mars.splines.search.permissions import partners
 from mars.splines.settings import Constraints
 from mars.splines.summary import wrapped
 from mars.tables import Column, Schema
@@ -59,12 +59,13 @@ def _factor(entry: Any, schema: Schema, constraints: Constraints) -> Factor:
     key, word, value = entry if _is_phrase(entry) else (entry, "line", None)
     j = schema.column_index(key, _NAME)
     column = schema.columns[j]
+    unordered = column.kind == "category"
     if word == "line" and is_boolean(column):
         word, value = "is", True
     if word == "is" and value is None:
-        return _subset(j, column, [len(column.levels) + 1]) if _unordered(column) else Missing(j)
+        return _subset(j, column, [len(column.levels) + 1]) if unordered else Missing(j)
     if word in ("in", "is"):
-        if not _unordered(column):
+        if not unordered:
             raise ValueError(
                 f"{_NAME} has {entry!r}, but column {column.name!r} is not an unordered category. "
                 "Use 'above' or 'below'."
@@ -82,10 +83,6 @@ def _factor(entry: Any, schema: Schema, constraints: Constraints) -> Factor:
     return Tent(j, float(wrapped(knot, period)[0]) if period else 0.0, period)
 
 
-def _unordered(column: Column) -> bool:
-    return column.kind == "category"
-
-
 def _subset(j: int, column: Column, codes: list[Any]) -> Subset:
     return Subset(j, tuple(float(code in codes) for code in range(len(column.levels) + 2)))
 
@@ -97,7 +94,8 @@ def _check(term: Term, schema: Schema, constraints: Constraints) -> None:
     names = [schema.names[j] for j in term.columns]
     if len(set(names)) < len(names):
         raise ValueError(f"A term in {_NAME} may use a column only once; got {names}.")
-    if not may_join(constraints, term.columns):
+    own, count = term.columns, len(schema.columns)
+    if not all(partners(constraints, set(own[:k]), count)[own[k]] for k in range(1, len(own))):
         raise ValueError(
             f"{_NAME} has a product of {names}, which interaction_cst or forbidden_interactions "
             "rules out."

@@ -90,11 +90,11 @@ def _nonnegative(estimator: Any, name: str, *others: Any) -> float | None:
     raise _refusal(name, value, "a finite number of at least 0", others)
 
 
-def _extrapolation(value: Any, schema: Schema) -> tuple[str, ...] | str:
+def _extrapolation(value: Any, schema: Schema) -> tuple[str, ...]:
     for mode in value.values() if isinstance(value, Mapping) else [value]:
         if not _is_among(mode, tuple(MARGINS)):
             raise _refusal("extrapolation", mode, "a dict of columns and modes", tuple(MARGINS))
     if not isinstance(value, Mapping):
-        return value
+        return (value,) * len(schema.columns)
     modes = {schema.column_index(key, "extrapolation"): mode for key, mode in value.items()}
     return tuple(modes.get(j, "bounded") for j in range(len(schema.columns)))

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working
 from mars.stats.bayes import BayesianFit, fit_bayesian
+from mars.stats.design import Design
 from mars.stats.glm import fit_gram, fit_linear
 from mars.stats.linear_fit import LinearFit
 
@@ -16,10 +16,10 @@ _TRUSTED = 1e-7
 _PRIOR_MULTIPLIER = 2.0  # the search picked the terms whose coefficients came out large
 
 
-def fit_coefficients(working: Working, basis: Factored, settings: Settings) -> BayesianFit:
-    design, grouping = working.design(basis.terms), settings.prior or "shared"
+def fit_coefficients(working: Working, basis: Factored, design: Design) -> BayesianFit:
+    settings, grouping = working.settings, working.settings.prior or "shared"
     grouping, multiplier = ("shared", _PRIOR_MULTIPLIER) if grouping == "auto" else (grouping, 1.0)
-    unshrunk = _maximum_likelihood(working, basis, tol=1e-2 if settings.prior else 1e-10)
+    unshrunk = _maximum_likelihood(working, basis, design, tol=1e-2 if settings.prior else 1e-10)
     groups = [term.degree for term in basis.terms] if grouping == "degree" else grouping
     found = fit_bayesian(
         design, unshrunk.family, groups, settings.noise_groups, unshrunk, 1e-2, multiplier
@@ -29,7 +29,7 @@ def fit_coefficients(working: Working, basis: Factored, settings: Settings) -> B
     return found
 
 
-def _maximum_likelihood(working: Working, basis: Factored, tol: float) -> LinearFit:
+def _maximum_likelihood(working: Working, basis: Factored, design: Design, tol: float) -> LinearFit:
     if working.family.least_squares:
         factor = basis.factor
         gram = factor @ factor.T
@@ -41,4 +41,4 @@ def _maximum_likelihood(working: Working, basis: Factored, tol: float) -> Linear
             fit.coefs[0] += working.centre
             return replace(fit, family=working.family) if working.family.resolution else fit
     start = None if working.separated else working.coefs(basis)
-    return fit_linear(working.design(basis.terms), working.family, start=start, tol=tol)
+    return fit_linear(design, working.family, start=start, tol=tol)

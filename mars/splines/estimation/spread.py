@@ -9,7 +9,7 @@ from mars.arrays import Floats
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation, Spread
-from mars.splines.complexity import Complexity, gcv
+from mars.splines.complexity import gcv
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.search.forward import forward_pass
 from mars.splines.settings import Settings
@@ -32,11 +32,7 @@ class _Residuals(NamedTuple):
     deviance: Any = None
 
 
-def measure_residuals(rows: Partitioned, equation: SplineEquation, family: Family) -> Partitioned:
-    return rows.map(partial(_measured, equation, family))
-
-
-def _measured(equation: SplineEquation, family: Family, rows: Rows) -> _Residuals:
+def measure_residuals(equation: SplineEquation, family: Family, rows: Rows) -> _Residuals:
     eta = np.asfortranarray(equation.evaluate(rows.matrix))  # for sums over rows
     if not family.has_dispersion:
         return _Residuals(rows, eta)
@@ -70,9 +66,8 @@ def fit_spread(
     def unexplained(part: _Residuals) -> Rows:
         return part.rows._replace(y=(part.root - slope * (part.eta - centre)) / root, offset=None)
 
-    working = start_working(residuals.map(unexplained), grid.rules, _GAUSSIAN)
-    complexity = Complexity(grid, _SEARCH)
-    found = forward_pass(working, grid, _SEARCH, complexity, impatient=True)
+    working = start_working(residuals.map(unexplained), grid, _GAUSSIAN, _SEARCH)
+    found = forward_pass(working, impatient=True)
     scores = gcv(working.losses(found.basis), found.edf, working.count)
     basis = found.basis.first(1 + int(scores.argmin()))
     if len(basis.terms) == 1 and not slope.any():

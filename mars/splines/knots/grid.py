@@ -10,6 +10,7 @@ from mars.arrays import Bools, Floats, Ints
 from mars.factors import Factor
 from mars.spline_equation import ColumnRules
 from mars.splines.summary import ColumnSummary
+from mars.tables import Schema
 from mars.terms import Hinge, Linear, Missing, Subset, Tent
 
 
@@ -21,6 +22,7 @@ class KnotGrid:
     starts: Ints  # variable v has slots starts[v] up to starts[v + 1]
     pivots: Ints  # each variable's first right hinge; -1 for a category
     knots: Floats  # for each slot; a category's are its codes
+    schema: Schema
     rules: ColumnRules
     summary: ColumnSummary
     endspans: tuple[float, float]  # rows on each side of a knot: in a main effect, in a product

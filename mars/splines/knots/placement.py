@@ -135,7 +135,7 @@ def build_grid(schema: Schema, summary: ColumnSummary, settings: Settings) -> Kn
         sizes, pivots = (np.append(part, np.ones_like(flags)) for part in (sizes, pivots))
     starts = np.concatenate([[0], np.cumsum(sizes)])
     rules = training_rules(schema, summary, settings)
-    return KnotGrid(variables, starts, pivots, knots, rules, summary, endspans)
+    return KnotGrid(variables, starts, pivots, knots, schema, rules, summary, endspans)
 
 
 def _categories(schema: Schema, summary: ColumnSummary, slots: dict[int, Floats]) -> list[int]:

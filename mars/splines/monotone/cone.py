@@ -1,40 +1,27 @@
 """The coefficients that make a sum of terms monotone, and the nearest of them to a given fit.
 
-A term is a product, so within the training ranges a slope is least at a corner of the lattice of
-all columns' breakpoints; see corners.py. Each corner gives one linear inequality, a cut. There
-are too many to list, so this is a cutting-plane method: it adds the violated ones as needed.
+A term is a product of polylines, so within the training ranges a slope is least at a corner of the
+lattice of all columns' breakpoints. Each corner gives one linear inequality, a cut. There are too
+many to list, so this is a cutting-plane method: it adds the violated ones as needed.
 """
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
 from mars.arrays import Floats, Ints
-from mars.factors import Univariate
+from mars.factors import Knot, Univariate
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.monotone.active_set import ActiveSet
-from mars.splines.monotone.corners import corner_count, corner_slopes, corner_values
 from mars.terms import Term
 
 _MOST_CORNERS = 4096  # of one table, all of which is searched for each new cut
 
 _Group = dict[int, dict[int, Univariate]]  # terms by their index, and their factors by column
-
-
-class _Table(NamedTuple):
-    """Some terms of one slope, and the product of their other factors at each corner."""
-
-    members: Ints
-    values: Floats  # (corners, members)
-
-
-class _Slopes(NamedTuple):
-    """The slope along one column is the sum over terms of coefficient * own * the other factors."""
-
-    own: Floats  # (corners, terms), signed so that the slope must not be negative
-    tables: list[_Table]
+_Table = tuple[Ints, Floats]  # some terms, and the product of their other factors at each corner
 
 
 class Projection(NamedTuple):
@@ -47,30 +34,26 @@ class Cone:
     """All coefficients under which these terms rise with direction 1 and fall with direction -1."""
 
     def __init__(self, terms: Sequence[Term], grid: KnotGrid, directions: Mapping[int, int]):
-        self.size = len(terms)
-        rounded = _rounded_columns(terms, grid)
-        sharp = {
-            m: {
-                j: (f.sharpened() if j in rounded else f).univariate("monotonic_cst")
-                for f in term.factors
-                for j in f.columns
-            }
-            for m, term in enumerate(terms)
-            if not directions.keys().isdisjoint(term.columns)
-        }
-        self._slopes = []
+        self.size, monotone = len(terms), directions.keys()
+        sharp = {m: polylines(t) for m, t in enumerate(terms) if not monotone.isdisjoint(t.columns)}
+        if rounded := {j for j, _ in _knots(terms, rounded=True)}:
+            _refuse_uneven_rounding([terms[m] for m in sharp])
+        # A slope is the sum over terms of coefficient * own * the other factors. `own` has shape
+        # (pieces, terms), and is signed so that the slope must not be negative.
+        self._slopes: list[tuple[Floats, list[_Table]]] = []
         for column, sign in directions.items():
             users = {
                 m: t for m, t in sharp.items() if column in t and column in t[column].variables
             }
             if not users:
                 continue
-            slopes = corner_slopes([factors[column] for factors in users.values()], grid)
-            own = np.zeros((slopes.shape[1], self.size))
-            own[:, list(users)] = sign * slopes.T
+            factors = [term[column] for term in users.values()]
+            starts = _edges(factors, grid)[:-1]
+            own = np.zeros((len(starts), self.size))
+            own[:, list(users)] = sign * np.array([f.slopes_at(starts) for f in factors]).T
             others = {m: {j: f for j, f in t.items() if j != column} for m, t in users.items()}
             groups = _linked({m: factors for m, factors in others.items() if factors})
-            self._slopes.append(_Slopes(own, [_table(group, grid, rounded) for group in groups]))
+            self._slopes.append((own, [_table(group, grid, rounded) for group in groups]))
 
     def violated(self, coefs: Floats) -> Floats:
         """Return the cut at the least slope of each piece of each column, if it is negative."""
@@ -119,19 +102,30 @@ def on_face(cuts: Floats, face: Floats) -> Floats:
     return np.where(np.abs(reduced) > 1e-11 * (np.abs(cuts) @ np.abs(face)), reduced, 0.0)
 
 
-def _rounded_columns(terms: Sequence[Term], grid: KnotGrid) -> set[int]:
-    """Return the columns whose rounding averages the whole sum, and so keeps it monotone.
+def polylines(term: Term) -> dict[int, Univariate]:
+    """Return the factors by column, unrounded: rounding averages the sum, which stays monotone."""
+    factors = [factor.sharpened().univariate("monotonic_cst") for factor in term.factors]
+    for factor in factors:
+        if not factor.is_polyline:
+            raise ValueError(
+                "monotonic_cst needs the factors of each term on a monotone column to be "
+                f"continuous and piecewise linear; got {factor!r}."
+            )
+    return {factor.column: factor for factor in factors}
 
-    Those are constrained by their sharp factors. A bend that was not rounded spoils the average.
-    """
-    factors = [f for term in terms for f in term.factors]
-    rounded = {j for f in factors if f.sharpened() is not f for j in f.columns}
-    low, high = grid.summary.low, grid.summary.high
-    for f in factors if rounded else ():
-        for j in f.columns if f.sharpened() is f else ():
-            if not f.is_polyline or any(low[j] < x < high[j] for x in f.breakpoints):
-                rounded.discard(j)
-    return rounded
+
+def _knots(terms: Sequence[Term], rounded: bool) -> set[Knot]:
+    factors = (f for term in terms for f in term.factors if (f.sharpened() is not f) == rounded)
+    return {knot for factor in factors for knot in factor.knots}
+
+
+def _refuse_uneven_rounding(terms: Sequence[Term]) -> None:
+    """Rounding is no average of the sum where one factor keeps a corner that another rounds."""
+    for column, knot in _knots(terms, rounded=True) & _knots(terms, rounded=False):
+        raise ValueError(
+            f"monotonic_cst cannot be kept with smooth=True: a factor on column {column} has a "
+            f"corner at {knot:g} that cannot be rounded."
+        )
 
 
 def _linked(terms: _Group) -> list[_Group]:
@@ -165,19 +159,48 @@ def _split(group: _Group) -> list[_Group]:
 
 
 def _corner_count(group: _Group) -> int:
+    """Estimate the number of corners in the lattice of several columns."""
     by_column: dict[int, set[Univariate]] = {}
     for factors in group.values():
         for j, factor in factors.items():
             by_column.setdefault(j, set()).add(factor)
-    return corner_count(by_column.values()) if len(by_column) > 1 else 1
+    counts = [
+        min(2 ** len(own) + 2, len(codes))
+        if (codes := next(iter(own)).codes)
+        else len({f.knots for f in own}) + 2
+        for own in by_column.values()
+    ]
+    return prod(counts) if len(counts) > 1 else 1
 
 
 def _table(group: _Group, grid: KnotGrid, rounded: set[int]) -> _Table:
     values = np.ones((1, len(group)))
     for j in {j for factors in group.values() for j in factors}:
-        factors = [term.get(j) for term in group.values()]
-        own = corner_values([f for f in factors if f], grid, j in rounded)
-        rows, ones = iter(own), [1.0] * len(own[0])
-        corners = np.array(list(zip(*[next(rows) if f else ones for f in factors], strict=True)))
+        users = [k for k, term in enumerate(group.values()) if j in term]
+        own = _corner_values([term[j] for term in group.values() if j in term], grid, j in rounded)
+        corners = np.ones((len(own), len(group)))
+        corners[:, users] = own
         values = (values[:, None] * corners).reshape(-1, len(group))
-    return _Table(np.array(list(group)), values)
+    return np.array(list(group)), values
+
+
+def _corner_values(factors: list[Univariate], grid: KnotGrid, rounded: bool) -> list[tuple]:
+    """Return, for each corner of one column, the values of its factors."""
+    if codes := factors[0].codes:
+        return list(dict.fromkeys(zip(*[f.values_at(codes) for f in factors], strict=True)))
+    edges = _edges(factors, grid)
+    corners = list(zip(*[f.values_at(edges) for f in factors], strict=True))
+    if not all([f.is_numeric for f in factors]):
+        # A rounded factor's value at the fill is an average of its values at the edges.
+        fills = edges if rounded else [float(grid.rules.fill[factors[0].column])]
+        corners += zip(*[f.values_at(fills, missing=True) for f in factors], strict=True)
+    return corners
+
+
+def _edges(factors: list[Univariate], grid: KnotGrid) -> list[float]:
+    """Return the ends of the column's range or period, and the breakpoints between them."""
+    j = factors[0].column
+    low, high = float(grid.summary.low[j]), float(grid.summary.high[j])
+    if period := float(grid.rules.period[j]):
+        low, high = 0.0, period
+    return [low, *sorted({x for f in factors for x in f.breakpoints if low < x < high}), high]

@@ -9,6 +9,7 @@ import numpy as np
 
 from mars.factors import Univariate
 from mars.spline_equation import SplineEquation
+from mars.splines.monotone.cone import polylines
 from mars.splines.summary import ColumnSummary
 
 
@@ -26,21 +27,19 @@ def clamped_monotone(
     for term, coefs in zip(equation.terms, equation.coefs[1:], strict=True):
         if directions.keys().isdisjoint(term.columns):
             continue
-        factors = [factor.sharpened().univariate("monotonic_cst") for factor in term.factors]
+        factors = polylines(term).values()
         for own in factors:
             if own.column not in directions or not (own.is_numeric or own.trend):
                 continue
             # A forced knot may lie outside the range, and change the slope there.
             for end, slopes in enumerate(_outward_slopes(own, summary)):
-                clamped[end, own.column] |= len(slopes) != 1
+                clamped[end, own.column] |= len(slopes) > 1
             others = [f for f in factors if f is not own and f.is_numeric]
-            if not others:
-                continue
             right_sign = own.trend and (directions[own.column] * own.trend * coefs).min() >= 0
             may_grow = right_sign and all(_is_nonnegative(f, summary) for f in others)
             for other in others:
                 for end, slopes in enumerate(_outward_slopes(other, summary)):
-                    if not slopes or min(slopes) < 0 or (max(slopes) > 0 and not may_grow):
+                    if min(slopes) < 0 or (max(slopes) > 0 and not may_grow):
                         clamped[end, other.column] = True
     clamped &= (rules.ranks == 0) & (rules.period == 0)
     lower = np.where(clamped[0], summary.low, rules.lower)
@@ -53,9 +52,7 @@ def _range(factor: Univariate, summary: ColumnSummary) -> tuple[float, float]:
 
 
 def _outward_slopes(factor: Univariate, summary: ColumnSummary) -> list[set[float]]:
-    """Return the slopes away from the range, at and past each end; none unless it is a polyline."""
-    if not factor.is_polyline:
-        return [set(), set()]
+    """Return the slopes away from the range, at and past each end."""
     (low, high), breaks = _range(factor, summary), factor.breakpoints
     slopes = factor.slopes_at([nextafter(min(breaks, default=0.0), -inf), *breaks])
     below, above = slopes[: 1 + bisect_right(breaks, low)], slopes[bisect_left(breaks, high) :]
@@ -63,6 +60,6 @@ def _outward_slopes(factor: Univariate, summary: ColumnSummary) -> list[set[floa
 
 
 def _is_nonnegative(factor: Univariate, summary: ColumnSummary) -> bool:
-    """Say whether the factor is sure not to be negative within its column's range."""
+    """Say whether the factor is nowhere negative within its column's range."""
     points = [*_range(factor, summary), *factor.breakpoints]
-    return factor.is_polyline and min(factor.values_at(points)) >= 0
+    return min(factor.values_at(points)) >= 0

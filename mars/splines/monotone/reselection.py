@@ -1,6 +1,5 @@
 """Backward elimination under a monotone constraint, from the chosen terms or from a lattice."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -8,24 +7,14 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from mars.arrays import Bools, Ints
-from mars.splines.complexity import Complexity, criterion
-from mars.splines.knots.grid import KnotGrid
 from mars.splines.monotone.cone import Cone, Projection
 from mars.splines.monotone.lattice import SPACINGS, lattice_terms
-from mars.splines.pruning.backward import reorder
 from mars.splines.search.forward import forced_terms
-from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working
-from mars.terms import Term
 
 _LATTICE_TERM_EDF = 2.2  # degrees of freedom: a coefficient, and the little search behind it
 _LEAST_LOSS_RISE = 2.0  # noise variances that the constraint must cost before a lattice is tried
 _MOST_FAILED_DROPS = 3  # weaker terms are tried first, and each try costs a projection
-
-
-class Reselected(NamedTuple):
-    basis: Factored
-    extra_edf: float  # its effective degrees of freedom, less those of the given basis
 
 
 class _Fit(NamedTuple):
@@ -39,53 +28,44 @@ class _Fit(NamedTuple):
     score: float
 
 
-def reselect_terms(
-    working: Working,
-    basis: Factored,
-    grid: KnotGrid,
-    directions: Mapping[int, int],
-    settings: Settings,
-) -> Reselected | None:
-    """Drop the terms that the constraint made useless, or take a lattice if it scores better."""
-    size, given = len(basis.terms), set(forced_terms(settings.constraints.forced, grid))
+def reselect_terms(working: Working, basis: Factored) -> tuple[Factored, float]:
+    """Drop the terms that the constraint made useless, or take a lattice if it scores better.
+
+    Return the basis, and its effective degrees of freedom less those of the given one.
+    """
+    size, given, settings = len(basis.terms), set(forced_terms(working)), working.settings
     forced = 1 + sum(term in given for term in basis.terms)
-    term_edf = Complexity(grid, settings).along(basis.terms)[-1] / size
-    own = _Pruner(working, basis, Cone(basis.terms, grid, directions), term_edf)
+    term_edf = working.complexity.along(basis.terms)[-1] / size
+    own, free_loss = _Pruner(working, basis, term_edf), working.loss(basis)
     whole = own.fit(np.arange(size))
     if not any(len(output.cuts) for output in whole.outputs):
-        return None
-    fits = [own.pruned(whole, forced)]
-    if whole.loss - working.loss(basis) > _LEAST_LOSS_RISE * own.variance(whole):
-        for pool in _lattices(working, basis.terms, forced, grid, directions):
-            other = _Pruner(working, pool, Cone(pool.terms, grid, directions), _LATTICE_TERM_EDF)
-            fits.append(other.pruned(other.fit(np.arange(len(pool.terms))), forced))
-            if fits[-1].score <= own.score(working.loss(basis), term_edf * size):
-                break  # the constraint now costs nothing
+        return basis, 0.0
+    fits, tried = [own.pruned(whole, forced)], [set(basis.terms)]
+    is_costly = whole.loss - free_loss > _LEAST_LOSS_RISE * working.noise(whole.loss, whole.edf)
+    for spacing in SPACINGS if is_costly else ():
+        pool = lattice_terms(basis.terms, forced, working.grid, working.directions, spacing)
+        if set(pool) in tried or len(pool) > working.count / 2:
+            continue
+        tried.append(set(pool))
+        other = _Pruner(working, working.factorise(pool), _LATTICE_TERM_EDF)
+        fits.append(other.pruned(other.fit(np.arange(len(other.pool.terms))), forced))
+        if fits[-1].score <= working.score(free_loss, term_edf * size):
+            break  # the constraint now costs nothing
     most = max(min(settings.max_terms or inf, settings.max_final_terms or inf), size)
     best = min((fit for fit in fits if len(fit.kept) <= most), key=lambda fit: fit.score)
-    return None if best is whole else Reselected(best.basis, best.edf - whole.edf)
-
-
-def _lattices(
-    working: Working, terms: Sequence[Term], forced: int, grid: KnotGrid, columns: Collection[int]
-) -> Iterator[Factored]:
-    tried = [set(terms)]
-    for spacing in SPACINGS:
-        pool = lattice_terms(terms, forced, grid, columns, spacing)
-        if set(pool) not in tried and len(pool) <= working.count / 2:
-            tried.append(set(pool))
-            yield working.factorise(pool)
+    return best.basis, best.edf - whole.edf
 
 
 class _Pruner:
     """Backward elimination among the monotone fits of subsets of a pool."""
 
-    def __init__(self, working: Working, pool: Factored, cone: Cone, term_edf: float) -> None:
-        self.working, self.pool, self.cone, self.term_edf = working, pool, cone, term_edf
+    def __init__(self, working: Working, pool: Factored, term_edf: float) -> None:
+        self.working, self.pool, self.term_edf = working, pool, term_edf
+        self.cone = Cone(pool.terms, working.grid, working.directions)
 
     def fit(self, kept: Ints, near: _Fit | None = None) -> _Fit:
         working, size = self.working, len(self.pool.terms)
-        basis = self.pool if len(kept) == size else reorder(self.pool, kept)
+        basis = self.pool if len(kept) == size else self.pool.take(kept)
         span = None if len(kept) == size else np.eye(size)[:, kept]
         outputs = [
             self.cone.project(basis.factor, target, span, near.outputs[r].cuts if near else None)
@@ -97,22 +77,15 @@ class _Pruner:
         # Each active constraint takes away one degree of freedom.
         active = sum(len(output.cuts) for output in outputs) / len(outputs)
         edf = self.term_edf * len(kept) - active
-        return _Fit(kept, basis, outputs, loss, edf, self.score(loss, edf))
-
-    def score(self, loss: float, edf: float) -> float:
-        rows, variance = self.working.count, self.working.variance
-        return float(criterion(np.array([loss]), np.array([edf]), rows, variance)[0])
-
-    def variance(self, fit: _Fit) -> float:
-        count = self.working.count
-        return self.working.variance or fit.loss / max(count - fit.edf, count / 4)
+        return _Fit(kept, basis, outputs, loss, edf, float(working.score(loss, edf)))
 
     def pruned(self, fit: _Fit, forced: int) -> _Fit:
         """Drop terms in batches, halved whenever newly violated constraints undo the gain."""
         batch, spared = len(fit.kept) // 3 + 1, set(range(forced))
         while len(spared) < forced + _MOST_FAILED_DROPS:
             free = np.array([m not in spared for m in fit.kept.tolist()])
-            weakest = _weakest(fit, free, 2 * self.term_edf * self.variance(fit), batch)
+            price = 2 * self.term_edf * self.working.noise(fit.loss, fit.edf)
+            weakest = _weakest(fit, free, price, batch)
             if not weakest:
                 break
             trial = self.fit(np.delete(fit.kept, weakest), fit)

@@ -1,14 +1,12 @@
 """The backward pass, and the choice of size along it."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dgeqrf, dtrtrs
+from scipy.linalg.lapack import dtrtrs
 
-from mars.arrays import Floats, Ints
-from mars.splines.complexity import Complexity, criterion
+from mars.arrays import Floats
 from mars.splines.pruning.uneven_noise import measure_noise
-from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working
 from mars.stats.evidence import path_evidence
 from mars.stats.subsets import eliminate
@@ -16,52 +14,43 @@ from mars.stats.subsets import eliminate
 _STAGES = 4
 
 
-class Backward(NamedTuple):
+@dataclass(eq=False)
+class Backward:
     """Terms in the reverse of the order in which they were dropped. Arrays go by size."""
 
     working: Working
     basis: Factored
-    edf: Floats  # C of GCV
+    forced: int  # the leading terms that must stay, the constant among them
+    size: int  # the chosen one
     allowance: Floats  # the loss that uneven noise hides from GCV
 
+    def __post_init__(self) -> None:
+        self.edf = self.working.complexity.along(self.basis.terms)  # C of GCV
+        self.allowance = self.allowance[: len(self.edf)]
+
     def scores(self) -> Floats:
-        working = self.working
-        losses = working.losses(self.basis) + self.allowance
-        return criterion(losses, self.edf, working.count, working.variance)
+        return self.working.score(self.working.losses(self.basis) + self.allowance, self.edf)
 
 
-def reorder(basis: Factored, order: Ints) -> Factored:
-    """Factor some of the terms in a new order, by a QR step that never forms the Gram matrix."""
-    size = len(order)
-    stacked = np.concatenate([basis.factor[order], basis.projections.T]).T
-    upper = dgeqrf(stacked, overwrite_a=1)[0][:size]
-    upper = upper * np.sign(upper.diagonal())[:, None]
-    terms = tuple(basis.terms[m] for m in order.tolist())
-    return Factored(terms, np.tril(upper[:, :size].T), upper[:, size:])
-
-
-def backward_pass(
-    working: Working, basis: Factored, forced: int, complexity: Complexity
-) -> Backward:
+def backward_pass(working: Working, basis: Factored, forced: int) -> Backward:
     """Order the terms so that dropping the last is always the cheapest step."""
     prices = noise = None
-    if complexity.penalty is None:
-        prices = complexity.typical_costs(basis.terms)
+    if working.complexity.penalty is None:
+        prices = working.complexity.typical_costs(basis.terms)
         if working.family.least_squares:
             noise = measure_noise(working, basis)
     relative = noise.relative if noise else None
     order = eliminate(basis.factor, basis.projections, forced, prices, relative).order
-    ordered = reorder(basis, order)
-    edf, allowance = complexity.along(ordered.terms), np.zeros(len(order))
+    path = Backward(working, basis.take(order), forced, len(order), np.zeros(len(order)))
     if noise:
-        directions = dtrtrs(ordered.factor, basis.factor[order], lower=1)[0]  # new in terms of old
+        directions = dtrtrs(path.basis.factor, basis.factor[order], lower=1)[0]  # new in old terms
         excess = np.maximum(np.vecdot(directions @ relative, directions) - 1, 0)
-        allowance[1:] = 2 * noise.variance * np.cumsum((edf[1:] - edf[:-1]) * excess[1:])
-    return Backward(working, ordered, edf, allowance)
+        path.allowance[1:] = 2 * noise.variance * np.cumsum(np.diff(path.edf) * excess[1:])
+    return path
 
 
-def choose_size(path: Backward, forced: int, settings: Settings) -> int:
-    full = len(path.edf)
+def _choose_size(path: Backward) -> int:
+    settings, forced, full = path.working.settings, path.forced, len(path.edf)
     most = max(min(settings.max_final_terms or full, full), forced)
     if settings.pruning == "none":
         return most
@@ -81,40 +70,39 @@ def _evidence_scores(path: Backward) -> Floats:
     return path.edf - np.arange(1, len(gram) + 1) - evidence
 
 
-def prune(
-    working: Working, basis: Factored, forced: int, settings: Settings, complexity: Complexity
-) -> tuple[Backward, int]:
-    """Return the backward path and the size chosen on it."""
+def prune(working: Working, basis: Factored, forced: int) -> Backward:
+    """Return the backward path, with the size chosen on it."""
     if working.family.least_squares:
-        path = backward_pass(working, basis, forced, complexity)
-        return path, choose_size(path, forced, settings)
+        path = backward_pass(working, basis, forced)
+        path.size = _choose_size(path)
+        return path
     working = working.extend(basis)
     basis, dropped = working.factorise(basis.terms), basis.terms[:0]
     for _ in range(_STAGES):
-        path = backward_pass(working, basis, forced, complexity)
-        size, smaller = _checked_cut(path, choose_size(path, forced, settings), forced, settings)
-        working, dropped = smaller, path.basis.terms[size:] + dropped
+        path = backward_pass(working, basis, forced)
+        size, working = _checked_cut(path, _choose_size(path))
+        dropped = path.basis.terms[size:] + dropped
         if size == len(basis.terms):
             basis = path.basis
             break
         basis = working.factorise(path.basis.terms[:size])
     size = len(basis.terms)
     basis = working.factorise(basis.terms + dropped) if dropped else basis
-    return Backward(working, basis, complexity.along(basis.terms), np.zeros(len(basis.terms))), size
+    return Backward(working, basis, forced, size, np.zeros(len(basis.terms)))
 
 
-def _checked_cut(path: Backward, size: int, forced: int, settings: Settings) -> tuple[int, Working]:
+def _checked_cut(path: Backward, size: int) -> tuple[int, Working]:
     """Refit at the size that the quadratic approximation chose, and cut less if it was wrong.
 
     Near separation it thinks that even the vital terms are worthless.
     """
     working, full = path.working, len(path.edf)
-    most = max(settings.max_final_terms or full, forced)
+    most = max(working.settings.max_final_terms or full, path.forced)
     while size < full:
         kept, ends = path.basis.first(size), [size - 1, -1]
         trial = working.refit(kept.terms, working.coefs(kept))
         losses = np.array([trial.deviance_like(working), working.deviance])
-        after, before = criterion(losses, path.edf[ends], working.count, working.variance)
+        after, before = working.score(losses, path.edf[ends])
         if after <= before or size == most:
             return size, trial
         size = min((size + full + 1) // 2, most)

@@ -12,10 +12,8 @@ from scipy.linalg.lapack import dposv, dtrtrs
 
 from mars.arrays import Floats
 from mars.factors import Knot
-from mars.splines.complexity import Complexity, criterion
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.pruning.backward import Backward
-from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working, factorise
 from mars.terms import Hinge, Term
 
@@ -38,11 +36,9 @@ class KnotFit(NamedTuple):
     gradient: Floats
 
 
-def move_knots(
-    working: Working, terms: Sequence[Term], grid: KnotGrid, settings: Settings
-) -> KnotFit | None:
+def move_knots(working: Working, terms: Sequence[Term]) -> KnotFit | None:
     """Return the fit at the best knots nearby, or None if no knot may move."""
-    given = settings.constraints
+    given, minspan = working.settings.constraints, working.settings.minspan or 0
     forced = set(_knots(given.forced))
     start = {k: k[1] for k in _knots(terms) if k not in forced and k[0] not in given.knots}
     best = _linearised(working, terms, start) if start else None
@@ -58,7 +54,7 @@ def move_knots(
         needed = variance * max(2 * len(start), _LEAST_GAIN * working.count)
         if failed or not step @ best.gradient > needed:
             break
-        places = _snapped(grid, best.places, step, settings.minspan or 0)
+        places = _snapped(working.grid, best.places, step, minspan)
         if places == best.places:
             break
         trial = _linearised(working, terms, places)
@@ -129,36 +125,32 @@ def _snapped(grid: KnotGrid, places: Moves, step: Floats, minspan: int) -> Moves
     return result
 
 
-def shorten(
-    path: Backward, size: int, forced: int, grid: KnotGrid, settings: Settings, count: Complexity
-) -> tuple[Backward, int]:
-    """Move the kept knots, drop the terms that this makes needless, and return path and size."""
-    working = path.working
+def shorten(path: Backward) -> Backward:
+    """Move the kept knots, and drop the terms that this makes needless."""
+    working, size, forced = path.working, path.size, path.forced
 
-    def score(basis: Factored) -> float:
-        loss, edf = working.losses(basis)[-1:], count.along(basis.terms)[-1:]
-        edf += _TERM_PENALTY * (len(basis.terms) - size)
-        return float(criterion(loss, edf, working.count, working.variance)[0])
+    def score(basis: Factored) -> Floats:
+        edf = working.complexity.along(basis.terms)[-1] + _TERM_PENALTY * (len(basis.terms) - size)
+        return working.score(working.losses(basis)[-1], edf)
 
     kept, pruned = path.basis.first(size), list(path.basis.terms[size:])
-    if found := move_knots(working, kept.terms, grid, settings):
+    if found := move_knots(working, kept.terms):
         kept, pruned = found.basis, with_knots(pruned, found.places)
-    failures = 0 if size <= _MOST_TERMS and settings.pruning != "cv" else _MOST_FAILURES
+    failures = 0 if size <= _MOST_TERMS and working.settings.pruning != "cv" else _MOST_FAILURES
     options = _shorter(kept, forced)
     while failures < _MOST_FAILURES and (option := next(options, None)):
-        found = move_knots(working, option[0], grid, settings)
+        found = move_knots(working, option[0])
         if found and score(found.basis) <= score(kept):
             kept, pruned = found.basis, with_knots([option[1], *pruned], found.places)
             options = _shorter(kept, forced)
         else:
             failures += 1
     if kept.terms == path.basis.terms[:size]:
-        return path, size
+        return path
     basis = working.factorise([*kept.terms, *pruned]) if pruned else kept
     if basis.terms[: len(kept.terms)] != kept.terms:
-        return path, size  # rounding put a kept term in the span of the others
-    allowance = path.allowance[: len(basis.terms)]
-    return Backward(working, basis, count.along(basis.terms), allowance), len(kept.terms)
+        return path  # rounding put a kept term in the span of the others
+    return Backward(working, basis, forced, len(kept.terms), path.allowance)
 
 
 def _shorter(basis: Factored, forced: int) -> Iterator[tuple[list[Term], Term]]:

@@ -33,14 +33,9 @@ class UnevenNoise(NamedTuple):
     variance: float  # that constant
 
 
-class _Sandwich(NamedTuple):
-    rows: Rows  # weighted by their factors in the middle of the sandwich
-    squares: Floats  # the residuals', times the rows' own weights
-
-
 def measure_noise(working: Working, basis: Factored) -> UnevenNoise | None:
     """Return the sandwich estimate, or None if the residuals look like constant normal noise."""
-    equation = unbounded(basis.terms, basis.solve(), working.rules)
+    equation = unbounded(basis.terms, basis.solve(), working.grid.rules)
     sandwich = working.rows.map(partial(_sandwich, equation))
     total, fourth, weighted, copies = sandwich.total(_moments)
     if is_exact(working, total):
@@ -48,9 +43,8 @@ def measure_noise(working: Working, basis: Factored) -> UnevenNoise | None:
     effect = max(weighted / total * copies / working.count, 1.0)
     if effect < PLAIN_EFFECT and fourth / total < _EVEN_KURTOSIS * total / working.count:
         return None
-    rows = sandwich.map(lambda part: part.rows)
     size, whiten = len(basis.terms), dtrtri(basis.factor, lower=1)[0]
-    relative = whiten @ gram_matrix(rows, basis.terms, working.rules)[:size, :size] @ whiten.T
+    relative = whiten @ gram_matrix(sandwich, basis.terms, equation.rules)[:size, :size] @ whiten.T
     # The residuals of a few rows are a rough guide, so meet constant noise halfway. Weights that
     # are not precisions, as in a survey, add their design effect, which those residuals hide.
     relative *= 0.5 * working.count / total
@@ -58,10 +52,10 @@ def measure_noise(working: Working, basis: Factored) -> UnevenNoise | None:
     return UnevenNoise(relative, total / max(working.count - size, 1))
 
 
-def _moments(part: _Sandwich) -> tuple:
-    rows, squares = part
-    fourth = rows.per_observation(squares) @ squares
-    return squares.sum(), fourth, rows.total_weight, rows.total_count
+def _moments(sandwich: Rows) -> tuple:
+    squares = sandwich.y[:, 0]
+    fourth = sandwich.per_observation(squares) @ squares
+    return squares.sum(), fourth, sandwich.total_weight, sandwich.total_count
 
 
 def is_exact(working: Working, rss: float) -> bool:
@@ -69,10 +63,11 @@ def is_exact(working: Working, rss: float) -> bool:
     return not rss > 1e-12 * working.squares.sum()
 
 
-def _sandwich(equation: SplineEquation, part: Rows) -> _Sandwich:
+def _sandwich(equation: SplineEquation, part: Rows) -> Rows:
+    """Weight the rows for the middle of the sandwich, with the squared residuals as y."""
     squares = squared_residuals(equation, part)
     weight = squares if part.weight is None else squares * part.per_observation(part.weight)
-    return _Sandwich(part._replace(weight=weight), squares)
+    return part._replace(y=squares[:, None], weight=weight)
 
 
 def squared_residuals(equation: SplineEquation, part: Rows) -> Floats:
@@ -83,7 +78,7 @@ def squared_residuals(equation: SplineEquation, part: Rows) -> Floats:
 
 def capped_rows(working: Working, basis: Factored) -> Partitioned | None:
     """Return the working rows with less weight on large residuals, unless that changes little."""
-    equation = unbounded(basis.terms, basis.solve(), working.rules)
+    equation = unbounded(basis.terms, basis.solve(), working.grid.rules)
     roots, total, rows = working.rows.total(partial(_root_sums, equation))
     cap = (_CAP * (roots / rows / _NORMAL_ROOT) ** 2) ** 2
     if is_exact(working, total) or not cap > 0:

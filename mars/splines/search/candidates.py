@@ -10,24 +10,13 @@ from mars.splines.working import IN_SPAN, Factored, Working
 
 
 class GrowingBasis:
-    def __init__(
-        self,
-        working: Working,
-        grid: KnotGrid,
-        permissions: Permissions,
-        start: Factored,
-        limits: Limits,
-    ) -> None:
-        self.rows, self.grid, self.permissions = working.rows, grid, permissions
+    def __init__(self, working: Working, grid: KnotGrid, start: Factored, limits: Limits) -> None:
+        self.rows, self.grid = working.rows, grid
+        self.permissions = Permissions(grid, working.settings)
         self.terms, self.loss, self.limits = list(start.terms), working.loss(start), limits
+        _, factor, projections = start
         self.kernel = _core.Candidates(
-            grid.kernel,
-            start.factor,
-            start.projections,
-            self.loss,
-            IN_SPAN,
-            limits.terms,
-            self.rows.workers,
+            grid.kernel, factor, projections, self.loss, IN_SPAN, limits.terms, self.rows.workers
         )
         self._programs = [term.program for term in self.terms]
         self._parents: list[int] = []

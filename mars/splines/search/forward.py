@@ -1,7 +1,7 @@
 """The forward pass: which move to take next."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -11,19 +11,16 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from mars.arrays import Floats
-from mars.splines.complexity import HINGE_PRODUCT, Complexity
+from mars.splines.complexity import HINGE_PRODUCT
 from mars.splines.knots.binning import binned
-from mars.splines.knots.grid import KnotGrid, level_counts
+from mars.splines.knots.grid import level_counts
 from mars.splines.knots.placement import denser
 from mars.splines.paths import Anchor, anchor
 from mars.splines.search.candidates import GrowingBasis
 from mars.splines.search.hidden_pairs import add_hidden_parent
 from mars.splines.search.limits import search_limits
-from mars.splines.search.permissions import Permissions
 from mars.splines.search.stopping import Progress
-from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working, start_working
-from mars.stats.families import Family
 from mars.terms import CONSTANT, Term
 
 _EXACT_FIT = 1e-14  # of the total sum of squares: the running differences have no digits below it
@@ -42,38 +39,27 @@ class Forward(NamedTuple):
     anchors: tuple[Anchor, ...] = ()  # the earlier expansions of the likelihood
 
 
-def forward_pass(
-    working: Working,
-    grid: KnotGrid,
-    settings: Settings,
-    complexity: Complexity,
-    impatient: bool = False,
-) -> Forward:
+def forward_pass(working: Working, impatient: bool = False) -> Forward:
     """Grow a basis from the constant and the forced terms.
 
     An `impatient` pass ends at the first move that is not worth its price.
     """
-    terms = (CONSTANT, *forced_terms(settings.constraints.forced, grid))
+    grid, settings = working.grid, working.settings
+    terms = (CONSTANT, *forced_terms(working))
     if len(terms) > 1 and not working.family.least_squares:
         working = working.refit(terms, None)
     start = working.factorise(terms)
     if not len(grid.variables):
         return Forward(working, start, len(start.terms), "no column varies", np.ones(1))
-    search = _Search(working, grid, settings, complexity.fresh(), start, impatient)
+    search = _Search(working, start, impatient)
     if pilot := working.family.pilot():
-        search.go_on_from(_pilot_pass(pilot, working, grid, settings, complexity))
-    reason = _run_with_progress(search) if settings.verbose else None
+        first = start_working(working.source, grid, pilot, settings)
+        search.go_on_from(forward_pass(first, impatient=True))
+    reason = _run_with_progress(search) if settings.verbose and not impatient else None
     while reason is None:
         reason = search.step()
-    basis, edf = search.basis.factored, np.array(search.edf)
+    basis, edf = search.basis.factored, np.array(search.complexity.edf)
     return Forward(search.working, basis, search.forced, reason, edf, tuple(search.anchors))
-
-
-def _pilot_pass(
-    pilot: Family, working: Working, grid: KnotGrid, settings: Settings, complexity: Complexity
-) -> Forward:
-    start = start_working(working.source, working.rules, pilot, working.importance)
-    return forward_pass(start, grid, replace(settings, verbose=False), complexity, impatient=True)
 
 
 def _run_with_progress(search: "_Search") -> str:
@@ -86,19 +72,11 @@ def _run_with_progress(search: "_Search") -> str:
 
 
 class _Search:
-    def __init__(
-        self,
-        working: Working,
-        grid: KnotGrid,
-        settings: Settings,
-        complexity: Complexity,
-        start: Factored,
-        impatient: bool,
-    ) -> None:
-        self.grid, self.settings, self.complexity = grid, settings, complexity
+    def __init__(self, working: Working, start: Factored, impatient: bool) -> None:
+        self.grid, self.settings = working.grid, working.settings  # this grid may grow denser
         self.impatient, self.least_squares = impatient, working.family.least_squares
-        self.limits = search_limits(grid, settings, len(working.scale))
-        self.forced, self.edf = len(start.terms), [complexity.add(term) for term in start.terms]
+        self.limits = search_limits(self.grid, self.settings, len(working.scale))
+        self.forced, self.complexity = len(start.terms), working.complexity.counting(start.terms)
         self.progress = Progress()
         self.anchors = [] if self.least_squares else [anchor(working, start)]
         self.screened_at = 0
@@ -106,16 +84,15 @@ class _Search:
         self._open_basis(working, start)
 
     def _open_basis(self, working: Working, start: Factored) -> None:
-        permissions = Permissions(self.grid, self.settings)
         self.working, self.floor = working, _EXACT_FIT * float(working.squares.sum())
-        self.basis = GrowingBasis(working, self.grid, permissions, start, self.limits)
+        self.basis = GrowingBasis(working, self.grid, start, self.limits)
 
     def go_on_from(self, other: Forward) -> None:
         """Take over the terms of another family's pass."""
         terms, working = other.basis.terms, self.working
-        for stage in other.anchors:  # for the path, whose sizes must each lie near an expansion
-            if 1.4 * len(self.anchors[-1].terms) < len(stage.terms) < len(terms):
-                near = working.refit(stage.terms, stage.coefs, 0.01 * working.count)
+        for stage, _ in other.anchors:  # for the path, whose sizes must each lie near an expansion
+            if 1.4 * len(self.anchors[-1].basis.terms) < len(stage.terms) < len(terms):
+                near = working.refit(stage.terms, stage.solve(), 0.01 * working.count)
                 self.anchors.append(anchor(near, near.factorise(stage.terms)))
         if len(terms) > len(self.basis.terms):
             self._restart(working.refit(terms, other.working.coefs(other.basis)), terms)
@@ -129,9 +106,9 @@ class _Search:
             self._expand_again()
         if reason := self._reason_to_stop():
             return reason
-        basis, count = self.basis, self.working.count
-        size, loss, edf = len(basis.terms), basis.loss, self.complexity.total
-        variance = self.working.variance or max(loss, self.floor) / max(count - edf, count / 4)
+        basis = self.basis
+        size, loss, edf = len(basis.terms), basis.loss, self.complexity.edf[-1]
+        variance = self.working.noise(max(loss, self.floor), edf)
         move = basis.best(self._prices(size), variance, max(self.floor, 1e-12 * loss))
         stalled = move is None or move.score < 0
         if stalled and self.impatient:
@@ -142,8 +119,8 @@ class _Search:
             basis.take(move)
         if len(basis.terms) == size:
             return "no term lowers the error"
-        self.edf += map(self.complexity.add, basis.terms[size:])
-        after, total = max(basis.loss, self.floor), self.complexity.total
+        self.complexity.add(basis.terms[size:])
+        after, total = max(basis.loss, self.floor), self.complexity.edf[-1]
         self.progress.record(self.working, loss - basis.loss, after, total - edf, total)
         if move and not stalled and not move.parent and move.factors[-1][0]:  # a main effect's knot
             self._count_knot(move.variable)
@@ -161,7 +138,7 @@ class _Search:
             return "reached the memory limit of max_terms='auto'"
         if self.progress.is_exhausted(len(basis.terms)):
             return "the data support no more terms"
-        if self.progress.has_levelled_off(working, basis, self.forced, self.complexity):
+        if self.progress.has_levelled_off(working, basis, self.forced):
             return "more terms gain too little after pruning"
         return None
 
@@ -206,7 +183,7 @@ class _Search:
 
         Expanding again costs as much as the search so far, so the basis must have grown too.
         """
-        working, growth = self.working, len(self.basis.terms) / len(self.anchors[-1].terms)
+        working, growth = self.working, len(self.basis.terms) / len(self.anchors[-1].basis.terms)
         gain = working.deviance - self.basis.loss
         if growth == 1 or gain > 0.5 * working.deviance:
             return growth > 1
@@ -217,22 +194,22 @@ class _Search:
         old, terms = self.working, self.basis.terms
         new = old.extend(self.basis.factored, slack=0.01 * old.count)
         if old.family.weighs_by_residual and old.variance:
-            cost = self.edf[-1] - self.edf[len(self.anchors[-1].terms) - 1]
+            edf = self.complexity.edf
+            cost = edf[-1] - edf[len(self.anchors[-1].basis.terms) - 1]
             gain = old.deviance - new.deviance_like(old)
             self.progress.record_refit(gain > cost * old.variance)
         self._restart(new, terms)
 
     def _restart(self, new: Working, terms: Sequence[Term]) -> None:
         del self.basis  # free its memory first
-        start = new.factorise(terms)
-        if len(start.terms) != len(self.edf):  # a term can live on rows whose weight has vanished
-            self.complexity = self.complexity.fresh()
-            self.edf = [self.complexity.add(term) for term in start.terms]
+        start = new.factorise(terms)  # which drops a term on rows whose weight has vanished
+        self.complexity = self.complexity.counting(start.terms)
         self.anchors.append(anchor(new, start))
         self._open_basis(new, start)
 
 
-def forced_terms(terms: Iterable[Term], grid: KnotGrid) -> list[Term]:
-    """Write the terms as the search would have."""
-    low, counts = grid.summary.low, partial(level_counts, grid.summary)
+def forced_terms(working: Working) -> list[Term]:
+    """Write the forced terms as the search would have."""
+    summary, terms = working.grid.summary, working.settings.constraints.forced
+    low, counts = summary.low, partial(level_counts, summary)
     return [Term(tuple(f.completed(low, counts, t.degree == 1) for f in t.factors)) for t in terms]

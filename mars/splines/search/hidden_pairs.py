@@ -25,7 +25,7 @@ def add_hidden_parent(basis: GrowingBasis, working: Working, least_gain: float) 
     if not 1 < len(probes) <= _MOST_PROBES:
         return False
     variables, slots, terms, means = zip(*probes, strict=True)
-    design = spline_design(working.rows, [*basis.terms, *terms], working.rules)
+    design = spline_design(working.rows, [*basis.terms, *terms], grid.rules)
     products, norms = design.total(partial(_pair_sums, basis.factored.solve(), np.array(means)))
     gains = (products**2).sum(axis=0) / np.where(norms > 0, norms, np.inf)
     columns = grid.columns[list(variables)]

@@ -16,12 +16,17 @@ from mars.terms import Term
 Shape = frozenset[tuple[int, Hashable]]
 
 
-def may_join(constraints: Constraints, columns: Iterable[int]) -> bool:
-    """Say whether these distinct columns may share a term."""
-    together, allowed = set(columns), constraints.allowed
-    if any(len(together & group) > 1 for group in constraints.forbidden):
-        return False
-    return allowed is None or len(together) < 2 or any(together <= group for group in allowed)
+def partners(constraints: Constraints, own: set[int], columns: int) -> Bools:
+    """Say which of so many columns may join these, which may share a term themselves."""
+    found = np.full(columns, constraints.allowed is None)
+    for group in constraints.allowed or ():
+        if own <= group:
+            found[list(group)] = True
+    for group in constraints.forbidden:
+        if own & group:
+            found[list(group)] = False
+    found[list(own)] = False
+    return found
 
 
 class Permissions:
@@ -42,22 +47,10 @@ class Permissions:
     def may_parent(self, term: Term) -> bool:
         if term.degree >= self.settings.max_degree:
             return False
-        return not (self._restricted and term.factors) or bool(
-            self._partners(set(term.columns)).any()
-        )
+        return not (self._restricted and term.factors) or bool(self._partners(term.columns).any())
 
-    def _partners(self, own: set[int]) -> Bools:
-        """Say which columns may join these, which may share a term themselves."""
-        allowed = self.constraints.allowed
-        partners = np.full(len(self.grid.rules.fill), allowed is None)
-        for group in allowed or ():
-            if own <= group:
-                partners[list(group)] = True
-        for group in self.constraints.forbidden:
-            if own & group:
-                partners[list(group)] = False
-        partners[list(own)] = False
-        return partners
+    def _partners(self, own: Iterable[int]) -> Bools:
+        return partners(self.constraints, set(own), len(self.grid.schema.columns))
 
     def fixed_prices(self, parent: Term, below: Floats, above: Floats) -> Floats:
         """Rule out slots by span, given the parent's rows on each side, and by column."""
@@ -73,7 +66,7 @@ class Permissions:
         for column in parent.columns:
             allowed &= grid.slot_columns != column
         if parent.factors and self._restricted:
-            allowed &= self._partners(set(parent.columns))[grid.slot_columns]
+            allowed &= self._partners(parent.columns)[grid.slot_columns]
         return np.where(allowed, 0.0, inf)
 
     def changing_prices(self, parents: list[Term], terms: list[Term]) -> list[Floats]:

@@ -2,7 +2,6 @@
 
 from math import inf, log
 
-from mars.splines.complexity import Complexity
 from mars.splines.pruning.backward import backward_pass
 from mars.splines.search.candidates import GrowingBasis
 from mars.splines.working import Working
@@ -46,14 +45,12 @@ class Progress:
         patience = _PATIENCE + (size - self.idle_steps) / 4
         return self.idle_steps >= patience or self._failures > _PATIENCE
 
-    def has_levelled_off(
-        self, working: Working, basis: GrowingBasis, forced: int, complexity: Complexity
-    ) -> bool:
+    def has_levelled_off(self, working: Working, basis: GrowingBasis, forced: int) -> bool:
         """Prune a long model now and then: uneven noise can feed the search without end."""
         (before, best), size = self._checked, len(basis.terms)
         if size < 1.5 * before:
             return False
-        score = float(backward_pass(working, basis.factored, forced, complexity).scores().min())
+        score = float(backward_pass(working, basis.factored, forced).scores().min())
         self._checked = size, score
         fall = _LEAST_FALL_ALONE if basis.grid.column_count == 1 else _LEAST_FALL_PER_TERM * size
         return score > best * (1 - fall) ** (size - before)
