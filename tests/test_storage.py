@@ -218,11 +218,11 @@ def test_an_unused_column_has_only_a_name_and_a_kind(path):
         loaded.segments("account")
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_the_rounding_errors_of_an_exact_fit_bring_in_no_column(seed, stored):
-    X, _ = private_table(seed)
-    data, _ = stored(mars.MARSRegressor().fit(X, 5 * X["x"]))
-    assert b"surname" not in data and not numbers_in(data) & set(X["account"])
+def test_the_rounding_errors_of_an_exact_fit_bring_in_no_column():
+    for seed in range(100):
+        X, _ = private_table(seed)
+        data = pickle.dumps(mars.MARSRegressor().fit(X, 5 * X["x"]))
+        assert b"surname" not in data and not numbers_in(data) & set(X["account"])
 
 
 def test_a_column_that_can_refuse_a_row_is_kept(stored):

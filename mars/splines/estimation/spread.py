@@ -18,6 +18,7 @@ from mars.stats.families import Family, Gaussian
 from mars.stats.quadratic import row_sum
 
 _SEARCH = Settings(max_degree=1, max_terms=4)
+_ROUNDING = 1e-13  # of the largest fitted value
 _SIGNIFICANT = 6.0  # squared standard errors of the slope on the fitted value
 _SMALLEST_ROOT, _LARGEST_ROOT = 0.35, 4.0  # relative to the mean; the noise goes by their squares
 _GAUSSIAN = Gaussian()
@@ -39,6 +40,8 @@ def measure_residuals(equation: SplineEquation, family: Family, rows: Rows) -> _
     mean = family.mean(rows.with_offset(eta))
     # The root of a residual's size is nearly normal, so least squares suits it.
     root = np.sqrt(np.abs(family.pearson_residual(mean, rows)), order="F")
+    if np.abs(rows.y - mean).max() <= _ROUNDING * np.abs(mean).max():
+        root[:] = 0  # a pattern in rounding errors would bring in columns that explain nothing
     return _Residuals(rows, eta, root, family.unit_deviance(mean, rows))
 
 
