@@ -195,7 +195,7 @@ class EquationEstimator(BaseEstimator):
 
     def _fitted(self) -> Any:
         """Return the immutable result of `fit`, from which every fitted attribute follows."""
-        if not self.__sklearn_is_fitted__():
+        if "_result" not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         return self._result
 

@@ -43,7 +43,7 @@ class Predictor(NamedTuple):
             return _lazily(self.basis_values, np.empty((0, len(equation.terms))), X)
         return evaluate_terms(equation.terms, equation.rules, self.encode(X))
 
-    def predict(self, method: Callable[..., Any], X: Any, offset: Any, **options: Any) -> Any:
+    def predict(self, method: Callable[..., Any], X: Any, offset: Any, options: dict) -> Any:
         """Call `method(model, matrix, offset=..., **options)`."""
         if is_dask(X):
             return self._predict_lazily(method, X, offset, options)
@@ -86,7 +86,8 @@ class Predictor(NamedTuple):
         names, alone = list(companions), self._replace(n_jobs=1)  # Dask has its own threads
 
         def predict(table: Any, *values: Any) -> np.ndarray:
-            return alone.predict(method, table, **dict(zip(names, values, strict=True)), **options)
+            own = dict(zip(names, values, strict=True))
+            return alone.predict(method, table, own.pop("offset"), own | options)
 
         return _lazily(predict, example, X, **companions)
 

@@ -105,7 +105,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
         return Predictor(self._fitted(), type(self).__name__, self.n_jobs)
 
     def _predict_with(self, method: Callable[..., Any], X: Any, offset: Any, **options: Any) -> Any:
-        return self._predictor().predict(method, X, offset, **options)
+        return self._predictor().predict(method, X, offset, options)
 
     def _input_limits(self) -> dict[int, tuple[float, float]]:
         return self._predictor().limits()

@@ -63,4 +63,4 @@ def substitute(tree: Node, **leaves: Sequence[Node]) -> Node:
     """Replace leaves by index: `substitute(tree, param=[...], column=[...])`."""
     if tree.op in leaves:
         return leaves[tree.op][tree.value]
-    return tree._replace(args=tuple(substitute(arg, **leaves) for arg in tree.args))
+    return Node(tree.op, tuple([substitute(arg, **leaves) for arg in tree.args]), tree.value)

@@ -175,6 +175,8 @@ class Family(ABC):
         return self.quadratic(eta, rows)
 
     def deviance(self, eta: Floats, rows: Rows) -> Floats:
+        if self.least_squares:  # with no derivatives, which take most of the time
+            return row_sum(np.square(rows.y - eta), rows.weight)
         return self.quadratic(eta, rows).deviance
 
     def log_likelihood(self, eta: Floats, rows: Rows, dispersion: Any = None) -> Floats:
