@@ -1,5 +1,6 @@
 """The migration from format version 1, whose files named classes and their fields, to version 2."""
 
+import re
 from typing import Any
 
 from mars.storage.codecs import ARRAY, NUMBER, SYMMETRIC, TRIANGULAR
@@ -9,15 +10,6 @@ Record = dict[str, Any]
 
 _FITS = {"MARSRegressor": "splines", "MARSClassifier": "splines", "FormulaRegressor": "formula"}
 _FITS |= {"SymbolicRegressor": "search", "GMDHRegressor": "polynomial"}
-_FAMILIES = {"InverseGaussian": "inverse_gaussian", "NegativeBinomial": "negative_binomial"}
-_FAMILIES |= {"StudentT": "student_t"} | {
-    name: name.lower()
-    for name in (
-        *("Gaussian", "Gamma", "Exponential", "Tweedie", "Poisson", "Binomial", "Multinomial"),
-        *("Quantile", "Laplace"),
-    )
-}
-_FACTORS = {"Linear": "line", "SmoothHinge": "smooth_hinge", "SmoothTent": "smooth_tent"}
 # Fitted attributes that follow from the others.
 _DERIVED = {"family_", "n_features_in_", "feature_names_in_", "expression_", "params_", "terms_"}
 _DERIVED |= {"n_terms_", "intercept_", "term_coefs_", "covariance_"}
@@ -38,7 +30,7 @@ def _estimator(old: Record, tables: list[Record]) -> Record:
             return list(map(value, data)) if isinstance(data, list) else data
         if (tag := data[TAG]) in _FITS:
             return {TAG: "estimator", "record": _estimator(data, tables)}
-        if tag in _FAMILIES:
+        if "link" in data:
             return {TAG: "family", "record": _family(data)}
         if tag == "Term":
             return {TAG: "term", "record": _term(data)}
@@ -125,11 +117,11 @@ def _tree(old: Record) -> list[Any]:
 
 
 def _term(old: Record) -> list[Record]:
-    return [{"kind": _FACTORS.get(f[TAG], f[TAG].lower()), **_fields(f)} for f in old["factors"]]
+    return [_fields(factor) | {"kind": _kind(factor)} for factor in old["factors"]]
 
 
 def _family(old: Record) -> Record:
-    return _fields(old) | {"kind": _FAMILIES[old[TAG]], "link": old["link"]["name"]}
+    return _fields(old) | {"kind": _kind(old), "link": old["link"]["name"]}
 
 
 def _path(old: Record) -> Record:
@@ -147,6 +139,10 @@ def _summary(old: Record) -> Record:
     )
     records = ({"quantiles": q, "missing": m, "counts": _array(c)} for q, m, c in columns)
     return {"rows": old["rows"], "columns": list(map(_present, records))}
+
+
+def _kind(old: Record) -> str:
+    return "line" if old[TAG] == "Linear" else re.sub(r"\B(?=[A-Z])", "_", old[TAG]).lower()
 
 
 def _fields(old: Record) -> Record:
