@@ -4,7 +4,7 @@ from importlib import import_module
 from pkgutil import extend_path
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 # In a checkout this folder shadows the installed one, which holds the compiled kernels.
 __path__ = extend_path(__path__, __name__)

@@ -225,6 +225,19 @@ def test_the_rounding_errors_of_an_exact_fit_bring_in_no_column():
         assert b"surname" not in data and not numbers_in(data) & set(X["account"])
 
 
+def test_the_noise_alone_does_not_bring_in_a_column_of_names(stored):
+    rng = np.random.default_rng(0)
+    person, x = np.arange(1000) // 10, rng.random(1000)
+    X = pd.DataFrame({"name": [f"surname{k}" for k in person], "x": x, "z": rng.random(1000)})
+    signs = np.tile([1, -1], 500)  # so that no one's mean stands out
+    y = 50 * x + signs * (1 + 3 * X["z"] + 4 * (person < 30))
+    model = mars.MARSRegressor(max_degree=1).fit(X, y)
+    data, loaded = stored(model)
+    assert b"surname" not in data
+    narrow, wide = np.diff(loaded.predict_interval(X[:2].assign(x=0.5, z=[0, 1]))).ravel()
+    assert wide > 1.5 * narrow
+
+
 def test_a_column_that_can_refuse_a_row_is_kept(stored):
     X, y = private_table(0)
     _, loaded = stored(mars.MARSRegressor(extrapolation={"doctor": "error"}).fit(X, y))

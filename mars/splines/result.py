@@ -75,8 +75,8 @@ class SplineFit:
             raise ValueError(
                 f"The {direction} path has kept only {len(path.terms)} terms. The others need "
                 "labels or knots which the fitted model does not use, and which were not kept or "
-                "not saved. Call with_size before saving, or fit again with pruning='none' and "
-                f"max_{'final_' * (direction == 'backward')}terms={size}."
+                "not saved. Call with_size before saving. For a similar model, fit again with "
+                f"pruning='none' and max_{'final_' * (direction == 'backward')}terms={size}."
             )
         model = path.resized(self.model, self.equation.rules, size, self.rss, self.n_rows)
         return replace(

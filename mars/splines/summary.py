@@ -11,6 +11,7 @@ from mars.rows import Rows
 from mars.tables import Schema, refuse_nonfinite
 from mars.threads import Workers
 
+_MOST_PLAIN_LEVELS = 60
 _VALUES_SORTED_AT_ONCE = 1 << 19  # by one thread, which holds a copy of them
 _VALUES_COPIED_AT_ONCE = 1 << 14  # so that they are transposed within the cache
 
@@ -25,6 +26,11 @@ class ColumnSummary:
     level_counts: tuple[Floats | None, ...]  # for each column that has levels, the rows at each
     # In a saved fit, by column: points and weights that integrate its factors as the rows would.
     quadrature: Mapping[int, Floats] = field(default_factory=dict)
+
+    def identifiers(self) -> set[int]:
+        """Return the columns of so many levels that those may be names or addresses."""
+        most = ((self.rows - self.missing) / 2).clip(max=_MOST_PLAIN_LEVELS)
+        return {j for j, c in enumerate(self.level_counts) if c is not None and len(c) > most[j]}
 
     def has(self, column: int) -> bool:
         """Say whether the column is described. A fit may forget those that it does not use."""

@@ -16,8 +16,6 @@ from mars.storage.records import NO_RULE
 from mars.symbolic.result import SearchFit
 from mars.terms import Term
 
-_MOST_PLAIN_LEVELS = 60  # more than this, and a category may hold names or addresses
-
 
 def redacted(fit: Any) -> Any:
     """Return what is saved: a fit that predicts and explains the same, and knows little more."""
@@ -38,10 +36,7 @@ def without_identifiers(fit: SplineFit) -> SplineFit:
 
     An ordinary category keeps its levels, so that an unseen one can still be pointed out.
     """
-    summary, columns = fit.column_summary, fit.model.schema.columns
-    most = ((summary.rows - summary.missing) / 2).clip(max=_MOST_PLAIN_LEVELS)
-    gone = {j for j, column in enumerate(columns) if len(column.levels) > most[j]}
-    gone -= fit.used_columns
+    gone = fit.column_summary.identifiers() - fit.used_columns
     return _without(fit, gone, lambda term: gone.isdisjoint(term.columns)) if gone else fit
 
 

@@ -73,6 +73,10 @@ def fit_spread(
     found = forward_pass(working, impatient=True)
     scores = gcv(working.losses(found.basis), found.edf, working.count)
     basis = found.basis.first(1 + int(scores.argmin()))
+    if len(basis.terms) > 1 and (private := grid.summary.identifiers()):
+        # The summary would call such a column unused, while the saved noise listed its labels.
+        private -= {j for term in equation.terms for j in term.columns}
+        basis = basis.take(np.flatnonzero([private.isdisjoint(t.columns) for t in basis.terms]))
     if len(basis.terms) == 1 and not slope.any():
         return None
     terms, coefs = basis.terms[1:], working.coefs(basis)
