@@ -59,6 +59,14 @@ class Model:
         symmetric = np.add(self.covariance, self.covariance.swapaxes(1, 2), order="C") / 2
         object.__setattr__(self, "covariance", symmetric)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "selection_variance" not in state:  # every pickled fit of that version holds a Model
+            raise ValueError(
+                "This pickle is from mars-splines 0.1.0, and later versions cannot load it. Under "
+                "0.1.0, unpickle the estimator and call its save method; mars.load reads that file."
+            )
+        vars(self).update(state)
+
     def linear_predictor(self, matrix: Floats, offset: Floats | None = None) -> Floats:
         """Return eta: shape (rows,) if the model is flat with one output, else (rows, outputs)."""
         return self._shaped(self._eta(matrix, offset))

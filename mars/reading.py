@@ -62,7 +62,7 @@ def read_rows(
     if weight_type not in ("relative", "frequency"):
         raise ValueError(f"weight_type must be 'relative' or 'frequency', not {weight_type!r}.")
     read = partial(_read_partition, response, weight_type == "frequency", options)
-    if is_dask(given.matrix):
+    if is_dask(given.matrix) and response != "one":  # that is for fits in memory
         options["check_finite"] = True
         parts = _dask_partitions(given, workers).map(read)
         about = _merged(parts.gather(lambda part: part[1]))
@@ -77,8 +77,6 @@ def read_rows(
 
 def read_numbers(given: Rows, weight_type: str) -> tuple[Rows, Description]:
     """Read a table of numbers and one response into memory, for formulas and polynomials."""
-    if is_dask(given.matrix):
-        given = given._replace(matrix=given.matrix.compute())
     rows, about = read_rows(given, weight_type, "one", allow_missing=False, allow_categories=False)
     refuse_extreme_response(rows, 1e100)
     (whole,) = rows.parts

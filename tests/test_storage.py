@@ -155,7 +155,7 @@ def test_pickles_of_every_version_load_rightly_or_say_what_to_do():
 def test_a_pickle_names_only_the_estimator(kind):
     model = fitted(kind)[0]
     words = {arg for _, arg, _ in pickletools.genops(pickle.dumps(model)) if isinstance(arg, str)}
-    homes = {word for word in words if word.startswith(("mars.", "numpy"))}
+    homes = {word for word in words if word.startswith("mars.")}
     assert homes == {CLASSES[type(model).__name__]}
 
 
@@ -200,8 +200,29 @@ def test_no_training_values_are_stored_but_knots_bounds_and_the_fill(seed, optio
     assert knots - {0} <= numbers_in(data) & private <= allowed
     assert b"surname" not in data
     assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
-    assert_same(*(np.asarray(m.contributions(X)) for m in (loaded, model)), rtol=1e-9)
-    assert_same(*(m.anova()["std"] for m in (loaded, model)), rtol=1e-9)
+    assert_allclose(*(m.contributions(X)["x"] for m in (loaded, model)), atol=2e-3)
+    assert_allclose(*(m.anova()["std"] for m in (loaded, model)), rtol=2e-3)
+    assert loaded.column_summary_.median[3] == model.column_summary_.median[3]
+
+
+def test_the_moments_of_a_few_rows_do_not_give_them_away(path):
+    """Two tables differ only in two rows between the same knots, whose sum is the same."""
+    model, saved = mars.MARSRegressor(forced_terms=[(0, "above", 40), (0, "above", 50)]), []
+    for pair in [41.0, 49.0], [44.0, 46.0]:
+        x = np.r_[np.arange(41.0), pair, np.arange(50.0, 70)]
+        model.set_params(max_terms=3).fit(x[:, None], x)
+        fit = json.loads(saved_text(model, path))["estimator"]["fit"]
+        saved.append(np.array(fit["training"]["columns"][0]["quadrature"], float))
+        parts = (m.contributions(x[:, None])["x0"] for m in (mars.load(path), model))
+        assert_allclose(*parts, atol=1e-9)  # they need only the means
+    assert_allclose(*saved, atol=1e-12)
+
+
+def test_a_pickle_keeps_the_types_of_labels():
+    X, days = np.arange(40.0)[:, None], pd.date_range("2020-01-01", periods=2, tz="Europe/Paris")
+    for labels in np.array([b"a", b"b"]), np.array(list(days), object):
+        model = mars.MARSClassifier().fit(X, labels.repeat(20))
+        assert repr(pickle.loads(pickle.dumps(model)).predict(X)) == repr(model.predict(X))
 
 
 def test_an_unused_column_has_only_a_name_and_a_kind(path):

@@ -133,9 +133,9 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
                 f"class_weight must be None, 'balanced' or a dict; got {self.class_weight!r}."
             )
         labels = classes.tolist()
-        strangers = [label for label in self.class_weight if label not in labels]
-        if strangers and any(label not in self.class_weight for label in labels):
-            raise ValueError(f"class_weight names {strangers!r}, but the classes are {labels!r}.")
+        unknown = [label for label in self.class_weight if label not in labels]
+        if unknown and any(label not in self.class_weight for label in labels):
+            raise ValueError(f"class_weight names {unknown!r}, but the classes are {labels!r}.")
         factors = np.array([self.class_weight.get(label, 1.0) for label in labels], dtype=float)
         if not (np.isfinite(factors) & (factors >= 0)).all():
             raise ValueError(

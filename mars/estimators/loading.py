@@ -153,22 +153,17 @@ def pickled_state(estimator: Any) -> dict[str, Any]:
     """Return the state for a pickle, with records in place of this package's own objects."""
     state = estimator._own_state()
     if estimator.__sklearn_is_fitted__():
-        names = [name for name in _HOLD_OUR_OBJECTS if name in state]
-        state[_PICKLED] = {
-            "version": files.VERSION,
-            "parameters": {name: write_value(state.pop(name), _write_object) for name in names},
-            "fit": records.FIT.write(redacted(estimator._result)),
-        }
+        result, names = estimator._result, [name for name in _HOLD_OUR_OBJECTS if name in state]
+        fit = records.FIT.write(redacted(result))
+        if "classes" in fit:  # labels stay as they are, since a pickle can hold any type
+            fit["classes"], fit["model"]["classes"] = result.classes, result.model.classes
+        parameters = {name: write_value(state.pop(name), _write_object) for name in names}
+        state[_PICKLED] = {"version": files.VERSION, "parameters": parameters, "fit": fit}
     return state
 
 
 def restore_state(estimator: Any, state: dict[str, Any]) -> None:
     saved = state.pop(_PICKLED, None)
-    if saved is None and "model_" in state:
-        raise ValueError(
-            "This pickle is from mars-splines 0.1.0, whose pickles do not load in later versions. "
-            "Under 0.1.0, unpickle the model and call its save method; mars.load reads that file."
-        )
     vars(estimator).update(state)
     if saved is not None:
         files.refuse_newer("This pickle", saved["version"])

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial.legendre import leggauss
-from numpy.polynomial.polynomial import polyvander
+from numpy.polynomial.legendre import leggauss, legvander
 from scipy.special import ndtr
 
 from mars.arrays import Floats
@@ -139,9 +138,9 @@ def training_marginal(summary: ColumnSummary, column: int) -> Marginal:
 def piecewise_quadrature(summary: ColumnSummary, equation: SplineEquation, column: int) -> Floats:
     """Return points and weights that give the column's factors their training means and products.
 
-    Between two breakpoints a product of two factors is a polynomial, which is fixed by its values
-    at a few nodes. Each node's weight is the mean of its Lagrange polynomial, and may be negative.
-    So the result holds moments of the training values, but none of the values.
+    Between two breakpoints a product of two factors is a polynomial, so it is enough that Gauss's
+    nodes get weights, which may be negative, with the same Legendre moments as the rows. As many
+    moments as rows would give those rows away, so a piece with so few keeps fewer.
     """
     if column in summary.quadrature:
         return summary.quadrature[column]
@@ -154,13 +153,17 @@ def piecewise_quadrature(summary: ColumnSummary, equation: SplineEquation, colum
     if len(edges) == 1:
         return np.array([[edges[0], np.nan], [masses.sum(), marginal.missing]])
     degree = 2 if all(factor.is_polyline for factor in factors) else 6
-    nodes, widths = (1 + leggauss(degree + 1)[0]) / 2, np.diff(edges)
+    (nodes, gauss), widths, orders = leggauss(degree + 1), np.diff(edges), np.arange(degree + 1)
     piece = (edges.searchsorted(x, "right") - 1).clip(0, len(widths) - 1)
-    powers = np.zeros((len(widths), len(nodes)))
-    within = (x - edges[piece]) / widths[piece]
-    np.add.at(powers, piece, polyvander(within, degree) * masses[:, None])
-    weights = np.linalg.solve(polyvander(nodes, degree).T, powers.T).T
-    points = edges[:-1, None] + np.outer(widths, nodes)
+    moments = legvander(2 * (x - edges[piece]) / widths[piece] - 1, degree) * masses[:, None]
+    if summary.rows - summary.missing[column] <= summary.quantiles.shape[1]:  # x is the rows' own
+        private = ~np.isin(x, edges)
+        rows = np.bincount(piece, masses * private).take(piece) * summary.rows
+        moments[private] *= orders < np.maximum(rows[private, None].round(), 1)
+    totals = np.zeros((len(widths), len(nodes)))
+    np.add.at(totals, piece, moments)
+    weights = totals * (orders + 0.5) @ legvander(nodes, degree).T * gauss
+    points = edges[:-1, None] + np.outer(widths, (1 + nodes) / 2)
     return np.array([[*points.flat, *ends, np.nan], [*weights.flat, 0, 0, marginal.missing]])
 
 

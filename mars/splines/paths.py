@@ -96,24 +96,30 @@ class PathScores(NamedTuple):
     gcv_without: Floats  # for each component
 
 
-class Anchor(NamedTuple):
+class Linearisation(NamedTuple):
     """The first terms of a path, as one expansion of the likelihood sees them."""
 
     basis: Factored  # with projections in the units of eta
     losses: Floats
 
 
-def anchor(working: Working, basis: Factored) -> Anchor:
+def linearise(working: Working, basis: Factored) -> Linearisation:
     projections = basis.projections / working.scale
     projections[0] += working.centre * basis.factor[0, 0]
-    return Anchor(Factored(basis.terms, basis.factor.copy(), projections), working.losses(basis))
+    return Linearisation(
+        Factored(basis.terms, basis.factor.copy(), projections), working.losses(basis)
+    )
 
 
 def make_path(
-    anchors: Sequence[Anchor], working: Working, edf: Floats, null: float, allowance: Floats | float
+    linearisations: Sequence[Linearisation],
+    working: Working,
+    edf: Floats,
+    null: float,
+    optimism: Floats | float,
 ) -> TermPath:
-    """Join anchors, the last of which has every term."""
-    *others, (whole, losses) = anchors
+    """Join linearisations, the last of which has every term."""
+    *others, (whole, losses) = linearisations
     others = [each for each in others if each.basis.terms == whole.terms[: len(each.losses)]]
     rss, rows = losses.copy(), working.count
     for other in reversed(others):
@@ -124,7 +130,7 @@ def make_path(
     return TermPath(
         whole.terms,
         rss,
-        gcv(rss + allowance, edf, rows),
+        gcv(rss + optimism, edf, rows),
         edf,
         whole.factor,
         whole.projections,

@@ -8,7 +8,7 @@ from mars.splines.knots.binning import binned
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.knots.placement import build_grid, summary_size
 from mars.splines.knots.quantiles import summarise_parts
-from mars.splines.paths import Anchor, TermPath, anchor, make_path
+from mars.splines.paths import Linearisation, TermPath, linearise, make_path
 from mars.splines.pruning.backward import Backward, prune
 from mars.splines.pruning.knot_moves import shorten
 from mars.splines.pruning.uneven_noise import capped_rows
@@ -65,7 +65,7 @@ def select_terms(start: Working) -> Selection:
         grown, shrunk = start.factorise(forward.basis.terms), start.factorise(backward.basis.terms)
         edf, size = start.complexity.along(grown.terms), sum(term in kept for term in shrunk.terms)
         forward = forward._replace(working=start, basis=grown, edf=edf)
-        backward = Backward(start, shrunk, forward.forced, size, backward.allowance)
+        backward = Backward(start, shrunk, forward.forced, size, backward.optimism)
     return Selection(start, forward, backward)
 
 
@@ -78,23 +78,23 @@ def trace_paths(selection: Selection) -> tuple[TermPath, TermPath]:
     """Return the forward and the backward path."""
     start, forward, backward, _ = selection
     working = backward.working
-    null, smaller = start.empty_loss, list[Anchor]()
+    null, smaller = start.empty_loss, list[Linearisation]()
     if not working.family.least_squares:
         null, smaller = start.deviance_like(working), _smaller_fits(selection)
-    grown = [*forward.anchors, anchor(forward.working, forward.basis)]
-    shrunk = [*smaller, anchor(working, backward.basis)]
+    grown = [*forward.linearisations, linearise(forward.working, forward.basis)]
+    shrunk = [*smaller, linearise(working, backward.basis)]
     return (
         make_path(grown, working, forward.edf, null, 0.0),
-        make_path(shrunk, working, backward.edf, null, backward.allowance),
+        make_path(shrunk, working, backward.edf, null, backward.optimism),
     )
 
 
-def _smaller_fits(selection: Selection) -> list[Anchor]:
+def _smaller_fits(selection: Selection) -> list[Linearisation]:
     """Fit the likelihood at a half and at a quarter of the chosen size, and at the constant."""
     working, basis, found = selection.working, selection.backward.basis, []
     for size in (selection.backward.size // 2, selection.backward.size // 4):
         if size > 1:
             kept = basis.first(size)
             refitted = working.refit(kept.terms, working.coefs(kept), 0.01 * working.count)
-            found.append(anchor(refitted, refitted.factorise(kept.terms)))
-    return [anchor(selection.start, selection.start.factorise([CONSTANT])), *reversed(found)]
+            found.append(linearise(refitted, refitted.factorise(kept.terms)))
+    return [linearise(selection.start, selection.start.factorise([CONSTANT])), *reversed(found)]

@@ -186,7 +186,7 @@ def _write_summary(summary: ColumnSummary) -> dict[str, Any]:
 
 def _read_summary(data: dict[str, Any]) -> ColumnSummary:
     columns = [{key: ARRAY.read(x) for key, x in own.items()} for own in data["columns"]]
-    blank = np.full(max(len(own.get("quantiles", ())) for own in columns) or 2, np.nan)
+    blank = np.full(max(len(own.get("quantiles", ())) for own in columns) or 3, np.nan)
     return ColumnSummary(
         NUMBER.read(data["rows"]),
         np.array([own.get("quantiles", blank) for own in columns]),

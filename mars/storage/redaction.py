@@ -48,7 +48,7 @@ def _redacted_splines(fit: SplineFit) -> SplineFit:
     for j in (j for j in own if summary.level_counts[j] is None):
         with suppress(ValueError):  # from a factor that the explanations refuse too
             quadrature[j] = piecewise_quadrature(summary, equation, j)
-    summary = replace(summary.thinned(2), quadrature=quadrature)
+    summary = replace(summary.thinned(3), quadrature=quadrature)
     return _without(
         replace(fit, column_summary=summary),
         set(range(len(summary.missing))) - fit.used_columns,

@@ -70,7 +70,7 @@ def fit_spread(
         return part.rows._replace(y=(part.root - slope * (part.eta - centre)) / root, offset=None)
 
     working = start_working(residuals.map(unexplained), grid, _GAUSSIAN, _SEARCH)
-    found = forward_pass(working, impatient=True)
+    found = forward_pass(working, stop_early=True)
     scores = gcv(working.losses(found.basis), found.edf, working.count)
     basis = found.basis.first(1 + int(scores.argmin()))
     if len(basis.terms) > 1 and (private := grid.summary.identifiers()):

@@ -22,14 +22,14 @@ class Backward:
     basis: Factored
     forced: int  # the leading terms that must stay, the constant among them
     size: int  # the chosen one
-    allowance: Floats  # the loss that uneven noise hides from GCV
+    optimism: Floats  # the loss that uneven noise hides from GCV
 
     def __post_init__(self) -> None:
         self.edf = self.working.complexity.along(self.basis.terms)  # C of GCV
-        self.allowance = self.allowance[: len(self.edf)]
+        self.optimism = self.optimism[: len(self.edf)]
 
     def scores(self) -> Floats:
-        return self.working.score(self.working.losses(self.basis) + self.allowance, self.edf)
+        return self.working.score(self.working.losses(self.basis) + self.optimism, self.edf)
 
 
 def backward_pass(working: Working, basis: Factored, forced: int) -> Backward:
@@ -45,7 +45,7 @@ def backward_pass(working: Working, basis: Factored, forced: int) -> Backward:
     if noise:
         directions = dtrtrs(path.basis.factor, basis.factor[order], lower=1)[0]  # new in old terms
         excess = np.maximum(np.vecdot(directions @ relative, directions) - 1, 0)
-        path.allowance[1:] = 2 * noise.variance * np.cumsum(np.diff(path.edf) * excess[1:])
+        path.optimism[1:] = 2 * noise.variance * np.cumsum(np.diff(path.edf) * excess[1:])
     return path
 
 

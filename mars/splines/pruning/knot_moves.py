@@ -150,7 +150,7 @@ def shorten(path: Backward) -> Backward:
     basis = working.factorise([*kept.terms, *pruned]) if pruned else kept
     if basis.terms[: len(kept.terms)] != kept.terms:
         return path  # rounding put a kept term in the span of the others
-    return Backward(working, basis, forced, len(kept.terms), path.allowance)
+    return Backward(working, basis, forced, len(kept.terms), path.optimism)
 
 
 def _shorter(basis: Factored, forced: int) -> Iterator[tuple[list[Term], Term]]:

@@ -15,7 +15,7 @@ from mars.splines.complexity import HINGE_PRODUCT
 from mars.splines.knots.binning import binned
 from mars.splines.knots.grid import level_counts
 from mars.splines.knots.placement import denser
-from mars.splines.paths import Anchor, anchor
+from mars.splines.paths import Linearisation, linearise
 from mars.splines.search.candidates import GrowingBasis
 from mars.splines.search.hidden_pairs import add_hidden_parent
 from mars.splines.search.limits import search_limits
@@ -36,13 +36,13 @@ class Forward(NamedTuple):
     forced: int  # the leading terms that pruning must keep, the constant among them
     stop_reason: str
     edf: Floats  # C of GCV at each size
-    anchors: tuple[Anchor, ...] = ()  # the earlier expansions of the likelihood
+    linearisations: tuple[Linearisation, ...] = ()  # the earlier expansions of the likelihood
 
 
-def forward_pass(working: Working, impatient: bool = False) -> Forward:
+def forward_pass(working: Working, stop_early: bool = False) -> Forward:
     """Grow a basis from the constant and the forced terms.
 
-    An `impatient` pass ends at the first move that is not worth its price.
+    With `stop_early`, the pass ends at the first move that is not worth its price.
     """
     grid, settings = working.grid, working.settings
     terms = (CONSTANT, *forced_terms(working))
@@ -51,15 +51,15 @@ def forward_pass(working: Working, impatient: bool = False) -> Forward:
     start = working.factorise(terms)
     if not len(grid.variables):
         return Forward(working, start, len(start.terms), "no column varies", np.ones(1))
-    search = _Search(working, start, impatient)
+    search = _Search(working, start, stop_early)
     if pilot := working.family.pilot():
         first = start_working(working.source, grid, pilot, settings)
-        search.go_on_from(forward_pass(first, impatient=True))
-    reason = _run_with_progress(search) if settings.verbose and not impatient else None
+        search.go_on_from(forward_pass(first, stop_early=True))
+    reason = _run_with_progress(search) if settings.verbose and not stop_early else None
     while reason is None:
         reason = search.step()
     basis, edf = search.basis.factored, np.array(search.complexity.edf)
-    return Forward(search.working, basis, search.forced, reason, edf, tuple(search.anchors))
+    return Forward(search.working, basis, search.forced, reason, edf, tuple(search.linearisations))
 
 
 def _run_with_progress(search: "_Search") -> str:
@@ -72,13 +72,13 @@ def _run_with_progress(search: "_Search") -> str:
 
 
 class _Search:
-    def __init__(self, working: Working, start: Factored, impatient: bool) -> None:
+    def __init__(self, working: Working, start: Factored, stop_early: bool) -> None:
         self.grid, self.settings = working.grid, working.settings  # this grid may grow denser
-        self.impatient, self.least_squares = impatient, working.family.least_squares
+        self.stop_early, self.least_squares = stop_early, working.family.least_squares
         self.limits = search_limits(self.grid, self.settings, len(working.scale))
         self.forced, self.complexity = len(start.terms), working.complexity.counting(start.terms)
         self.progress = Progress()
-        self.anchors = [] if self.least_squares else [anchor(working, start)]
+        self.linearisations = [] if self.least_squares else [linearise(working, start)]
         self.screened_at = 0
         self.knots = defaultdict[int, int](int)  # in each variable's main effect
         self._open_basis(working, start)
@@ -90,10 +90,13 @@ class _Search:
     def go_on_from(self, other: Forward) -> None:
         """Take over the terms of another family's pass."""
         terms, working = other.basis.terms, self.working
-        for stage, _ in other.anchors:  # for the path, whose sizes must each lie near an expansion
-            if 1.4 * len(self.anchors[-1].basis.terms) < len(stage.terms) < len(terms):
+        for (
+            stage,
+            _,
+        ) in other.linearisations:  # for the path, whose sizes must each lie near an expansion
+            if 1.4 * len(self.linearisations[-1].basis.terms) < len(stage.terms) < len(terms):
                 near = working.refit(stage.terms, stage.solve(), 0.01 * working.count)
-                self.anchors.append(anchor(near, near.factorise(stage.terms)))
+                self.linearisations.append(linearise(near, near.factorise(stage.terms)))
         if len(terms) > len(self.basis.terms):
             self._restart(working.refit(terms, other.working.coefs(other.basis)), terms)
 
@@ -111,7 +114,7 @@ class _Search:
         variance = self.working.noise(max(loss, self.floor), edf)
         move = basis.best(self._prices(size), variance, max(self.floor, 1e-12 * loss))
         stalled = move is None or move.score < 0
-        if stalled and self.impatient:
+        if stalled and self.stop_early:
             return "the data support no more terms"
         if stalled and self._add_hidden_parent(variance):
             move = None
@@ -183,7 +186,10 @@ class _Search:
 
         Expanding again costs as much as the search so far, so the basis must have grown too.
         """
-        working, growth = self.working, len(self.basis.terms) / len(self.anchors[-1].basis.terms)
+        working, growth = (
+            self.working,
+            len(self.basis.terms) / len(self.linearisations[-1].basis.terms),
+        )
         gain = working.deviance - self.basis.loss
         if growth == 1 or gain > 0.5 * working.deviance:
             return growth > 1
@@ -195,7 +201,7 @@ class _Search:
         new = old.extend(self.basis.factored, slack=0.01 * old.count)
         if old.family.weighs_by_residual and old.variance:
             edf = self.complexity.edf
-            cost = edf[-1] - edf[len(self.anchors[-1].basis.terms) - 1]
+            cost = edf[-1] - edf[len(self.linearisations[-1].basis.terms) - 1]
             gain = old.deviance - new.deviance_like(old)
             self.progress.record_refit(gain > cost * old.variance)
         self._restart(new, terms)
@@ -204,7 +210,7 @@ class _Search:
         del self.basis  # free its memory first
         start = new.factorise(terms)  # which drops a term on rows whose weight has vanished
         self.complexity = self.complexity.counting(start.terms)
-        self.anchors.append(anchor(new, start))
+        self.linearisations.append(linearise(new, start))
         self._open_basis(new, start)
 
 
