@@ -13,9 +13,10 @@ from mars.expressions.equation import compile_tree
 from mars.expressions.node import walk
 from mars.rows import Rows
 from mars.symbolic import growth
+from mars.symbolic.algebra import call
 from mars.symbolic.coding import Coder
 from mars.symbolic.enumeration import LibraryBuilder
-from mars.symbolic.form import GROUP, ONE, Exact, call
+from mars.symbolic.form import GROUP, ONE, Exact
 from mars.symbolic.front import distinct
 from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar
 from mars.symbolic.operators import OPERATORS, grow, growth_base, mutate, offspring

@@ -27,9 +27,7 @@ from mars.stats.families import Family, resolve
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate
 from mars.symbolic.result import FormulaFit
 from mars.symbolic.starts import approach, explore
-from mars.tables import (
-    Schema,
-)
+from mars.tables import Schema
 from mars.threads import one_blas_thread
 
 MAX_PARAMETERS = 200
@@ -53,23 +51,16 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
         """Return the fitted formula, its parameters with their standard errors, and its figures."""
         model = self._fitted().model
         width = max(map(len, [*self.params_, "parameter"]))
+        header = f"{'parameter':<{width}}  {'value':>14}  std. error"
         rows = [
             f"{name:<{width}}  {value:>14.7g}  {self.params_std_[name]:>10.3g}"
             for name, value in self.params_.items()
         ]
-        return "\n".join(
-            [
-                f"{self._output_names()[0]} = "
-                f"{self.equation_.text(model.schema.names, 6)}{' + offset' * model.has_offset}",
-                "",
-                *(
-                    [f"{'parameter':<{width}}  {'value':>14}  std. error", *rows, ""]
-                    if rows
-                    else []
-                ),
-                f"Family: {self.family_}   R²: {self.rsq_:.6g}   RSS: {self.rss_:.6g}   "
-                f"log evidence: {self.log_evidence_:.6g}",
-            ]
+        text = self.equation_.text(model.schema.names, 6) + " + offset" * model.has_offset
+        table = "\n".join([header, *rows, "", ""]) if rows else ""
+        return (
+            f"{self._output_names()[0]} = {text}\n\n{table}Family: {self.family_}   "
+            f"R²: {self.rsq_:.6g}   RSS: {self.rss_:.6g}   log evidence: {self.log_evidence_:.6g}"
         )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
@@ -200,7 +191,8 @@ class FormulaRegressor(FormulaEstimator):
         chances = np.nan_to_num(probabilities([fit.log_evidence for fit in fits]))
         best = fits[int(chances.argmax())]
         tried = {fit.family.name: float(p) for fit, p in zip(fits, chances, strict=True)}
-        self._adopt(FormulaFit.of(tree, names, best, sample, about, tried))
+        result = FormulaFit.of(FormulaEquation(tree, best.params, names), best, sample, about, 0)
+        self._adopt(replace(result, family_probabilities=tried))
         _warn_if_unreliable(best, names)
         return self
 
@@ -215,11 +207,9 @@ class FormulaRegressor(FormulaEstimator):
         functions = {**FUNCTIONS, **resolve_functions(self.functions or [])}
         given = None if self.start is None else list(self.start)
         tree, names = parse(self.formula, schema.names, given, functions)
+        if (count := len(names)) > MAX_PARAMETERS:
+            raise ValueError(f"The formula has {count} parameters; the limit is {MAX_PARAMETERS}.")
         used = {node.value for node in walk(tree) if node.op == "param"}
-        if len(names) > MAX_PARAMETERS:
-            raise ValueError(
-                f"The formula has {len(names)} parameters; the limit is {MAX_PARAMETERS}."
-            )
         for index, name in enumerate(names):
             if index not in used:
                 raise ValueError(f"start has {name!r}, which the formula does not use.")

@@ -16,16 +16,12 @@ from tqdm import tqdm
 from mars.estimators.base import fields_of
 from mars.estimators.formula import FormulaEstimator, FormulaRegressor, generator
 from mars.expressions.equation import FormulaEquation
-from mars.expressions.node import Node
 from mars.expressions.parser import parse
 from mars.expressions.printer import to_text
-from mars.reading import Description
-from mars.rows import Rows
-from mars.stats.criteria import Criteria, pareto_front
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family, as_argument
 from mars.symbolic.form import Form
-from mars.symbolic.front import CRITERIA, criteria_of, distinct
+from mars.symbolic.front import CRITERIA, distinct, numbered, pareto_members
 from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar, with_unround_constants_freed
 from mars.symbolic.hypothesis import FittedFormula
 from mars.symbolic.joint import JointSearch
@@ -142,26 +138,21 @@ class SymbolicRegressor(FormulaEstimator):
         grammar = Grammar(functions, sample.matrix, self.max_size)
         earlier = self.n_evaluations_ if self.warm_start and hasattr(self, "model_") else 0
         rng = generator(self.random_state, earlier)
-        with (
-            Workers(thread_count(self.n_jobs)) as workers,
-            one_blas_thread(),
-            np.errstate(all="ignore"),
-        ):
+        workers = Workers(thread_count(self.n_jobs))
+        with workers, one_blas_thread(), np.errstate(all="ignore"):
             search = JointSearch(grammar, sample, families, workers, rng)
-            first = self._first_models(search, about) + (self._survivors(about) if earlier else [])
-            self._run(search, first, deadline, about)
+            first = self._first_models(search, about.schema, continued=earlier > 0)
+            self._run(search, first, deadline, about.schema)
             fits = search.final_fits(deadline)
-            front = self._front(fits, sample, about)
+            members = pareto_members(fits, sample, about, self.criteria)
+            kept = distinct([member.model for member in members], sample, self.min_distance)
+        front: list[Any] = [members[index] for index in kept]
         trees = [to_tree(form, grammar) for form in search.survivors(_POPULATION)]
-        chosen: Any = replace(front[0], family_probabilities=_family_probabilities(fits, families))
         result = SearchFit(
-            **vars(chosen),
-            front=tuple(sorted(front, key=lambda member: member.criteria["size"])),  # type: ignore[index]
+            **vars(replace(front[0], family_probabilities=_family_probabilities(fits, families))),
+            front=tuple(sorted(front, key=lambda member: member.criteria["size"])),
             n_evaluations=earlier + search.budget.used,
-            population=tuple(
-                FormulaEquation(tree, np.array(values), _parameter_names(len(values), about))
-                for tree, values in trees
-            ),
+            population=tuple(numbered(tree, values, about.schema.names) for tree, values in trees),
         )
         return self._adopt(result)
 
@@ -189,70 +180,40 @@ class SymbolicRegressor(FormulaEstimator):
         check_scalar(self.min_distance, "min_distance", Real, min_val=0)
         if self.max_evaluations is not None:
             check_scalar(self.max_evaluations, "max_evaluations", Integral, min_val=1)
-        if self.max_time is not None and not (
-            isinstance(self.max_time, Real) and 0 < float(self.max_time) < math.inf
-        ):
-            raise ValueError(
-                f"max_time must be a positive number of seconds; got {self.max_time!r}."
-            )
+        seconds = self.max_time
+        if not (seconds is None or (isinstance(seconds, Real) and 0 < float(seconds) < math.inf)):
+            raise ValueError(f"max_time must be a positive number of seconds; got {seconds!r}.")
         if not self.criteria or not set(self.criteria) <= set(CRITERIA):
             raise ValueError(f"criteria must be a list from {CRITERIA}; got {self.criteria!r}.")
         if isinstance(self.initial_models, str | BaseEstimator):
             raise TypeError("initial_models must be a list of formulas.")
 
-    def _first_models(self, search: JointSearch, about: Description) -> list[Form]:
+    def _first_models(self, search: JointSearch, schema: Schema, continued: bool) -> list[Form]:
+        """Return the initial models and, in a warm start, the last search's population."""
         forms = []
         for model in self.initial_models or ():
-            tree, n_params, values = _read_model(model, about.schema, search.grammar)
-            if values is None:
-                family = search.hypotheses[0].family
-                values = explore(tree, n_params, search.rows, family, search.rng).tolist()
-            form = simplify(to_form(tree, values), search.grammar)
+            form = simplify(_read_model(model, schema, search), search.grammar)
             if (size := search.grammar.measure(form).size) > self.max_size:
                 raise ValueError(f"An initial model has size {size}; max_size is {self.max_size}.")
             forms += [form, with_unround_constants_freed(form)]
+        if continued:
+            if schema.names != self.model_.schema.names:
+                raise ValueError("warm_start needs the same columns as the last fit.")
+            forms += [to_form(member.tree, member.params.tolist()) for member in self.population_]
         return forms
 
-    def _survivors(self, about: Description) -> list[Form]:
-        if about.schema.names != self.model_.schema.names:
-            raise ValueError("warm_start needs the same columns as the last fit.")
-        return [to_form(member.tree, member.params.tolist()) for member in self.population_]
-
-    def _run(
-        self, search: JointSearch, first: list[Form], deadline: float, about: Description
-    ) -> None:
+    def _run(self, search: JointSearch, first: list[Form], deadline: float, schema: Schema) -> None:
         evaluations = self.max_evaluations or (None if self.max_time else DEFAULT_EVALUATIONS)
         with tqdm(total=evaluations, unit=" formulas", disable=not self.verbose) as bar:
-
-            def report(used: int, best: FittedFormula | None) -> None:
-                if best and self.verbose:
-                    equation = FormulaEquation(best.tree, best.estimate.params, ())
-                    text = equation.text(about.schema.names, 3)
-                    bar.set_postfix_str(f"{best.estimate.family.name}: {text}", refresh=False)
-                bar.update(used - bar.n)
-
             try:
-                search.run(first, evaluations or math.inf, deadline, report)
+                for _ in search.run(first, evaluations or math.inf, deadline):
+                    if self.verbose and (best := search.ranked()[0].best):
+                        equation = FormulaEquation(best.tree, best.estimate.params, ())
+                        text = f"{best.estimate.family.name}: {equation.text(schema.names, 3)}"
+                        bar.set_postfix_str(text, refresh=False)
+                    bar.update(search.budget.used - bar.n)
             except KeyboardInterrupt:
                 warnings.warn("Interrupted: keeping the best formulas so far.", stacklevel=3)
-
-    def _front(
-        self, fits: list[FittedFormula], sample: Rows, about: Description
-    ) -> list[FormulaFit]:
-        """Return the distinct models on the Pareto front, the most probable first."""
-        fits.sort(key=lambda fit: -fit.log_posterior)
-        external = bool(set(self.criteria) & set(Criteria._fields))
-        scores = [criteria_of(fit, sample, external) for fit in fits]
-        members = []
-        for index in pareto_front([[own[name] for name in self.criteria] for own in scores]):
-            one, found = fits[index], fits[index].estimate
-            names, tried = _parameter_names(len(found.params), about), {found.family.name: 1.0}
-            members.append(
-                FormulaFit.of(
-                    one.tree, names, found, sample, about, tried, scores[index], one.choices
-                )
-            )
-        return [members[k] for k in distinct([m.model for m in members], sample, self.min_distance)]
 
     def _member(self, fit: FormulaFit) -> FormulaRegressor:
         equation, family = fit.equation, fit.model.family
@@ -265,37 +226,27 @@ class SymbolicRegressor(FormulaEstimator):
         )._adopt(fit)
 
 
-def _read_model(
-    model: Any, schema: Schema, grammar: Grammar
-) -> tuple[Node, int, list[float] | None]:
-    """Return a first model's tree, its number of parameters, and their values if it has any."""
+def _read_model(model: Any, schema: Schema, search: JointSearch) -> Form:
+    """Return an initial model as a form. Parameters that have no values are fitted."""
     if isinstance(model, FormulaRegressor):
         tree, names = model._parse(schema)
-        start = getattr(model, "params_", model.start)
-        return tree, len(names), None if start is None else [start[name] for name in names]
-    if isinstance(model, str):
-        tree, names = parse(model, schema.names, None, grammar.functions)
-        return tree, len(names), None
-    if hasattr(model, "expression_"):
-        return parse(model.expression_, schema.names, ())[0], 0, []
-    raise TypeError(
-        "initial_models takes formulas as text, FormulaRegressors, and fitted searches or "
-        f"polynomials; got {model!r}."
-    )
+        if (start := getattr(model, "params_", model.start)) is not None:
+            return to_form(tree, [start[name] for name in names])
+    elif isinstance(model, str):
+        tree, names = parse(model, schema.names, None, search.grammar.functions)
+    elif hasattr(model, "expression_"):
+        return to_form(parse(model.expression_, schema.names, ())[0], ())
+    else:
+        raise TypeError(
+            "initial_models takes formulas as text, FormulaRegressors, and fitted searches or "
+            f"polynomials; got {model!r}."
+        )
+    family = search.hypotheses[0].family
+    return to_form(tree, explore(tree, len(names), search.rows, family, search.rng).tolist())
 
 
-def _family_probabilities(
-    fits: list[FittedFormula], families: Sequence[Family]
-) -> dict[str, float]:
-    best = dict.fromkeys((family.name for family in families), -math.inf)
-    for fit in fits:
-        name = fit.estimate.family.name
-        best[name] = max(best[name], fit.log_posterior)
+def _family_probabilities(fits: list[FittedFormula], tried: Sequence[Family]) -> dict[str, float]:
+    """Return each family's posterior probability, with the first of its ranked fits."""
+    best = {family.name: -math.inf for family in tried}
+    best |= {fit.estimate.family.name: fit.log_posterior for fit in reversed(fits)}
     return dict(zip(best, probabilities(list(best.values())).tolist(), strict=True))
-
-
-def _parameter_names(count: int, about: Description) -> tuple[str, ...]:
-    prefix = "b"
-    while set(about.schema.names) & set(names := tuple(f"{prefix}{i + 1}" for i in range(count))):
-        prefix += "_"
-    return names

@@ -10,7 +10,8 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.expressions.equation import compile_tree
-from mars.symbolic.form import GROUP, MINUS_ONE, ONE, TWO, UNIT, Exact, Form, call, scaled
+from mars.symbolic.algebra import call, scaled
+from mars.symbolic.form import GROUP, MINUS_ONE, ONE, TWO, UNIT, Exact, Form
 from mars.symbolic.grammar import PARAMETER_COST, TERM_COST
 from mars.symbolic.library import Library, Part, building_blocks, nonlinear_factors
 from mars.symbolic.problem import Problem

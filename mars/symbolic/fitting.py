@@ -39,12 +39,6 @@ class _Point(NamedTuple):
     objective: float
 
 
-class _Evidence(NamedTuple):
-    log_evidence: float
-    alpha: Floats
-    beta: float
-
-
 def estimate(
     program: Program,
     start: Floats,
@@ -60,15 +54,14 @@ def estimate(
     """
     fitter = _Fitter(program, sample, family)
     fitter.descend(fitter.valid_start(start), tolerance)
-    found = fitter.posterior("parameter" if alpha is None else alpha)
+    fitter.update_evidence("parameter" if alpha is None else alpha)
     for _ in range(0 if alpha is None else 20):
-        before = fitter.ridge
-        fitter.ridge = found.alpha / found.beta
+        before, fitter.ridge = fitter.ridge, fitter.alpha / fitter.beta
         fitter.descend(fitter.point.params, max(tolerance, 1e-8))
-        found = fitter.posterior(alpha)
+        fitter.update_evidence(alpha)
         if np.allclose(before, fitter.ridge, rtol=1e-2, atol=0):
             break
-    return fitter.result(found)
+    return fitter.result()
 
 
 class _Fitter:
@@ -77,7 +70,6 @@ class _Fitter:
     def __init__(self, program: Program, sample: Rows, family: Family) -> None:
         self.program, self.sample, self.family = program, sample, family
         self.ridge = np.zeros(program.n_params)
-        self.converged = False
         self.least_deviance = 1e-32 * float(sample.weight @ sample.y**2) * family.least_squares
 
     def at(self, params: Floats) -> _Point:
@@ -147,7 +139,7 @@ class _Fitter:
         self.point, self.converged = self.at(params), False
         tolerance = max(tolerance, self.family.least_tolerance)
         for _ in range(10):
-            self._descend_at_fixed_shapes(tolerance)
+            self.converged |= self._descend_at_fixed_shapes(tolerance)
             if not self.family.free_shapes:
                 return
             before = self._log_likelihood()
@@ -156,7 +148,8 @@ class _Fitter:
             if abs(self._log_likelihood() - before) <= max(10 * tolerance, 1e-8):
                 return
 
-    def _descend_at_fixed_shapes(self, tolerance: float) -> None:
+    def _descend_at_fixed_shapes(self, tolerance: float) -> bool:
+        """Return whether the steps converged."""
         damping, last_gain = 0.0, np.inf
         for _ in range(30 if tolerance > 1e-4 else 500):
             point = self.point
@@ -165,14 +158,12 @@ class _Fitter:
             # Terms that cancel leave their rounding in the residuals. Below that the objective
             # cannot rank a step, but steps that keep shrinking still add digits.
             rounding = 1e-15 * float(np.linalg.norm(scales * point.params))
-            resolution = 1e-12 * point.objective + rounding * (
-                rounding + 2 * abs(point.objective) ** 0.5
-            )
+            in_objective = rounding * (rounding + 2 * abs(point.objective) ** 0.5)
+            resolution = 1e-12 * point.objective + in_objective
             if unresolved := gain <= resolution + 1e3 * self.least_deviance:
                 damping = 0.0
             if gain <= 2 * tolerance * noise or (unresolved and gain >= 0.9 * last_gain):
-                self.converged = True
-                return
+                return True
             last_gain = gain
             while True:
                 step = (along * sizes / (sizes**2 + damping + 1e-300)) @ axes / scales
@@ -181,10 +172,10 @@ class _Fitter:
                     break
                 damping = max(10 * damping, 0.1 * float(sizes[sizes > 0].min()) ** 2)
                 if damping > 1e8:
-                    self.converged = True
-                    return
+                    return True
             self.point = self._extended(trial, step)
             damping /= 5
+        return False
 
     def _extended(self, point: _Point, step: Floats) -> _Point:
         """A quadratic that lies above the deviance gives steps that fall short, so go on."""
@@ -206,32 +197,33 @@ class _Fitter:
         dispersion = self._dispersion(self.sample.total_weight)
         return float(self.family.log_likelihood(self.point.eta, self.sample, dispersion))
 
-    def posterior(self, alpha: Any) -> _Evidence:
+    def update_evidence(self, alpha: Any) -> None:
+        """Set the log evidence, and the precisions of the prior (α) and of the noise (β)."""
         params, count = self.point.params, self.sample.total_weight
         self.information = self.triangle(self.point, True)
+        log_likelihood, cost = self._log_likelihood(), evidence.noise_cost(self.family, count)
+        self.beta = 1 / self._dispersion(count)
         if not len(params):
-            value = self._log_likelihood() - evidence.noise_cost(self.family, count)
-            return _Evidence(value, np.empty(0), 1 / self._dispersion(count))
+            self.alpha, self.log_evidence = np.empty(0), log_likelihood - cost
+            return
         # The priors do not depend on the parameters' units, so take those that cannot overflow.
         units = np.abs(self.information).max(axis=0)
         units[units < 1e-140] = units[-1] = 1
         products = (self.information / units).T @ (self.information / units)
-        expansion = evidence.Expansion(
-            products[:-1, :-1], products[-1, :-1], self._deviance(), count
-        )
+        gram, gradient, coefs = products[:-1, :-1], products[-1, :-1], params * units[:-1]
+        if isinstance(alpha, float):
+            scaled = alpha / units[:-1] ** 2
+            value = evidence.log_evidence(log_likelihood, self.beta * gram, coefs, scaled)
+            self.alpha, self.log_evidence = np.full(len(params), alpha), value - cost
+            return
+        expansion = evidence.Expansion(gram, gradient, self._deviance(), count)
         slopes = self.program.linearise(self.sample.matrix[:_BLOCK_ROWS], params)[1]
         intercept = next(iter((slopes == 1).all(axis=0).nonzero()[0].tolist()), None)
-        log_likelihood = self._log_likelihood()
-        coefs = params * units[:-1]
-        if isinstance(alpha, float):
-            beta, scaled = 1 / self._dispersion(count), alpha / units[:-1] ** 2
-            value = evidence.log_evidence(log_likelihood, beta * expansion.gram, coefs, scaled)
-            cost = evidence.noise_cost(self.family, count)
-            return _Evidence(value - cost, np.full(len(params), alpha), beta)
         found = evidence.posterior(self.family, expansion, coefs, log_likelihood, alpha, intercept)
-        return _Evidence(found.log_evidence, found.alpha * units[:-1] ** 2, found.beta[0])
+        self.alpha, self.beta = found.alpha * units[:-1] ** 2, found.beta[0]
+        self.log_evidence = found.log_evidence
 
-    def result(self, found: _Evidence) -> Estimate:
+    def result(self) -> Estimate:
         sample, family, point = self.sample, self.family, self.point
         scales, sizes, axes, _ = self.decomposed(self.information, point.params)
         root = axes[sizes > 0] / sizes[sizes > 0, None] / scales
@@ -246,7 +238,7 @@ class _Fitter:
             dispersion,
             dof,
             float(sample.weight @ (sample.y - family.mean(point.eta)) ** 2),
-            found.log_evidence,
-            found.alpha,
+            self.log_evidence,
+            self.alpha,
             self.converged,
         )

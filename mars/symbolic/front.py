@@ -1,21 +1,50 @@
 """The Pareto front of (model, hypothesis) pairs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from mars.expressions.equation import FormulaEquation
+from mars.expressions.node import Node
 from mars.model import Model
+from mars.reading import Description
 from mars.rows import Rows
-from mars.stats.criteria import Criteria, criteria_of_predictions, split_rows
+from mars.stats.criteria import Criteria, criteria_of_predictions, pareto_front, split_rows
 from mars.stats.divergence import jensen_shannon
 from mars.symbolic.fitting import UndefinedError, estimate
 from mars.symbolic.hypothesis import FittedFormula
+from mars.symbolic.result import FormulaFit
 
 CRITERIA = ("size", "n_params", "posterior", "evidence", "rss", *Criteria._fields)
 _DISTANCE_ROWS = 48
 
 
-def criteria_of(formula: FittedFormula, sample: Rows, external: bool) -> dict[str, float]:
+def pareto_members(
+    formulas: Sequence[FittedFormula], sample: Rows, about: Description, criteria: Sequence[str]
+) -> list[FormulaFit]:
+    """Return the formulas that no other beats on all the criteria, in their given order."""
+    external = bool(set(criteria) & set(Criteria._fields))
+    scores = [_criteria(formula, sample, external) for formula in formulas]
+    members = []
+    for index in pareto_front([[own[name] for name in criteria] for own in scores]):
+        formula = formulas[index]
+        equation = numbered(formula.tree, formula.estimate.params, about.schema.names)
+        member = FormulaFit.of(equation, formula.estimate, sample, about, formula.choices)
+        members.append(replace(member, criteria=scores[index]))
+    return members
+
+
+def numbered(tree: Node, values: ArrayLike, columns: Sequence[str]) -> FormulaEquation:
+    """Name the parameters b1, b2, ..., or b_1, b_2, ... if a column has such a name."""
+    params, prefix = np.array(values), "b"
+    while set(columns) & set(names := tuple(f"{prefix}{i + 1}" for i in range(len(params)))):
+        prefix += "_"
+    return FormulaEquation(tree, params, names)
+
+
+def _criteria(formula: FittedFormula, sample: Rows, external: bool) -> dict[str, float]:
     """Return scores of which the lower is the better. The `external` ones take two more fits."""
     found = formula.estimate
     scores = {

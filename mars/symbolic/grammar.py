@@ -12,7 +12,8 @@ import numpy as np
 from mars.arrays import Floats
 from mars.expressions.custom import Functions, resolve_functions
 from mars.expressions.functions import FUNCTIONS, GeneratingFunction
-from mars.symbolic.form import GROUP, Exact, Factors, Form, Term, map_terms
+from mars.symbolic.form import GROUP, Exact, Factors, Form, Term
+from mars.symbolic.paths import map_terms
 
 DEFAULT_FUNCTIONS = (
     *("add", "sub", "mul", "div", "pow", "sqrt"),

@@ -12,28 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats
-from mars.symbolic.form import (
-    GROUP,
-    MINUS_ONE,
-    ONE,
-    UNIT,
-    Exact,
-    Factors,
-    Form,
-    Path,
-    Slot,
-    Term,
-    call,
-    is_free,
-    raised,
-    replace,
-    slots,
-    sum_at,
-    sums,
-    with_free_coefficients,
-    without,
-)
+from mars.symbolic.algebra import call, is_free, raised, without
+from mars.symbolic.form import GROUP, MINUS_ONE, ONE, UNIT, Exact, Factors, Form, Term
 from mars.symbolic.library import Library
+from mars.symbolic.paths import Path, Slot, replace, slots, sum_at, sums, with_free_coefficients
 from mars.symbolic.shapes import random_shape, typical_size
 from mars.symbolic.variation import FREE_EXPONENTS, Variation
 
@@ -107,11 +89,11 @@ def _linearised(variation: Variation, form: Form) -> tuple[Floats, Floats, list[
         padded = replace(padded, path, (*sum_at(padded, path), (0.0, ())))
     program, params = problem.coder.encode(padded)
     values, jacobian = program.linearise(rows.matrix, params)
-    jacobian = jacobian * problem.screen_roots[:, None]
+    jacobian = jacobian * rows.roots[:, None]
     index = {slot: position for position, slot in enumerate(slots(padded))}
     present = jacobian[:, [index[slot] for slot in slots(form)]]
     basis = np.linalg.qr(np.nan_to_num(present / np.abs(present).max(axis=0)))[0]
-    residuals = (rows.y - values) * problem.screen_roots
+    residuals = (rows.y - values) * rows.roots
     sites, options = [], []
     for path, terms in sums(form):
         own = [index[Slot(path, t, None)] for t in range(len(terms) + 1)]

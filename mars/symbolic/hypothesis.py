@@ -48,9 +48,8 @@ class FittedFormula(NamedTuple):
         """
         found, size = self.estimate, len(self.estimate.params)
         output, jacobian = self.program.linearise(sample.matrix, found.params)
-        weight, score, _ = found.family.expected(
-            output + sample.offset, sample._replace(weight=None)
-        )
+        unweighted = sample._replace(weight=None)
+        weight, score, _ = found.family.expected(output + sample.offset, unweighted)
         noise = found.family.score_variance(found.dispersion)
         variance = np.einsum("ij,ij->i", jacobian @ found.covariance, jacobian) / noise
         free = np.maximum(1 - variance * weight * np.minimum(sample.weight, 1), 1e-3)

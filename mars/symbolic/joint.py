@@ -7,7 +7,7 @@ hypothesis, which renews the weights and decides which go on.
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -19,14 +19,7 @@ from mars.symbolic.form import Form
 from mars.symbolic.grammar import Grammar
 from mars.symbolic.hypothesis import FittedFormula, Hypothesis
 from mars.symbolic.pool import Candidate
-from mars.symbolic.problem import (
-    THREADED_ROWS,
-    Budget,
-    OutOfBudgetError,
-    Problem,
-    Setting,
-    probe_points,
-)
+from mars.symbolic.problem import Budget, OutOfBudgetError, Problem, Setting, probe_points
 from mars.symbolic.search import CONSTANT, Search
 from mars.threads import Workers
 
@@ -65,28 +58,25 @@ class JointSearch:
         # Weights that depend on the model must be renewed soon, while it is still changing fast.
         self.first_stage = 1500 if all(family.least_squares for family in families) else 500
 
-    def run(
-        self,
-        first_models: Sequence[Form],
-        evaluations: float,
-        deadline: float,
-        report: Callable[[int, FittedFormula | None], None],
-    ) -> None:
-        """Search until either limit, leaving time for `final_fits`, or until the fit is exact."""
+    def run(self, given: Sequence[Form], evaluations: float, deadline: float) -> Iterator[None]:
+        """Search until either limit, leaving time for `final_fits`, or until the fit is exact.
+
+        It starts from the `given` models, and yields after each stage.
+        """
         exact_stages = 0
         for_stages = max(evaluations - _SIMPLIFY_EVALUATIONS, 0.95 * evaluations)
-        while exact_stages < 2 and self._stage(first_models, for_stages, deadline):
-            first_models = ()
-            report(self.budget.used, self._ranked()[0].best)
+        while exact_stages < 2 and self._stage(given, for_stages, deadline):
+            given = ()
+            yield
             exact_stages = exact_stages + 1 if self._is_exact() else 0
             if exact_stages:
                 self._take_more_rows()
         self.budget.limit = evaluations
         self.budget.deadline = self._end(deadline) + _FINAL_FIT_SECONDS / 2
-        if search := self._ranked()[0].search:
+        if search := self.ranked()[0].search:
             with suppress(OutOfBudgetError):
                 search.finish()
-        report(self.budget.used, self._ranked()[0].best)
+        yield
 
     def _stage(self, given: Sequence[Form], evaluations: float, deadline: float) -> bool:
         """Give the hypotheses their turns and evaluate the results. Return whether to go on."""
@@ -115,12 +105,12 @@ class JointSearch:
         needed = _FINAL_FIT_SECONDS + 1.2 * per_row * len(self.sample.y)
         return deadline - min(needed, 0.5 * (deadline - self.started))
 
-    def _ranked(self) -> list[Hypothesis]:
+    def ranked(self) -> list[Hypothesis]:
         return sorted(self.hypotheses, key=lambda hypothesis: -hypothesis.log_posterior)
 
     def _active(self) -> list[Hypothesis]:
         """Return the hypotheses that a better structure could still bring to the top."""
-        ranked = self._ranked()
+        ranked = self.ranked()
         threshold = ranked[0].log_posterior - 10 - 0.1 * self.rows.total_weight
         return [hypothesis for hypothesis in ranked if hypothesis.log_posterior >= threshold]
 
@@ -161,7 +151,7 @@ class JointSearch:
         return search
 
     def _evaluate(self, deadline: float) -> None:
-        ranked, active = self._ranked(), self._active()
+        ranked, active = self.ranked(), self._active()
         structures = [candidate for h in ranked for candidate in h.leaders()[:2]]
         for place, candidate in enumerate(structures[:4]):
             for hypothesis in active if place else ranked:
@@ -171,7 +161,7 @@ class JointSearch:
     def _pairs(self) -> list[Pair]:
         """Return what may reach the front, the likeliest winners first."""
         active = self._active()
-        source = next((h for h in self._ranked() if h.search), active[0])
+        source = next((h for h in self.ranked() if h.search), active[0])
         own = [(h, h if h.search else source) for h in active]
         pairs = [(c, h) for h, _ in own for c in source.leaders()[:1]]
         pairs += [(c, h) for h, mine in own[:2] for c in mine.closest(3)]
@@ -179,8 +169,7 @@ class JointSearch:
         return list({(c.fit.measure.shape, id(h)): (c, h) for c, h in pairs}.values())
 
     def final_fits(self, deadline: float) -> list[FittedFormula]:
-        """Fit the best pairs to all rows: as many as the time allows, and at least one."""
-        threaded = len(self.sample.y) >= THREADED_ROWS
+        """Fit the best pairs to all rows, as time allows but at least one, and rank them."""
         deadline = max(deadline, time.perf_counter() + _FINAL_FIT_SECONDS)
         seconds: list[float] = []
 
@@ -192,24 +181,24 @@ class JointSearch:
                 seconds.append(time.perf_counter() - started)
             return formula
 
-        found = (self.setting.workers if threaded else Workers()).map(fit, self._pairs())
-        return self._with_inflated_costs(list(filter(None, found)))
-
-    def _with_inflated_costs(self, formulas: list[FittedFormula]) -> list[FittedFormula]:
-        """Charge more for structure under uneven or dependent noise, which evidence would fit."""
+        workers = self.setting.workers_for(self.sample)
+        formulas = list(filter(None, workers.map(fit, self._pairs())))
         if not formulas:
             raise ValueError("No formula has a finite likelihood. Rescale y, or change the family.")
-        best = max(formulas, key=lambda formula: formula.log_posterior)
-        inflation = best.noise_inflation(
-            self.shuffled, self.shuffled.total_weight / self.sample.total_weight
-        )
+        factor = self._cost_factor(max(formulas, key=lambda formula: formula.log_posterior))
+        formulas = [formula._replace(cost=factor * formula.cost) for formula in formulas]
+        return sorted(formulas, key=lambda formula: -formula.log_posterior)
+
+    def _cost_factor(self, best: FittedFormula) -> float:
+        """Charge more for structure under uneven or dependent noise, which evidence would fit."""
+        rows = self.shuffled
+        inflation = best.noise_inflation(rows, rows.total_weight / self.sample.total_weight)
         factor = inflation / _USUAL_INFLATION if _USUAL_INFLATION < inflation < math.inf else 1
-        factor *= best.dependence(self.shuffled.take(slice(_FIRST_ROWS)))
-        return [formula._replace(cost=factor * formula.cost) for formula in formulas]
+        return factor * best.dependence(rows.take(slice(_FIRST_ROWS)))
 
     def survivors(self, count: int) -> list[Form]:
         """Return the models from which a later search can go on."""
-        ranked = self._ranked()
+        ranked = self.ranked()
         members = [candidate for h in ranked for candidate in h.leaders()]
         members += [c for h in ranked if h.search for c in h.search.pool.draw(count, self.rng)]
         return list({c.fit.measure.shape: c.fit.form for c in members}.values())[:count]

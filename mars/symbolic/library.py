@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats
-from mars.symbolic.form import GROUP, ONE, Exact, Factors, Form, sums
+from mars.symbolic.form import GROUP, ONE, Exact, Factors, Form
+from mars.symbolic.paths import sums
 
 MONOMIAL = "*"  # the kind of a feature without a function
 _SIZE = 3000  # features: the time of a screen is in proportion

@@ -10,8 +10,10 @@ from functools import partial
 from typing import Any
 
 from mars.symbolic import growth
-from mars.symbolic.form import Form, replace, sums, without
+from mars.symbolic.algebra import without
+from mars.symbolic.form import Form
 from mars.symbolic.library import Library
+from mars.symbolic.paths import replace, sums
 from mars.symbolic.pool import Candidate
 from mars.symbolic.variation import Base, Variation
 

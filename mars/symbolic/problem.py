@@ -13,16 +13,17 @@ from mars._evaluate import Program
 from mars.arrays import Floats
 from mars.rows import Rows
 from mars.symbolic.coding import Coder
-from mars.symbolic.form import ONE, Factors, Form, Slot, slots
-from mars.symbolic.grammar import DIVIDES, Grammar, Measure
+from mars.symbolic.form import ONE, Factors, Form
+from mars.symbolic.grammar import DIVIDES, Measure
+from mars.symbolic.paths import Slot, slots
 from mars.symbolic.simplify import simplify
-from mars.threads import Workers
+from mars.threads import INLINE, Workers
 
 _QUICK_ROWS = 128  # one block of the kernel
 _SCREEN_ROWS = 256  # enough to rank features, which are then fitted to all rows
 _PROBES = 128  # points of each kind at which to look for poles
 _INNER_POLE, _OUTER_POLE = 0.5, 0.08  # nats a row: a pole among the data does more harm
-THREADED_ROWS = 4000  # with fewer, a fit is too brief to hand to another thread
+_THREADED_ROWS = 4000  # with fewer, a fit is too brief to hand to another thread
 
 
 class OutOfBudgetError(Exception):
@@ -54,6 +55,20 @@ class Setting(NamedTuple):
     probes: Floats  # from `probe_points`, widened
     budget: Budget
     workers: Workers
+
+    def workers_for(self, rows: Rows) -> Workers:
+        return self.workers if len(rows.y) >= _THREADED_ROWS else INLINE
+
+
+class WeightedRows(NamedTuple):
+    """The leading arguments of `Program.fit`."""
+
+    matrix: Floats
+    y: Floats
+    roots: Floats  # of the weights
+
+    def head(self, count: int) -> "WeightedRows":
+        return WeightedRows(*(np.asfortranarray(field[:count]) for field in self))
 
 
 class Fit(NamedTuple):
@@ -94,12 +109,11 @@ class Problem:
     """
 
     def __init__(self, setting: Setting, rows: Rows, y: Floats, roots: Floats) -> None:
-        self.coder, self.probes, self.budget, self.workers = setting
-        self.grammar: Grammar = self.coder.grammar
+        self.coder, self.probes, self.budget, _ = setting
+        self.grammar, self.workers = setting.coder.grammar, setting.workers_for(rows)
         self.n = rows.total_weight
-        self.rows, self.roots = Rows(self.coder.widen(rows.matrix), y), roots
-        self.quick, self.quick_roots = self._head(_QUICK_ROWS)
-        self.screen, self.screen_roots = self._head(_SCREEN_ROWS)
+        self.rows = WeightedRows(self.coder.widen(rows.matrix), y, roots)
+        self.quick, self.screen = self.rows.head(_QUICK_ROWS), self.rows.head(_SCREEN_ROWS)
         # Smaller relative errors are rounding, and earn no evidence.
         single = (y == y.astype(np.float32)).all() and (y * 1024 % 1).any()
         resolution = 2e-7 if single else 1e-12
@@ -108,10 +122,6 @@ class Problem:
         self.tolerance = 0.1 / self.n  # a twentieth of a nat
         self.size_limit = self.grammar.max_size + 15
         self.seen: set[int] = set()
-
-    def _head(self, count: int) -> tuple[Rows, Floats]:
-        matrix = np.asfortranarray(self.rows.matrix[:count])
-        return Rows(matrix, self.rows.y[:count]), self.roots[:count]
 
     def values(self, form: Form) -> Floats:
         """Return the form's values on the screening rows."""
@@ -128,11 +138,8 @@ class Problem:
 
     def fit_all(self, forms: Iterable[Form], limit: RssLimit, again: bool) -> list[Fit]:
         """Fit the forms that are new, and return those whose RSS is below `limit`."""
-        prepared = filter(None, (self._prepare(form, again) for form in forms))
-        if len(self.rows.y) < THREADED_ROWS:
-            return [fit for item in prepared if (fit := self._solve(item, limit))]
-        fits = self.workers.map(lambda item: self._solve(item, limit), list(prepared))
-        return list(filter(None, fits))
+        prepared = [item for form in forms if (item := self._prepare(form, again))]
+        return list(filter(None, self.workers.map(lambda item: self._solve(item, limit), prepared)))
 
     def _prepare(self, form: Form, again: bool) -> _Prepared | None:
         try:
@@ -154,13 +161,11 @@ class Problem:
         limit = rss_limit(measure.size)
         share = len(self.quick.y) / len(self.rows.y)
         if share < 0.7 and (limit < math.inf or share < 0.1):
-            rss = program.fit(self.quick.matrix, self.quick.y, self.quick_roots, params, 15, 3e-3)
+            rss = program.fit(*self.quick, params, 15, 3e-3)
             if not rss < 1.2 * share * limit:
                 return None
         gram = np.empty((len(params), len(params)))
-        rss = program.fit(
-            self.rows.matrix, self.rows.y, self.roots, params, 20, self.tolerance, gram
-        )
+        rss = program.fit(*self.rows, params, 20, self.tolerance, gram)
         if not rss < limit:
             return None
         try:

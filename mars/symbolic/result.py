@@ -7,7 +7,6 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.expressions.equation import FormulaEquation
-from mars.expressions.node import Node
 from mars.model import Model
 from mars.reading import Description
 from mars.rows import Rows
@@ -32,40 +31,32 @@ class FormulaFit:
 
     @classmethod
     def of(
-        cls,
-        tree: Node,
-        names: tuple[str, ...],
-        found: Estimate,
-        rows: Rows,
-        about: Description,
-        family_probabilities: dict[str, float],
-        criteria: dict[str, float] | None = None,
-        choices: int = 0,
+        cls, equation: FormulaEquation, fit: Estimate, rows: Rows, about: Description, choices: int
     ) -> "FormulaFit":
         """`choices` is the degrees of freedom of the structure, beside those of its parameters."""
-        share = choices / max(found.residual_dof - choices, 1)
+        share = choices / max(fit.residual_dof - choices, 1)
         model = Model(
             about.schema,
-            FormulaEquation(tree, found.params, names),
-            found.family,
-            np.array([found.dispersion * (1 + share * found.family.has_dispersion)]),
-            found.covariance[None],
-            found.residual_dof,
+            equation,
+            fit.family,
+            np.array([fit.dispersion * (1 + share * fit.family.has_dispersion)]),
+            fit.covariance[None],
+            fit.residual_dof,
             has_offset=about.has_offset,
             floors_mean=False,
-            selection_variance=_CHOICE_COST * choices / (found.residual_dof + len(names)),
+            selection_variance=_CHOICE_COST * choices / (fit.residual_dof + len(fit.params)),
         )
         total = float(rows.weight @ (rows.y - np.average(rows.y, weights=rows.weight)) ** 2)
         return cls(
             model,
             about.response_names,
-            found.rss,
-            1 - found.rss / total if total else 1.0,
-            found.log_evidence,
-            np.where(found.undetermined, np.inf, np.sqrt(found.covariance.diagonal())),
-            found.alpha,
-            family_probabilities,
-            criteria,
+            fit.rss,
+            1 - fit.rss / total if total else 1.0,
+            fit.log_evidence,
+            np.where(fit.undetermined, np.inf, np.sqrt(fit.covariance.diagonal())),
+            fit.alpha,
+            family_probabilities={fit.family.name: 1.0},
+            criteria=None,
         )
 
     @property

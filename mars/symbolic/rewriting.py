@@ -3,26 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from mars.symbolic.form import (
-    GROUP,
-    MINUS_ONE,
-    ONE,
-    UNIT,
-    Exact,
-    Factor,
-    Factors,
-    Form,
-    Term,
-    call,
-    is_free,
-    map_terms,
-    raised,
-    replace,
-    scaled,
-    sums,
-    times,
-    without,
-)
+from mars.symbolic.algebra import call, is_free, raised, scaled, times, without
+from mars.symbolic.form import GROUP, MINUS_ONE, ONE, UNIT, Exact, Factor, Factors, Form, Term
+from mars.symbolic.paths import map_terms, replace, sums
 
 
 def rewritings(form: Form) -> Iterator[Form]:

@@ -10,9 +10,10 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.symbolic.enumeration import LibraryBuilder
-from mars.symbolic.form import Form, columns_of, with_free_coefficients
+from mars.symbolic.form import Form
 from mars.symbolic.library import Library
 from mars.symbolic.operators import grow, growth_base, offspring
+from mars.symbolic.paths import columns_of, with_free_coefficients
 from mars.symbolic.pool import Candidate, Pool
 from mars.symbolic.problem import Fit, Problem
 from mars.symbolic.rewriting import rewritings
@@ -108,7 +109,7 @@ class Search:
     def _ranked_columns(self) -> list[int]:
         """Rank the columns, with noise, by Σ corr² of x and x² with the residuals r and |r|."""
         problem, rows, columns = self.problem, self.problem.screen, self.grammar.columns
-        residuals = (rows.y - problem.values(self.pool.best().fit.form)) * problem.screen_roots
+        residuals = (rows.y - problem.values(self.pool.best().fit.form)) * rows.roots
         x = _standardised(rows.matrix[:, columns])
         trends = _standardised(np.column_stack([residuals, np.abs(residuals)])).T
         association = ((trends @ x) ** 2 + (trends @ _standardised(x**2)) ** 2).sum(axis=0) * len(x)

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Floats, Ints
+from mars.symbolic.algebra import call
 from mars.symbolic.enumeration import LibraryBuilder
-from mars.symbolic.form import GROUP, MINUS_ONE, UNIT, Exact, Factors, Form, call
+from mars.symbolic.form import GROUP, MINUS_ONE, UNIT, Exact, Factors, Form
 from mars.symbolic.library import MONOMIAL, Library
 from mars.symbolic.problem import Problem
 
@@ -39,7 +40,7 @@ def power_laws(problem: Problem, columns: Sequence[int]) -> Iterator[Form]:
     """Yield the product of powers of the columns, and the plane, as starts to be pruned."""
     rows, positive = problem.screen, problem.grammar.positive
     yield ((1.0, ()), *((1.0, ((j, Exact(1)),)) for j in columns))
-    sign, target, roots = _transformed(rows.y, problem.screen_roots, 0)
+    sign, target, roots = _transformed(rows.y, rows.roots, 0)
     design = np.ones((len(target), len(columns) + 1))
     design[:, 1:] = rows.matrix[:, [j + problem.coder.width * positive[j] for j in columns]]
     slopes = _least_squares(design, target, roots)[1:].tolist()
@@ -53,11 +54,7 @@ def power_laws(problem: Problem, columns: Sequence[int]) -> Iterator[Form]:
 
 
 def choose_templates(
-    builder: LibraryBuilder,
-    library: Library,
-    models: Sequence[Form],
-    thorough: bool,
-    random: Random,
+    builder: LibraryBuilder, library: Library, models: list[Form], thorough: bool, random: Random
 ) -> list[Template]:
     """Return the plain transforms, all if `thorough`, and a random choice with multipliers."""
     grammar = builder.grammar
@@ -102,7 +99,7 @@ def regress(problem: Problem, library: Library, templates: Sequence[Template]) -
     rows = problem.screen
     multipliers = [problem.product(template.multiplier) for template in templates]
     transforms = [
-        _transformed(rows.y / m, problem.screen_roots * np.abs(m), template.power)
+        _transformed(rows.y / m, rows.roots * np.abs(m), template.power)
         for template, m in zip(templates, multipliers, strict=True)
     ]
     signs, targets, roots = zip(*transforms, strict=True)

@@ -6,7 +6,8 @@ from random import Random
 import numpy as np
 
 from mars.arrays import Floats
-from mars.symbolic.form import GROUP, MINUS_ONE, ONE, TWO, UNIT, Exact, Factors, Form, call, raised
+from mars.symbolic.algebra import call, raised
+from mars.symbolic.form import GROUP, MINUS_ONE, ONE, TWO, UNIT, Exact, Factors, Form
 from mars.symbolic.grammar import Grammar
 
 # Repeats weight the draw. A plain float is the start of a fitted exponent.

@@ -7,19 +7,8 @@ import numpy as np
 
 from mars.expressions.equation import evaluate
 from mars.expressions.node import const
-from mars.symbolic.form import (
-    GROUP,
-    MINUS_ONE,
-    ONE,
-    Exact,
-    Factors,
-    Form,
-    Term,
-    plus,
-    raised,
-    scaled,
-    times,
-)
+from mars.symbolic.algebra import plus, raised, scaled, times
+from mars.symbolic.form import GROUP, MINUS_ONE, ONE, Exact, Factors, Form, Term
 from mars.symbolic.grammar import Grammar
 
 _ODD = ("sin", "tan", "tanh", "arctan")

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mars.symbolic.form import Exact, Form, Slot, sum_at
+from mars.symbolic.form import Exact, Form
 from mars.symbolic.grammar import COEFFICIENT_COSTS, PARAMETER_COST, TERM_COST
+from mars.symbolic.paths import Slot, sum_at
 from mars.symbolic.problem import Fit, Posterior, Problem
 
 _COEFFICIENTS = {sign * c: cost for c, cost in COEFFICIENT_COSTS.items() for sign in (1, -1)}

@@ -44,15 +44,15 @@ def explore(
 ) -> Floats:
     """Return the best of many local fits, from fresh starts and from changes to the best yet."""
     program, small = compile_tree(tree, n_params), sample.shuffled(_ROWS, rng)
-    problem = (np.asfortranarray(small.matrix), *family.working_response(small))
+    matrix, y, roots = problem = (np.asfortranarray(small.matrix), *family.working_response(small))
     curved = np.flatnonzero(~np.array(program.linear, bool))
     best = np.ones(program.n_params)
     least = program.fit(*problem, best, 100, 1e-6)
     ops = {node.op for node in walk(tree)}
     periodic = bool(ops & {"sin", "cos", "tan"})
     columns = sorted({node.value for node in walk(tree) if node.op == "column"})
-    guesses = _guesses([*small.matrix.T[columns]], problem[1], periodic, rng)
-    rounding = 1e-20 * np.sum((problem[1] * problem[2]) ** 2)
+    guesses = _guesses([*small.matrix.T[columns]], y, periodic, rng)
+    rounding = 1e-20 * np.sum((y * roots) ** 2)
     attempts = min(len(curved), 8) * (150 if periodic else 50)
     for attempt in range(attempts):
         few = attempt > attempts / 4 and attempt % 3 and least < math.inf
@@ -65,9 +65,9 @@ def explore(
         smaller = np.abs(params[curved]).max() < 0.9 * np.abs(best[curved]).max()
         margin = 2e-4 * rss + rounding
         better = rss - margin < least if smaller and periodic else rss + margin < least
-        if better and not (least < 2 * rss and program.has_pole(problem[0], params)):
+        if better and not (least < 2 * rss and program.has_pole(matrix, params)):
             best, least = params, program.fit(*problem, params, 300, 1e-7)
-    return _preferring_positive(program, problem[0], best)
+    return _preferring_positive(program, matrix, best)
 
 
 def _preferring_positive(program: Program, matrix: Floats, params: Floats) -> Floats:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from mars.expressions.node import Node, apply, column, const, param
-from mars.symbolic.form import GROUP, MINUS_ONE, ONE, Exact, Form, Term, call, is_free, scaled
+from mars.symbolic.algebra import call, is_free, scaled
+from mars.symbolic.form import GROUP, MINUS_ONE, ONE, Exact, Form, Term
 from mars.symbolic.grammar import Grammar
 from mars.symbolic.rewriting import readable
 

@@ -5,31 +5,10 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
-from mars.symbolic.form import (
-    GROUP,
-    MINUS_ONE,
-    ONE,
-    TWO,
-    UNIT,
-    Exact,
-    Factor,
-    Factors,
-    Form,
-    Term,
-    call,
-    columns_of,
-    is_free,
-    map_terms,
-    raised,
-    replace,
-    scaled,
-    sum_at,
-    sums,
-    with_free_coefficients,
-    with_item,
-    without,
-)
+from mars.symbolic.algebra import call, is_free, raised, scaled, with_item, without
+from mars.symbolic.form import GROUP, MINUS_ONE, ONE, TWO, UNIT, Exact, Factor, Factors, Form, Term
 from mars.symbolic.library import building_blocks
+from mars.symbolic.paths import columns_of, map_terms, replace, sum_at, sums, with_free_coefficients
 from mars.symbolic.pool import Candidate
 from mars.symbolic.problem import Problem
 from mars.symbolic.shapes import random_call, random_shape, typical_size
