@@ -82,7 +82,7 @@ def hot_loop():
 
     X, y, _ = draw(10_000, 40)
     rows, _ = prepare(Partitioned([Rows(X, y[:, None])]).split(), learn_schema(X)[0], Settings())
-    lines = [Term((Linear(j % 8),)).program for j in range(32)]
+    lines = [Term((Linear(j % 8),)) for j in range(32)]
     few, many = (best(lambda k=k: scan(rows, lines[0], lines[:k], False), 1) for k in (8, 32))
     cells = np.zeros(4104)
     cells = cells[-cells.ctypes.data % 64 // 8 :]

@@ -12,6 +12,10 @@ from mars.stats.families import FAMILIES
 from mars.stats.glm import fit_linear
 
 
+def blocks(part):
+    return (part.take(slice(start, start + 8192)) for start in range(0, len(part.y), 8192))
+
+
 class LinearFits:
     params = (
         ["gaussian", "binomial", "poisson", "gamma", "tweedie", "laplace", "student_t"],
@@ -26,7 +30,7 @@ class LinearFits:
         counts = rng.poisson(y)
         y = {"binomial": counts > 0, "poisson": counts, "tweedie": y * counts}.get(family, y)
         self.design, self.family = (
-            Design(Partitioned([Rows(basis, y.reshape(len(y), -1) * 1.0)])),
+            Design(Partitioned([Rows(basis, y.reshape(len(y), -1) * 1.0)]), blocks),
             FAMILIES[family](),
         )
 

@@ -1,13 +1,18 @@
 """The spline kernel: the steps of the forward pass, by rank-one Cholesky updates.
 
 kernel/splines/ holds the loops over rows and the scoring of knots. All loops release the GIL.
-docs/method.md has the algebra.
+docs/method.md has the algebra. Only `Table` and `Basis`, which saved files reach, check shapes.
 """
 
-from libc.math cimport INFINITY, sqrt
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY, floor, log, sqrt
+from libc.stdint cimport uint8_t, uint32_t
+from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
 from collections import namedtuple
+
+import numpy as np
 
 cdef extern from *:
     "#define FUSE_WITH_AVX2 1"
@@ -86,8 +91,8 @@ cdef double sum_of_squares(const double* values, Py_ssize_t count, Py_ssize_t st
 cdef class Candidates:
     """A basis B that grows, and every (parent, variable, knot) that could join it.
 
-    It starts from the Cholesky factor L of B's Gram matrix, L⁻¹Bᵀy and the RSS. A step is `best`,
-    then `append` and `absorb` for each term of the move. A candidate lies in the basis once
+    It starts from `factor` = [L⁻¹Bᵀy | L], with L the Cholesky factor of B's Gram matrix. A step is
+    `best`, then `append` and `absorb` for each term of the move. A candidate lies in the basis once
     projection leaves no more than `in_span` of its square.
     """
 
@@ -96,45 +101,27 @@ cdef class Candidates:
     cdef list ranges  # the same for any number of threads, since ties are broken within each
     cdef Arena memory
     cdef list state_memory
-    cdef double* factor  # see `row`
+    cdef double[:, ::1] rows  # of `factor`: each in the order of a slot's state from CR on
     cdef Parent* parents
     cdef double in_span
-    cdef Py_ssize_t size, capacity, max_terms, outputs, parent_count
+    cdef Py_ssize_t size, max_terms, outputs, parent_count
     cdef readonly Py_ssize_t absorbed  # the terms that the candidates are up to date with
-    cdef readonly double loss
 
-    def __cinit__(
-        self, Grid grid not None, const double[:, :] factor, const double[:, :] projections,
-        double loss, double in_span, Py_ssize_t max_terms, workers,
-    ):
-        cdef Py_ssize_t m, i, size = projections.shape[0]
+    def __cinit__(self, Grid grid, factor, double in_span, Py_ssize_t max_terms, workers):
         self.grid, self.workers, self.ranges = grid, workers, grid.split(SCORING_DEPTH, 1)
-        self.loss, self.in_span, self.max_terms = loss, in_span, max_terms
-        self.outputs, self.state_memory = projections.shape[1], []
-        require(
-            factor.shape[0] == factor.shape[1] == size > 0 and self.outputs > 0,
-            "The factor does not match the projections.",
-        )
-        self.reserve(size)
-        self.size = self.absorbed = size
-        for m in range(size):
-            for i in range(self.outputs):
-                self.row(m)[i] = projections[m, i]
-            for i in range(m + 1):
-                self.row(m)[self.outputs + i] = factor[m, i]
-
-    cdef inline double* row(self, Py_ssize_t m) noexcept nogil:
-        """Return q . y for direction m, then row m of L: the order of a slot's state from CR on."""
-        return self.factor + m * self.outputs + m * (m + 1) // 2
+        self.in_span, self.max_terms, self.state_memory = in_span, max_terms, []
+        self.size = self.absorbed = len(factor)
+        self.outputs = factor.shape[1] - self.size
+        self.reserve(factor)
 
     cdef inline Py_ssize_t state_size(self, Py_ssize_t directions) noexcept nogil:
         return (CR + self.outputs + directions) * self.grid.slots.total
 
-    cdef void reserve(self, Py_ssize_t size) except *:
-        """Make room for about twice `size` terms. The parents move one at a time."""
-        cdef Py_ssize_t a, room = max(min(max(2 * size, FIRST_CAPACITY), self.max_terms), size + 2)
+    cdef void reserve(self, factor) except *:
+        """Make room for about twice the terms. The parents move one at a time."""
+        cdef Py_ssize_t a, size = self.size
+        cdef Py_ssize_t room = max(min(max(2 * size, FIRST_CAPACITY), self.max_terms), size + 2)
         cdef Arena memory = Arena(), own
-        cdef double* factor = memory.doubles(room * self.outputs + room * (room + 1) // 2)
         cdef Parent* parents = <Parent*>memory.allocate(room * sizeof(Parent))
         for a in range(self.parent_count):
             PyErr_CheckSignals()
@@ -143,9 +130,9 @@ cdef class Candidates:
             with nogil:
                 memcpy(parents[a].state, self.parents[a].state, 8 * self.state_size(self.absorbed))
             self.parents[a], self.state_memory[a] = parents[a], own
-        if self.size:
-            memcpy(factor, self.factor, 8 * (self.row(self.size) - self.factor))
-        self.memory, self.factor, self.parents, self.capacity = memory, factor, parents, room
+        rows = np.zeros((room, self.outputs + room))
+        rows[:size, : self.outputs + size] = factor
+        self.memory, self.rows, self.parents = memory, rows, parents
 
     cdef list run(self, task, Py_ssize_t depth):
         """Run a task that touches `depth` numbers for each slot, on every range of variables."""
@@ -158,7 +145,7 @@ cdef class Candidates:
     ) noexcept nogil:
         absorb(
             self.parents[parent].state, &self.grid.slots, first, last, self.outputs, m,
-            products, self.row(m),
+            products, &self.rows[m, 0],
         )
 
     @property
@@ -166,27 +153,16 @@ cdef class Candidates:
         """The memory that the states of the parents, and of one more, fill at this size."""
         return 8 * self.state_size(self.size) * (self.parent_count + 1)
 
-    def factored(self):
-        """Return L and L⁻¹Bᵀy."""
-        cdef double[:, ::1] factor = np.zeros((self.size, self.size))
-        cdef double[:, ::1] projections = np.empty((self.size, self.outputs))
-        cdef Py_ssize_t m
-        for m in range(self.size):
-            memcpy(&projections[m, 0], self.row(m), 8 * self.outputs)
-            memcpy(&factor[m, 0], self.row(m) + self.outputs, 8 * (m + 1))
-        return factor.base, projections.base
+    @property
+    def factor(self):
+        return self.rows.base[: self.size, : self.outputs + self.size]
 
     def add_parent(self, Py_ssize_t term, const double[:, ::1] sums, const double[::1] prices):
         """Make a term a parent, from its full scan against the absorbed terms."""
         cdef Py_ssize_t k, size = self.absorbed, total = self.grid.slots.total
         cdef Py_ssize_t parent = self.parent_count, moments = size + self.outputs
-        require(
-            parent <= term < size and sums.shape[0] == moments + MOMENT_COUNT
-            and sums.shape[1] == total,
-            "The sums do not match the parent.",
-        )
         cdef Arena own = Arena()
-        cdef double* state = own.doubles(self.state_size(self.capacity))
+        cdef double* state = own.doubles(self.state_size(self.rows.shape[0]))
         for k in range(total):
             state[CC * total + k] = sums[moments + SQUARE, k]
             state[CL * total + k] = sums[moments + CROSS, k]
@@ -208,7 +184,6 @@ cdef class Candidates:
     def set_prices(self, Py_ssize_t parent, const double[::1] prices):
         """Set what each of a parent's slots adds to a move's price; infinity forbids the slot."""
         cdef Py_ssize_t total = self.grid.slots.total
-        require(0 <= parent < self.parent_count and prices.shape[0] == total, "No such slots.")
         memcpy(self.parents[parent].state + PRICE * total, &prices[0], 8 * total)
 
     def absorb(self, const double[:, ::1] sums, bint full):
@@ -217,11 +192,6 @@ cdef class Candidates:
         A `full` scan is against all terms up to itself.
         """
         cdef Py_ssize_t m = self.absorbed
-        require(
-            m < self.size and sums.shape[0] >= (m if full else self.parent_count)
-            and sums.shape[1] == self.grid.slots.total,
-            "The sums do not match the term.",
-        )
 
         def task(Py_ssize_t first, Py_ssize_t last):
             cdef Py_ssize_t a
@@ -243,11 +213,7 @@ cdef class Candidates:
         A pair is a hinge and its mirror if `reflected`. Otherwise it is the line and the hinge,
         which span the same space, and of which pruning can leave the line.
         """
-        require(self.absorbed == self.size, "A term has not been absorbed.")
-        require(
-            prices.shape[0] == 2 and prices.shape[1] == SUBSET + 1 and variance > 0,
-            "The prices are malformed.",
-        )
+        require(variance > 0, "The noise variance is not positive.")  # NaN would look like no move
 
         def task(Py_ssize_t first, Py_ssize_t last):
             cdef Arena scratch = Arena()
@@ -304,17 +270,11 @@ cdef class Candidates:
         fewer = sum([rows[k] for k in outside]) < sum([rows[k] for k in inside])
         return outside if fewer else inside
 
-    cdef double* state(self, Py_ssize_t parent, Py_ssize_t variable, Py_ssize_t slot) except NULL:
-        require(self.absorbed == self.size, "A term has not been absorbed.")
-        require(
-            0 <= parent < self.parent_count and 0 <= variable < self.grid.slots.count
-            and 0 <= slot < self.grid.size_of(variable),
-            "No such candidate.",
-        )
+    cdef double* state(self, Py_ssize_t parent, Py_ssize_t variable, Py_ssize_t slot) noexcept:
         return self.parents[parent].state + self.grid.slots.starts[variable] + slot
 
     def append(self, move, Py_ssize_t slot, bint mirrored):
-        """Append one of a move's terms, and say whether it was new to the basis's span.
+        """Append one of a move's terms, and return the fall in RSS, or None if B spans it.
 
         A candidate's entries for the directions so far are its row of L.
         """
@@ -333,17 +293,16 @@ cdef class Candidates:
         elif mirrored:
             self.reflect(own, parent, variable, slot)
         if not own[CC] > 0.5 * own[NOISE]:
-            return False
-        if m == self.capacity:
-            self.reserve(m)
-        cdef double* row = self.row(m)
+            return None
+        if m == self.rows.shape[0]:
+            self.reserve(self.factor)
+        cdef double* row = &self.rows[m, 0]
         memcpy(row, own + CR, 8 * (outputs + m))
         row[outputs + m] = sqrt(own[CC])
         for i in range(outputs):
             row[i] /= row[outputs + m]
-        self.loss -= sum_of_squares(row, outputs, 1)
         self.size += 1
-        return True
+        return sum_of_squares(row, outputs, 1)
 
     cdef reflect(self, double* hinge, Py_ssize_t parent, Py_ssize_t variable, Py_ssize_t slot):
         """Turn a hinge's state into its mirror's.
@@ -359,4 +318,4 @@ cdef class Candidates:
         for i in range(CR, CR + self.outputs + self.size):
             hinge[i] -= side * line[i * stride]
         for i in range(self.outputs, self.outputs + term + 1):
-            hinge[CR + i] += side * (knots[slot] - knots[0]) * self.row(term)[i]
+            hinge[CR + i] += side * (knots[slot] - knots[0]) * self.rows[term, i]

@@ -9,4 +9,6 @@ from mars.stats.design import Design
 
 def dense_design(basis, y, weight=None, offset=None, group=None):
     y = np.asarray(y, float).reshape(len(y), -1)
-    return Design(Partitioned([Rows(basis, y, weight, offset=offset, group=group)]))
+    return Design(
+        Partitioned([Rows(basis, y, weight, offset=offset, group=group)]), lambda part: [part]
+    )

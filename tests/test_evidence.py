@@ -63,10 +63,13 @@ def test_estimated_precisions_maximise_the_closed_form(alpha, cuts):
         noise = np.diag(np.repeat(1 / beta, list(map(len, groups))))
         return stats.multivariate_normal.logpdf(y, cov=basis / alpha @ basis.T + noise)
 
-    assert found.log_marginal == pytest.approx(closed(found.alpha, found.beta), abs=1e-8)
+    determined = np.bincount(priors[0], found.gamma)
+    cost = evidence._alpha_cost(determined).sum() + np.log(list(map(len, groups))).sum() / 2
+    marginal = found.log_evidence + cost
+    assert marginal == pytest.approx(closed(found.alpha, found.beta), abs=1e-8)
     for factor in 0.9, 1.1:
-        assert closed(found.alpha * factor, found.beta) < found.log_marginal
-        assert closed(found.alpha, found.beta * factor) < found.log_marginal
+        assert closed(found.alpha * factor, found.beta) < marginal
+        assert closed(found.alpha, found.beta * factor) < marginal
 
 
 @pytest.mark.parametrize(

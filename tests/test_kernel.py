@@ -52,7 +52,6 @@ def test_scan_sums_products_with_every_slot(rows, max_knots, partners):
     grid = build_grid(schema, summarise(source.whole, schema, {}, 1024, Workers()), settings)
     term = Term((Hinge(0, -0.5, 1),))
     others = [Term((Hinge(5, t, -1), Linear(6, t))) for t in rng.normal(size=partners)]
-    programs = [other.program for other in others]
 
     slots = np.column_stack(list(slot_columns(grid, X)))
     own, *rest = evaluate_terms([term, *others], grid.rules, X).T
@@ -61,9 +60,9 @@ def test_scan_sums_products_with_every_slot(rows, max_knots, partners):
     scale = np.abs(expected).max(axis=0) + 1e-9
     source = binned(source, grid)
     source.parts = pickle.loads(pickle.dumps(source.parts))  # as when Dask moves them
-    full = scan(source, term.program, programs, full=True)
+    full = scan(source, term, others, full=True)
     np.testing.assert_allclose(full[: len(expected)] / scale, expected / scale, atol=1e-11)
-    short = scan(source, term.program, programs, full=False)
+    short = scan(source, term, others, full=False)
     np.testing.assert_allclose(short / scale, expected[:partners] / scale, atol=1e-11)
 
 

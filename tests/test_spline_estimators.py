@@ -396,7 +396,7 @@ def heeding_ctrl_c():
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_stops_a_fit_and_its_threads(monkeypatch, n_jobs):
     X, y = sample(100_000)
-    scan, calls, threads = binning._kernel, [], threading.active_count()
+    scan, calls, threads = binning._scan_parts, [], threading.active_count()
 
     def interrupted(*arguments):
         calls.append(1)
@@ -404,7 +404,7 @@ def test_ctrl_c_stops_a_fit_and_its_threads(monkeypatch, n_jobs):
             _thread.interrupt_main()
         return scan(*arguments)
 
-    monkeypatch.setattr(binning, "_kernel", interrupted)
+    monkeypatch.setattr(binning, "_scan_parts", interrupted)
     model = MARSRegressor(max_terms=60, n_jobs=n_jobs)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)

@@ -1,7 +1,7 @@
 """A distribution with array parameters, as a flat batch whose members can be evaluated apart."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -34,14 +34,6 @@ _STANDARD_LOG_DENSITIES: dict[type, Any] = {
     type(stats.invgauss): _inverse_gaussian,
     type(tweedie): tweedie_log_density,
 }
-
-
-class Landmarks(NamedTuple):
-    """Where a batch's probability lies. Each field has shape (members, landmarks)."""
-
-    points: Floats  # the middle, and the ends of the support where they are finite
-    widths: Floats  # the distance from each point within which little changes
-    bounds: Floats  # all but a negligible probability lies between these two
 
 
 class Batch:
@@ -93,7 +85,12 @@ class Batch:
         return self.quantile(0.5), 0.75 * (self.quantile(0.75) - self.quantile(0.25))
 
     @cached_property
-    def landmarks(self) -> Landmarks:
+    def landmarks(self) -> list[Floats]:
+        """Return where the probability lies, as three arrays with a row for each member.
+
+        The points are the middle and the support's finite ends. Little changes within the width
+        of each, and all but a negligible probability lies between the two bounds.
+        """
         middle, width = self._middle()
         if not np.isfinite(middle + width).all():
             raise ValueError("A distribution has invalid parameters: its median is not finite.")
@@ -107,7 +104,7 @@ class Batch:
             if finite.any():
                 points.append(end)
                 widths.append(width if self.discrete else self._edge_width(end, middle - end))
-        return Landmarks(*(np.stack(field, axis=1) for field in (points, widths, bounds)))
+        return [np.stack(field, axis=1) for field in (points, widths, bounds)]
 
     def _edge_width(self, end: Floats, inward: Floats) -> Floats:
         floor = np.maximum(1e-13 * np.abs(end - self.origin), 1e-280)
@@ -132,8 +129,10 @@ class FrozenBatch(Batch):
     def __init__(self, source: Any, shape: tuple[int, ...]) -> None:
         super().__init__(source, shape)
         self.dist = source.dist
-        *self._shapes, origin, scale = (np.asarray(v, dtype=float) for v in parameters(source))
-        self._shapes = [v if v.ndim == 0 else self._flat(v) for v in self._shapes]
+        names = [*(self.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
+        given = {"loc": 0, "scale": 1} | dict(zip(names, source.args, strict=False)) | source.kwds
+        *shapes, origin, scale = (np.asarray(given[name], dtype=float) for name in names)
+        self._shapes = [v if v.ndim == 0 else self._flat(v) for v in shapes]
         self.origin, self.scale = self._flat(origin), self._flat(scale)
         if not (self.scale > 0).all():
             raise ValueError("A distribution has invalid parameters: its scale is not positive.")
@@ -160,9 +159,8 @@ class FrozenBatch(Batch):
         return self.origin + self.scale * self.dist.ppf(level, *self._shapes)
 
     def support(self) -> tuple[Floats, Floats]:
-        low, high = (
-            (0, np.inf) if type(self.dist) is type(tweedie) else self.dist.support(*self._shapes)
-        )
+        is_tweedie = type(self.dist) is type(tweedie)  # whose own support begins below its atom
+        low, high = (0, np.inf) if is_tweedie else self.dist.support(*self._shapes)
         return self.origin + self.scale * low, self.origin + self.scale * high
 
     def _middle(self) -> tuple[Floats, Floats]:
@@ -188,20 +186,3 @@ def is_discrete(distribution: Any) -> bool:
     if hasattr(distribution, "pmf") and hasattr(distribution, "pdf"):  # SciPy's newer classes
         return bool(np.any(distribution.pmf(distribution.median()) > 0))
     return hasattr(distribution, "pmf")
-
-
-def parameters(frozen: Any) -> list[Any]:
-    """Return a frozen distribution's shapes, location and scale."""
-    names = [*(frozen.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
-    given = {"loc": 0.0, "scale": 1.0} | dict(zip(names, frozen.args, strict=False)) | frozen.kwds
-    return [given[name] for name in names]
-
-
-def shape_of(distribution: Any) -> tuple[int, ...]:
-    if is_frozen(distribution):
-        return np.broadcast_shapes(*map(np.shape, parameters(distribution)))
-    return np.shape(distribution.cdf(0.0))
-
-
-def batch(distribution: Any, shape: tuple[int, ...]) -> Batch:
-    return (FrozenBatch if is_frozen(distribution) else Batch)(distribution, shape)

@@ -185,11 +185,7 @@ def criteria_of_predictions(
 
 
 def linear_criteria(
-    X: ArrayLike,
-    y: ArrayLike,
-    split: Any = None,
-    ridge: float = 0.0,
-    sample_weight: ArrayLike | None = None,
+    X: ArrayLike, y: ArrayLike, split: Any, ridge: float = 0.0, sample_weight: Any = None
 ) -> Criteria:
     """Return all three criteria of the design `X`. The parameters are those of `regularity`."""
     design = np.asarray(X, dtype=float)

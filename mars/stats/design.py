@@ -1,6 +1,6 @@
 """The design matrix of a linear model, reached a block of rows at a time and only through sums."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,19 +12,12 @@ from mars.rows import Rows
 # Sums function(eta, rows), a tuple of arrays, over all blocks of rows of one output.
 RowTotal = Callable[[Callable[[Floats, Rows], tuple]], tuple]
 
-_BLOCK_VALUES = 1 << 17  # a block and its weighted copy stay in the cache
-
-
-def _slices(part: Rows) -> Iterator[Rows]:
-    step = max(_BLOCK_VALUES // part.matrix.shape[1], 2048)
-    return (part.take(slice(start, start + step)) for start in range(0, len(part.y), step))
-
 
 class Design(NamedTuple):
     """A block's matrix has a column for each coefficient, the intercept first."""
 
     rows: Partitioned
-    blocks: Callable[[Rows], Iterable[Rows]] = _slices  # made from each part when they are needed
+    blocks: Callable[[Rows], Iterable[Rows]]  # made from each part when they are needed
 
     def total(self, function: Callable[[Rows], tuple]) -> tuple:
         """Sum `function(block)`, a tuple of arrays, over all blocks."""

@@ -21,10 +21,14 @@ def log_cell(
 
 
 class Derived:
-    """The methods that follow from `ppf` and `var`."""
+    """The methods that follow from `logpmf`, `ppf` and `var`."""
 
+    logpmf: Any
     ppf: Any
     var: Any
+
+    def pmf(self, k: Any) -> Floats:
+        return np.exp(self.logpmf(k))
 
     def isf(self, q: Any) -> Floats:
         return self.ppf(1 - np.asarray(q))

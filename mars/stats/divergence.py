@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Floats
-from mars.stats.batches import batch, is_discrete, shape_of
+from mars.stats.batches import Batch, FrozenBatch, is_discrete, is_frozen
 from mars.stats.distributions import Categorical
 from mars.stats.quadrature import LN2, add_over_integers, integrate, share
 
@@ -75,13 +75,14 @@ def _kind(distribution: Any) -> str:
 
 def _univariate(distributions: Sequence[Any]) -> list[Floats]:
     distributions = [d() if callable(d) else d for d in distributions]
-    shapes = [shape_of(distribution) for distribution in distributions]
+    shapes = [np.shape(distribution.cdf(0.0)) for distribution in distributions]
     try:
         shape = np.broadcast_shapes(*shapes)
     except ValueError:
         raise ValueError(f"The distributions' parameters have unequal shapes: {shapes}.") from None
+    batches = [(FrozenBatch if is_frozen(d) else Batch)(d, shape) for d in distributions]
     values = []
-    for p, q in combinations([batch(distribution, shape) for distribution in distributions], 2):
+    for p, q in combinations(batches, 2):
         if _listed_values(p.source) is not None or _listed_values(q.source) is not None:
             values.append(_over_listed_values(p.source, q.source, shape))
         else:

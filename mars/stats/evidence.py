@@ -30,8 +30,7 @@ class Posterior(NamedTuple):
     alpha: Floats  # each parameter's prior precision, in its own units; 0 for an intercept
     beta: Floats  # 1 / dispersion, for each noise group
     gamma: Floats  # how far the data determine each parameter, from 0 to 1
-    log_marginal: float  # the log evidence if α and β had been known
-    log_evidence: float  # after paying for their estimates, and those of the shapes
+    log_evidence: float  # after paying for the estimates of α, β and the shapes
 
 
 def log_evidence(log_likelihood: float, hessian: Floats, coefs: Floats, alpha: Floats) -> float:
@@ -64,15 +63,10 @@ def column_variances(gram: Floats, intercept: int | None = 0) -> Floats:
 
 def alpha_groups(alpha: Any, size: int, intercept: int | None = 0) -> Ints:
     """Number the parameters that share an α. The intercept has none, and gets -1."""
-    if isinstance(alpha, str) and alpha in ("shared", "parameter"):
+    if isinstance(alpha, str):
         groups = np.zeros(size, dtype=int) if alpha == "shared" else np.arange(size)
-    elif np.shape(alpha) == (size,):
-        groups = np.unique(alpha, return_inverse=True)[1]
     else:
-        raise ValueError(
-            f"alpha must be 'shared', 'parameter' or a label for each of the {size} parameters; "
-            f"got {alpha!r}."
-        )
+        groups = np.unique(alpha, return_inverse=True)[1]
     if intercept is not None:
         groups[intercept] = -1
     return groups
@@ -153,7 +147,7 @@ def maximise(
     log_likelihood += (first_beta @ deviances - beta @ after + rows @ np.log(beta / first_beta)) / 2
     marginal = log_likelihood + _occam(hessian, factor, mode, alpha, rows.sum())
     cost = _alpha_cost(members @ gamma).sum() + noise_cost(family, rows)
-    return Posterior(mode, covariance, alpha, beta, gamma, marginal, float(marginal - cost))
+    return Posterior(mode, covariance, alpha, beta, gamma, float(marginal - cost))
 
 
 def _alpha_cost(determined: Floats) -> Floats:

@@ -1,8 +1,8 @@
 """The result of fitting a generalised linear model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from mars.arrays import Floats
 
 if TYPE_CHECKING:
     from mars.stats.likelihood import Family
+
+_OUTPUT_AXES = {"coefs": 1, "deviance": 0, "gram": 0, "gradient": 1, "unscaled_covariance": 0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,18 +31,10 @@ class LinearFit:
 
     def output(self, index: int) -> "LinearFit":
         """Return the fit of one of several independent outputs."""
-        own = slice(index, index + 1)
-        return LinearFit(
-            self.family.output(index),
-            self.coefs[:, own],
-            self.deviance[own],
-            self.gram[own],
-            self.gradient[:, own],
-            self.unscaled_covariance[own],
-            self.count,
-            self.converged,
-            known_parameters=self.known_parameters,
-        )
+        parts = {
+            name: getattr(self, name).take([index], axis) for name, axis in _OUTPUT_AXES.items()
+        }
+        return replace(self, family=self.family.output(index), joint_gram=None, **parts)
 
     @property
     def effective_parameters(self) -> Floats:
@@ -68,17 +62,10 @@ def stack_outputs(fits: Sequence[LinearFit]) -> LinearFit:
     """Undo `LinearFit.output`."""
     if len(fits) == 1:
         return fits[0]
-
-    def joined(name: str, axis: int) -> Floats:
-        return np.concatenate([getattr(fit, name) for fit in fits], axis=axis)
-
-    return LinearFit(
-        fits[0].family.stack([fit.family for fit in fits]),
-        joined("coefs", 1),
-        joined("deviance", 0),
-        joined("gram", 0),
-        joined("gradient", 1),
-        joined("unscaled_covariance", 0),
-        fits[0].count,
-        all(fit.converged for fit in fits),
-    )
+    parts: dict[str, Any] = {
+        name: np.concatenate([getattr(fit, name) for fit in fits], axis)
+        for name, axis in _OUTPUT_AXES.items()
+    }
+    family = fits[0].family.stack([fit.family for fit in fits])
+    converged = all(fit.converged for fit in fits)
+    return LinearFit(family, count=fits[0].count, converged=converged, **parts)

@@ -12,11 +12,6 @@ from mars.stats.batches import is_discrete
 from mars.stats.distributions import Derived, log_cell
 
 
-def _generator(random_state: Any) -> Any:
-    modern = isinstance(random_state, np.random.Generator)
-    return random_state if modern else check_random_state(random_state)
-
-
 @dataclass(frozen=True, eq=False)
 class Rounded(Derived):
     """A continuous variable, rounded to the nearest integer. Its moments are Sheppard's."""
@@ -26,9 +21,6 @@ class Rounded(Derived):
     def logpmf(self, k: Any) -> Floats:
         mass = log_cell(self.source.cdf, self.source.logpdf(k), np.asarray(k), 1.0)
         return np.where(k == np.rint(k), mass, -np.inf)
-
-    def pmf(self, k: Any) -> Floats:
-        return np.exp(self.logpmf(k))
 
     def cdf(self, x: Any) -> Floats:
         return self.source.cdf(np.floor(x) + 0.5)
@@ -85,9 +77,6 @@ class Mixture(Derived):
     def pdf(self, x: Any) -> Floats:
         return np.exp(self.logpdf(x))
 
-    def pmf(self, k: Any) -> Floats:
-        return np.exp(self.logpmf(k))
-
     def cdf(self, x: Any) -> Floats:
         return self._each("cdf", x) @ self.weights
 
@@ -123,7 +112,8 @@ class Mixture(Derived):
         return (self._each("var") + between) @ self.weights
 
     def rvs(self, size: Any = None, random_state: Any = None) -> Floats:
-        generator = _generator(random_state)
+        modern = isinstance(random_state, np.random.Generator)
+        generator = random_state if modern else check_random_state(random_state)
         draws = self._each("rvs", size=size, random_state=generator)
         chosen = generator.choice(len(self.weights), (*draws.shape[:-1], 1), p=self.weights)
         return np.take_along_axis(draws, chosen, axis=-1)[..., 0]

@@ -1,10 +1,5 @@
 # Evaluates terms a tile of rows at a time.
 
-from libc.math cimport sqrt
-from libc.string cimport memset
-
-import numpy as np
-
 cpdef enum FactorKind:
     HINGE  # knot, side, least value
     PIECES  # two breaks, then three cubics: origin and four coefficients each

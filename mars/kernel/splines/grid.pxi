@@ -5,9 +5,6 @@
 # right hinge from there on: the smaller of the two, so that the other follows without loss.
 # A cyclic variable has no line, and a tent at each knot.
 
-from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport uint8_t, uint32_t
-
 cdef enum:
     NUMBERS_PER_TASK = 1 << 16  # so that they stay in the second-level cache
 
@@ -24,24 +21,17 @@ cdef class Grid:
 
     cdef Slots slots
     cdef tuple arguments
-    cdef Py_ssize_t columns_needed, longest
+    cdef Py_ssize_t longest
 
     def __cinit__(
         self, const Py_ssize_t[::1] variables, const Py_ssize_t[::1] starts,
         const Py_ssize_t[::1] pivots, const double[::1] knots,
     ):
         cdef Py_ssize_t j, count = variables.shape[0]
-        require(
-            0 < count == pivots.shape[0] == starts.shape[0] - 1
-            and starts[0] == 0 and starts[count] == knots.shape[0],
-            "The grid's arrays do not match.",
-        )
-        for j in range(count):
-            require(max(pivots[j], 1) <= starts[j + 1] - starts[j], "A variable lacks slots.")
-            self.longest = max(self.longest, starts[j + 1] - starts[j])
-            self.columns_needed = max(self.columns_needed, variables[j] + 1, -variables[j])
         self.arguments = variables.base, starts.base, pivots.base, knots.base
         self.slots = Slots(&variables[0], &starts[0], &pivots[0], &knots[0], count, starts[count])
+        for j in range(count):
+            self.longest = max(self.longest, self.size_of(j))
 
     def __reduce__(self):
         return Grid, self.arguments

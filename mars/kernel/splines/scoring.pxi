@@ -1,8 +1,5 @@
 # Finds the move with the greatest fall in RSS, less the noise variance times its price.
 
-from libc.math cimport INFINITY, log
-from libc.stdlib cimport qsort
-
 # The state of a parent b has a column for each slot. For the slot's candidate c = b * factor, its
 # linear partner l, the projection P off the basis and the residual r, the rows are:
 cdef enum:

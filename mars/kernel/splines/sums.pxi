@@ -1,10 +1,5 @@
 # The sums over rows that the search needs: products of terms with every candidate factor.
 
-from libc.stdint cimport uint8_t, uint32_t
-from libc.string cimport memset
-
-import numpy as np
-
 cdef enum Moment:  # the last rows of a scan, for a parent b, a slot's factor c and the line l
     SQUARE  # sum of w (b c)^2
     CROSS  # sum of w (b c) (b l); for a level, its number of rows
@@ -389,15 +384,10 @@ cdef class BinnedRows:
     cdef uint8_t[:, ::1] codes
     cdef bint wide_codes
 
-    def __cinit__(self, Table table not None, Grid grid not None, uint8_t[:, ::1] codes):
+    def __cinit__(self, Table table, Grid grid, uint8_t[:, ::1] codes):
         self.table, self.grid, self.codes = table, grid, codes
         self.wide_codes = grid.longest > 256
-        require(
-            grid.columns_needed <= table.cells.columns and codes.shape[0] == grid.slots.count
-            and 0 < codes.shape[1] == table.cells.rows * (4 if self.wide_codes else 1)
-            and table.cells.rows < 2e9,
-            "The codes do not match the table and the grid.",
-        )
+        require(table.cells.rows < 2e9, "A part of the data must have fewer than 2e9 rows.")
 
     def __reduce__(self):
         return BinnedRows, (self.table, self.grid, self.codes.base)
@@ -420,8 +410,8 @@ cdef class BinnedRows:
         self.run(task, 1, 1, workers)
 
     def scan(
-        self, Basis term not None, Basis partners not None, const double[::1] weights,
-        const double[::1] counts, const double[:, ::1] responses, workers,
+        self, Basis term, Basis partners, const double[::1] weights, const double[::1] counts,
+        const double[:, ::1] responses, workers,
     ):
         """Return sums[m, slot]: over the rows, weight * term * partner m * the slot's factor.
 
@@ -431,15 +421,8 @@ cdef class BinnedRows:
         """
         cdef Scan scan
         cdef bint full = responses is not None
-        term.check(self.table)
-        partners.check(self.table)
         scan.outputs = responses.shape[1] if full else 0
         scan.lanes = partners.terms.count + scan.outputs
-        require(
-            term.terms.count == 1 and scan.lanes > 0
-            and (not full or responses.shape[0] == self.table.cells.rows and scan.outputs > 0),
-            "The arrays of a scan do not match.",
-        )
         scan.cells, scan.slots = &self.table.cells, &self.grid.slots
         scan.term, scan.partners = &term.terms, &partners.terms
         scan.codes, scan.wide_codes = <const char*>&self.codes[0, 0], self.wide_codes

@@ -1,7 +1,5 @@
 # Reads the caller's matrix where it lies, in any layout, and applies each column's rules.
 
-from libc.math cimport INFINITY, floor
-
 cdef enum:
     TILE = 256  # rows at a time: a few columns of them fit the first-level cache
     LANES = 8  # doubles in the widest vector

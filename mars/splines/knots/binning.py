@@ -11,6 +11,7 @@ from mars.arrays import Floats, Ints
 from mars.partitioned import Partitioned, add_up
 from mars.rows import Rows
 from mars.splines.knots.grid import KnotGrid
+from mars.terms import Term
 from mars.threads import Workers
 
 _CELLS_ADDED_AT_ONCE = 1 << 23  # so that Ctrl-C is not kept waiting
@@ -25,9 +26,9 @@ def binned(rows: Partitioned, grid: KnotGrid) -> Partitioned:
     return rows.transform(partial(_bin_parts, grid))
 
 
-def scan(rows: Partitioned, term: bytes, partners: Sequence[bytes], full: bool) -> Floats:
+def scan(rows: Partitioned, term: Term, partners: Sequence[Term], full: bool) -> Floats:
     """Sum weight * term * partner * each slot's factor; see `_core.BinnedRows.scan`."""
-    job = partial(_scan_parts, term, b"".join(partners), full)
+    job = partial(_scan_parts, term.program, b"".join([t.program for t in partners]), full)
     return rows.reduce(job, add_up)[0]
 
 
@@ -43,10 +44,6 @@ def _bin_parts(grid: KnotGrid, parts: list[Rows], workers: Workers) -> list[Rows
     return workers.map(bin_part, parts)
 
 
-def _kernel(part: Rows) -> _core.BinnedRows:
-    return part.bins.kernel
-
-
 def _scan_parts(
     term: bytes, partners: bytes, full: bool, parts: list[Rows], workers: Workers
 ) -> tuple[Floats]:
@@ -54,7 +51,7 @@ def _scan_parts(
 
     def scan_part(part: Rows, threads: Workers | None = None) -> Floats:
         responses = part.y if full else None
-        return _kernel(part).scan(*programs, part.weight, part.counts, responses, threads)
+        return part.bins.kernel.scan(*programs, part.weight, part.counts, responses, threads)
 
     if len(parts) == 1:  # the threads share its variables instead
         return (scan_part(parts[0], workers),)

@@ -71,8 +71,12 @@ class KnotGrid:
     def slots(self, variable: int) -> slice:
         return slice(self.starts[variable], self.starts[variable + 1])
 
-    def factor(self, variable: int, slot: int, mirrored: bool = False) -> Factor:
+    def factor(
+        self, variable: int, slot: int, mirrored: bool = False, levels: list[int] | None = None
+    ) -> Factor:
         column = self.variables.item(variable)
+        if self.pivots.item(variable) < 0:
+            return Subset.of(column, levels or [slot], level_counts(self.summary, column))
         if column < 0:
             return Missing(~column)
         knot = self.knots.item(self.starts.item(variable) + slot)
@@ -87,7 +91,3 @@ class KnotGrid:
 def level_counts(summary: ColumnSummary, column: int) -> Floats:
     """Return the rows at each entry of a `Subset`'s values."""
     return np.append(summary.level_counts[column], [0.0, summary.missing[column]])  # type: ignore[arg-type]
-
-
-def subset_of(summary: ColumnSummary, column: int, members: list[int]) -> Subset:
-    return Subset.of(column, members, level_counts(summary, column))

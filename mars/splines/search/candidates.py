@@ -1,12 +1,15 @@
 """The terms of a growing basis, and the sums over rows that the kernel needs for each."""
 
+import numpy as np
+
 from mars import _core
 from mars.arrays import Floats
 from mars.splines.knots.binning import scan
-from mars.splines.knots.grid import KnotGrid, subset_of
+from mars.splines.knots.grid import KnotGrid
 from mars.splines.search.limits import Limits
 from mars.splines.search.permissions import Permissions
 from mars.splines.working import IN_SPAN, Factored, Working
+from mars.terms import Term
 
 
 class GrowingBasis:
@@ -14,27 +17,26 @@ class GrowingBasis:
         self.rows, self.grid = working.rows, grid
         self.permissions = Permissions(grid, working.settings)
         self.terms, self.loss, self.limits = list(start.terms), working.loss(start), limits
-        _, factor, projections = start
+        factor = np.concatenate([start.projections, start.factor], axis=1)
         self.kernel = _core.Candidates(
-            grid.kernel, factor, projections, self.loss, IN_SPAN, limits.terms, self.rows.workers
+            grid.kernel, factor, IN_SPAN, limits.terms, self.rows.workers
         )
-        self._programs = [term.program for term in self.terms]
-        self._parents: list[int] = []
+        self._parents: list[Term] = []
         self._fixed_prices: list[Floats] = []
-        for index, program in enumerate(self._programs):
+        for index, term in enumerate(self.terms):
             if self._may_parent(index):
-                self._add_parent(index, scan(self.rows, program, self._programs, full=True))
+                self._add_parent(index, scan(self.rows, term, self.terms, full=True))
 
     @property
     def factored(self) -> Factored:
-        return Factored(tuple(self.terms), *self.kernel.factored())
+        rows, size = self.kernel.factor, len(self.terms)
+        return Factored(tuple(self.terms), rows[:, -size:].copy(), rows[:, :-size].copy())
 
     def best(self, prices: Floats, variance: float, least_gain: float) -> _core.Move | None:
         """Return the move with the greatest gain less variance * price."""
         self._update_candidates()
         if self.permissions.changing:
-            parents = [self.terms[index] for index in self._parents]
-            extras = self.permissions.changing_prices(parents, self.terms)
+            extras = self.permissions.changing_prices(self._parents, self.terms)
             for parent, extra in enumerate(extras):
                 self.kernel.set_prices(parent, self._fixed_prices[parent] + extra)
         classic = self.permissions.settings.classic
@@ -42,18 +44,13 @@ class GrowingBasis:
 
     def take(self, move: _core.Move) -> None:
         """Add the term or the two terms of a move."""
-        grid, parent = self.grid, self.terms[self._parents[move.parent]]
+        grid, parent = self.grid, self._parents[move.parent]
         for slot, mirrored in move.factors:
             self._update_candidates()
-            if self.kernel.append(move, slot, mirrored):
-                term = parent.times(
-                    subset_of(grid.summary, grid.variables.item(move.variable), move.levels)
-                    if move.levels
-                    else grid.factor(move.variable, slot, mirrored)
-                )
-                self.terms.append(term)
-                self._programs.append(term.program)
-        self.loss = self.kernel.loss
+            if (gain := self.kernel.append(move, slot, mirrored)) is not None:
+                factor = grid.factor(move.variable, slot, mirrored, move.levels)
+                self.terms.append(parent.times(factor))
+                self.loss -= gain
 
     def _update_candidates(self) -> None:
         """Give the kernel the newest term's sums. The search's last term never needs it."""
@@ -61,9 +58,9 @@ class GrowingBasis:
         if index == len(self.terms):
             return
         # Term times parent serves both the old parents and, if it is to be one, the new term.
-        programs, full = self._programs, self._may_parent(index)
-        partners = programs if full else [programs[m] for m in self._parents]
-        sums = scan(self.rows, programs[index], partners, full)
+        full = self._may_parent(index)
+        partners = self.terms if full else self._parents
+        sums = scan(self.rows, self.terms[index], partners, full)
         self.kernel.absorb(sums, full)
         if full:
             self._add_parent(index, sums)
@@ -81,5 +78,5 @@ class GrowingBasis:
         below, above = sums[-2], sums[-1]
         prices = self.permissions.fixed_prices(self.terms[index], below, above)
         self.kernel.add_parent(index, sums, prices)
-        self._parents.append(index)
+        self._parents.append(self.terms[index])
         self._fixed_prices.append(prices)

@@ -7,7 +7,7 @@ import numpy as np
 from mars.arrays import Floats
 from mars.rows import Rows
 from mars.splines.design import spline_design
-from mars.splines.knots.grid import KnotGrid, level_counts, subset_of
+from mars.splines.knots.grid import KnotGrid, level_counts
 from mars.splines.search.candidates import GrowingBasis
 from mars.splines.working import Working
 from mars.terms import Term
@@ -24,7 +24,8 @@ def add_hidden_parent(basis: GrowingBasis, working: Working, least_gain: float) 
     probes = _probes(grid)
     if not 1 < len(probes) <= _MOST_PROBES:
         return False
-    variables, slots, terms, means = zip(*probes, strict=True)
+    variables, slots, means = zip(*probes, strict=True)
+    terms = [Term((grid.factor(variable, slot),)) for variable, slot, _ in probes]
     design = spline_design(working.rows, [*basis.terms, *terms], grid.rules)
     products, norms = design.total(partial(_pair_sums, basis.factored.solve(), np.array(means)))
     gains = (products**2).sum(axis=0) / np.where(norms > 0, norms, np.inf)
@@ -41,22 +42,20 @@ def add_hidden_parent(basis: GrowingBasis, working: Working, least_gain: float) 
     return len(basis.terms) > size
 
 
-def _probes(grid: KnotGrid) -> list[tuple[int, int, Term, float]]:
-    """Return the probes, which are each variable's line or levels: variable, slot, term, mean."""
+def _probes(grid: KnotGrid) -> list[tuple[int, int, float]]:
+    """Return the probes, which are each variable's line or levels: variable, slot, mean."""
     summary, probes = grid.summary, []
     centres = (summary.quantiles.mean(axis=1) - summary.low).tolist()
     for variable, column in enumerate(grid.variables.tolist()):
         if column < 0:
-            mean = summary.missing[~column] / summary.rows
-            probes.append((variable, 0, Term((grid.factor(variable, 0),)), mean))
+            probes.append((variable, 0, summary.missing[~column] / summary.rows))
         elif grid.pivots[variable] >= 0 and not grid.rules.period[column]:
-            probes.append((variable, 0, Term((grid.factor(variable, 0),)), centres[column]))
+            probes.append((variable, 0, centres[column]))
         elif grid.pivots[variable] < 0 and grid.sizes[variable] <= _MOST_LEVELS + 2:
             shares = level_counts(summary, column) / summary.rows
             levels = np.flatnonzero(shares).tolist()
             for level in levels[: 1 if len(levels) == 2 else None]:
-                term = Term((subset_of(summary, column, [level]),))
-                probes.append((variable, level, term, shares[level]))
+                probes.append((variable, level, shares[level]))
     return probes
 
 
