@@ -15,17 +15,9 @@ from mars.arrays import Floats, Ints
 from mars.distributed import is_dask
 from mars.partitioned import Partitioned
 from mars.rows import Rows
-from mars.tables import (
-    Column,
-    Schema,
-    check_offset,
-    check_target,
-    check_weights,
-    encode_labels,
-    learn_schema,
-    merge_schemas,
-    response_names,
-)
+from mars.tables import Column, Schema, check_offset, check_target, check_weights, encode_labels
+from mars.tables.schema import learn_schema, merge_schemas
+from mars.tables.vectors import response_names
 from mars.threads import INLINE, Workers
 
 Response = Literal["one", "several", "labels"]
@@ -98,7 +90,7 @@ def computed(*columns: Any) -> tuple[Any, ...]:
     """Bring into memory those of the columns that are Dask's."""
     if not any(map(is_dask, columns)):
         return columns
-    from mars.distributed.lazy import compute_together
+    from mars.distributed.layout import compute_together
 
     return compute_together(*columns)
 

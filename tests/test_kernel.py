@@ -17,7 +17,7 @@ from mars.splines.settings import Settings
 from mars.splines.summary import summarise
 from mars.splines.working import start_working
 from mars.stats.families import Gaussian
-from mars.stats.subsets import eliminate
+from mars.stats.linalg import eliminate
 from mars.tables import learn_schema
 from mars.terms import CONSTANT, Hinge, Linear, Missing, Subset, Tent, Term
 from mars.threads import Workers

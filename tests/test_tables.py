@@ -20,9 +20,9 @@ from mars.tables import (
     check_weights,
     encode_labels,
     learn_schema,
-    merge_schemas,
     refuse_nonfinite,
 )
+from mars.tables.schema import merge_schemas
 
 NAN = np.nan
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -13,13 +13,7 @@ from mars.estimators.parameters.docs import documented
 from mars.estimators.splines import SplineEstimator
 from mars.model import Model
 from mars.partitioned import Partitioned
-from mars.reading import (
-    Description,
-    computed,
-    read_rows,
-    refuse_many_classes,
-    with_unit_weights,
-)
+from mars.reading import Description, computed, read_rows, refuse_many_classes, with_unit_weights
 from mars.rows import Rows
 from mars.stats.families import Family, for_classes
 

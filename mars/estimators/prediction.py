@@ -111,7 +111,7 @@ class Predictor(NamedTuple):
 
 
 def _lazily(function: Callable[..., Any], example: np.ndarray, X: Any, **companions: Any) -> Any:
-    from mars.distributed.lazy import map_rows
+    from mars.distributed.layout import map_rows
 
     return map_rows(function, example, X, companions)
 

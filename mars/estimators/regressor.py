@@ -12,12 +12,7 @@ from mars.arrays import Floats
 from mars.estimators.parameters.docs import documented
 from mars.estimators.splines import SplineEstimator
 from mars.partitioned import Partitioned
-from mars.reading import (
-    Description,
-    computed,
-    read_rows,
-    refuse_extreme_response,
-)
+from mars.reading import Description, computed, read_rows, refuse_extreme_response
 from mars.rows import Rows
 from mars.stats.families import Family, Support, resolve, weights_are_trials
 

@@ -16,8 +16,7 @@ from mars.estimators.base import EquationEstimator, fields_of
 from mars.estimators.parameters.options import read_folds, read_settings
 from mars.estimators.prediction import Predictor
 from mars.explain import sensitivity
-from mars.explain.contributions import contributions
-from mars.explain.decomposition import Decomposition
+from mars.explain.decomposition import Decomposition, contributions
 from mars.explain.paths import error_curves
 from mars.explain.report import Report, by_output, output_index
 from mars.explain.slopes import link_gradients, segments

@@ -9,7 +9,7 @@ from scipy.linalg import blas, lapack
 from mars.arrays import Floats
 from mars.gmdh.factors import DEPENDENT, Subset, triangular
 from mars.gmdh.selection import TOLERANCE, Selector
-from mars.stats.subsets import eliminate
+from mars.stats.linalg import eliminate
 
 _PATIENCE = 4  # forward steps past the best model
 _RUNNERS_UP = 3  # swaps of one term of the best model that the external criteria also score

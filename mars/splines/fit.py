@@ -12,19 +12,13 @@ from mars.model import Model
 from mars.partitioned import Partitioned
 from mars.spline_equation import Spread
 from mars.splines.complexity import gcv
-from mars.splines.cross_validation import choose_size_by_cv
 from mars.splines.estimation.bagging import Estimate, fit_bags
 from mars.splines.estimation.bounds import with_bounds
 from mars.splines.estimation.constrained import fit_shaped
-from mars.splines.estimation.spread import (
-    deviance_under,
-    fit_spread,
-    fitted_range,
-    measure_residuals,
-)
+from mars.splines.estimation.spread import study_residuals
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.result import SplineFit, goodness
-from mars.splines.selection import Selection, prepare, select_terms, trace_paths
+from mars.splines.selection import Selection, choose_size_by_cv, prepare, select_terms, trace_paths
 from mars.splines.settings import Settings
 from mars.splines.working import start_working, unbounded
 from mars.stats.bayes import BayesianFit, with_noise_groups
@@ -133,13 +127,7 @@ def _describe(rows: Partitioned, best: _FamilyFit, estimate: Estimate) -> Model:
     family, grid = fit.family, working.grid
     terms, coefs, unscaled = _plain_lines(estimate, grid)
     equation = unbounded(terms, coefs, grid.rules)
-    residuals = rows.map(partial(measure_residuals, equation, family))
-    low, high = fitted_range(residuals)
-    spread, deviance = None, estimate.deviance
-    if family.has_dispersion and len(grid.variables):
-        spread = fit_spread(residuals, (low + high) / 2, equation, grid)
-    if spread:
-        deviance = deviance_under(residuals, spread, family)
+    low, high, spread, deviance = study_residuals(rows, equation, family, grid, estimate.deviance)
     # The search for the terms used degrees of freedom too, which inflates the covariance.
     edf = min(best.complexity, max(len(best.terms), fit.count / 2))
     dof = max(fit.count - edf, 1.0)

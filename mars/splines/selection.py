@@ -1,9 +1,15 @@
-"""Choosing the terms: the forward pass, pruning and moving knots, in turn."""
+"""Choosing the terms: the forward pass, pruning and moving knots, and cross-validating them."""
 
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from mars.arrays import Floats
+import numpy as np
+
+from mars.arrays import Floats, Ints
 from mars.partitioned import Partitioned
+from mars.rows import Rows
+from mars.splines.estimation.bounds import bounded_rules
 from mars.splines.knots.binning import binned
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.knots.placement import build_grid, summary_size
@@ -15,7 +21,9 @@ from mars.splines.pruning.uneven_noise import capped_rows
 from mars.splines.search.forward import Forward, forward_pass
 from mars.splines.settings import Settings
 from mars.splines.summary import refuse_extreme_columns, summarise
-from mars.splines.working import Factored, Working, start_working
+from mars.splines.working import Factored, Working, spline_design, start_working
+from mars.stats.design import predictor
+from mars.stats.families import Family
 from mars.tables import Schema
 from mars.terms import CONSTANT
 
@@ -98,3 +106,36 @@ def _smaller_fits(selection: Selection) -> list[Linearisation]:
             refitted = working.refit(kept.terms, working.coefs(kept), 0.01 * working.count)
             found.append(linearise(refitted, refitted.factorise(kept.terms)))
     return [linearise(selection.start, selection.start.factorise([CONSTANT])), *reversed(found)]
+
+
+def choose_size_by_cv(rows: Partitioned, selection: Selection) -> Selection:
+    """Return the selection at its best size, with each size's mean held-out deviance."""
+    working, backward = selection.working, selection.backward
+    sizes, forced = len(backward.edf), backward.forced
+    family, settings = working.family, replace(working.settings, verbose=False)
+    losses, count = np.zeros(sizes), 0.0
+    for training, held_out in settings.folds:
+        training, grid = prepare(_taken(rows, training), working.grid.schema, settings)
+        _, path = trace_paths(select_terms(start_working(training, grid, family, settings)))
+        coefs = [path.coefs(size) for size in range(1, min(len(path.terms), sizes) + 1)]
+        rules = bounded_rules(grid, settings.extrapolation)
+        design = spline_design(_taken(rows, held_out), path.terms[: len(coefs)], rules)
+        fold, weight = design.total(partial(_deviances, family, coefs))
+        losses += (fold @ working.scale**2)[np.minimum(np.arange(sizes), len(fold) - 1)]
+        count += weight
+    errors = np.where(np.isnan(losses), np.inf, losses) / count
+    allowed = errors[forced - 1 : max(settings.max_final_terms or sizes, forced)]
+    backward = replace(backward, size=forced + int(allowed.argmin()))
+    return selection._replace(backward=backward, cv_error=errors)
+
+
+def _taken(rows: Partitioned, index: Ints) -> Partitioned:
+    return Partitioned([rows.whole.take(index)], rows.workers).split()  # type: ignore[union-attr]
+
+
+def _deviances(family: Family, models: list[Floats], block: Rows) -> tuple:
+    found = []
+    for coefs in models:
+        eta = predictor(block._replace(matrix=block.matrix[:, : len(coefs)]), coefs)
+        found.append(family.deviance(eta, block))
+    return np.array(found), block.total_weight

@@ -1,6 +1,6 @@
 """The weighted least-squares problem that stands for a likelihood near its current fit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,23 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dgeqrf, dpotrf, dtrtrs
 
+from mars import _core
 from mars.arrays import Floats, Ints
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.complexity import Complexity, gcv
-from mars.splines.design import gram_matrix, spline_design
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.settings import Settings
-from mars.stats.design import Design
+from mars.stats.design import Design, row_sum
 from mars.stats.glm import fit_linear
 from mars.stats.likelihood import Family, FitSummary
-from mars.stats.linear_fit import LinearFit
-from mars.stats.quadratic import row_sum
-from mars.terms import CONSTANT, Term
+from mars.stats.solvers import LinearFit
+from mars.terms import CONSTANT, Term, compile_terms
 
 IN_SPAN = 1e-12  # a column whose square falls by this factor on projection lies in the basis
 PLAIN_EFFECT = 1.25  # of weights on chance gains, up to which GCV needs no correction
+_BLOCK_VALUES = 1 << 16  # a cache's worth
 
 
 class Factored(NamedTuple):
@@ -291,3 +291,25 @@ def _design_effect(rows: Partitioned, equation: SplineEquation, family: Family) 
 
 def _deviance(equation: SplineEquation, family: Family, part: Rows) -> tuple:
     return (family.deviance(part.with_offset(equation.evaluate(part.matrix)), part),)
+
+
+def spline_design(rows: Partitioned, terms: Sequence[Term], rules: ColumnRules) -> Design:
+    return Design(rows, partial(_blocks, terms, rules))
+
+
+def _blocks(terms: Sequence[Term], rules: ColumnRules, part: Rows) -> Iterator[Rows]:
+    basis, table = compile_terms(terms), _core.Table(part.matrix, rules.table)
+    step = max(_BLOCK_VALUES // len(terms), 1024)
+    for start in range(0, len(part.y), step):
+        block = part.take(slice(start, start + step))
+        yield Rows(basis.evaluate(table, start, len(block.y)), *block[1:])
+
+
+def gram_matrix(rows: Partitioned, terms: Sequence[Term], rules: ColumnRules) -> Floats:
+    """Return the weighted Gram matrix of the terms, followed by y."""
+    program = b"".join([term.program for term in terms])
+    return rows.total(partial(_gram, program, rules.table))[0]
+
+
+def _gram(program: bytes, rules: Floats, part: Rows) -> tuple[Floats]:
+    return (_core.Basis(program).gram(_core.Table(part.matrix, rules), part.weight, part.y),)

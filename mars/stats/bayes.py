@@ -10,13 +10,11 @@ import numpy as np
 from mars.arrays import Floats
 from mars.rows import Rows
 from mars.stats import evidence
-from mars.stats.design import Design, reweighted
+from mars.stats.design import Design, Expansion, reweighted
 from mars.stats.evidence import Posterior
 from mars.stats.families import Family
 from mars.stats.glm import fit_linear, log_likelihood
-from mars.stats.linear_fit import LinearFit, stack_outputs
-from mars.stats.quadratic import Expansion
-from mars.stats.solvers import output_sums
+from mars.stats.solvers import LinearFit, output_sums, stack_outputs
 
 _SETTLED = 0.1  # squared standard errors by which a new α may still move the coefficients
 

@@ -9,10 +9,9 @@ from scipy.special import digamma, expit, gammaln, zeta
 
 from mars.arrays import Floats
 from mars.rows import Rows
-from mars.stats.design import RowTotal
+from mars.stats.design import TINY, RowTotal, row_sum
 from mars.stats.likelihood import Distribution, Family, Shape
 from mars.stats.links import LINKS
-from mars.stats.quadratic import TINY, row_sum
 from mars.stats.shapes import Shapes, maximise
 from mars.stats.support import Support
 from mars.stats.tweedie import tweedie, tweedie_log_density

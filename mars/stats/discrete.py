@@ -13,15 +13,13 @@ from mars.arrays import Floats, Ints
 from mars.expressions.node import Node, apply, const
 from mars.rows import Rows
 from mars.stats.continuous import squared_cv
-from mars.stats.design import RowTotal, predictor, weighted_gram
+from mars.stats.design import TINY, Quadratic, RowTotal, predictor, row_sum, weighted, weighted_gram
 from mars.stats.distributions import Categorical
 from mars.stats.likelihood import ClassFamily, Distribution, Family, FitSummary, Shape
 from mars.stats.linalg import Cholesky
-from mars.stats.linear_fit import LinearFit
 from mars.stats.links import LARGEST_EXPONENT
-from mars.stats.quadratic import TINY, Quadratic, row_sum, weighted
 from mars.stats.shapes import Shapes, maximise
-from mars.stats.solvers import Problem, newton
+from mars.stats.solvers import LinearFit, Problem, newton
 from mars.stats.support import Support
 
 

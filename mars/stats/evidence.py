@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mars.arrays import Floats, Ints
+from mars.stats.design import LEAST_DISPERSION, Expansion
 from mars.stats.likelihood import Family
 from mars.stats.linalg import Cholesky, whiten_in_order
-from mars.stats.quadratic import LEAST_DISPERSION, Expansion
 
 _STRONGEST = 1e8  # the largest prior precision, as a multiple of what the data give
 _ALPHA_RANGE = 10.0  # e-folds over which an α is plausible beforehand

@@ -16,8 +16,7 @@ from mars.rows import Rows
 from mars.stats.design import Design, predictor, weighted_gram
 from mars.stats.families import Family, Gaussian
 from mars.stats.linalg import Cholesky
-from mars.stats.linear_fit import LinearFit
-from mars.stats.solvers import Problem, constant_start
+from mars.stats.solvers import LinearFit, Problem, constant_start
 
 _ROUNDING = np.finfo(float).eps
 _GAUSSIAN = Gaussian()

@@ -15,12 +15,10 @@ import numpy as np
 from mars.arrays import Floats, Ints
 from mars.expressions.node import Node
 from mars.rows import Rows
-from mars.stats.design import RowTotal
+from mars.stats.design import LEAST_DISPERSION, TINY, Quadratic, RowTotal, row_sum, weighted
 from mars.stats.distributions import log_cell
-from mars.stats.linear_fit import LinearFit, stack_outputs
 from mars.stats.links import Link
-from mars.stats.quadratic import LEAST_DISPERSION, TINY, Quadratic, row_sum, weighted
-from mars.stats.solvers import Problem, Solution, newton
+from mars.stats.solvers import LinearFit, Problem, Solution, newton, stack_outputs
 from mars.stats.support import Support
 
 Shape = Any  # None until it is estimated, then a float, or a tuple with one for each output

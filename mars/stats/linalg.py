@@ -1,9 +1,12 @@
-"""Symmetric systems that may be badly scaled or singular."""
+"""Solving, and dropping columns, from a Gram matrix that may be badly scaled or singular."""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpocon, dpotrf, dpotri, dpotrs, dtrtrs
+from scipy.linalg.blas import dger
+from scipy.linalg.lapack import dpocon, dpotrf, dpotri, dpotrs, dtrtri, dtrtrs
 
-from mars.arrays import Floats
+from mars.arrays import Floats, Ints
 
 _SMALLEST_SIZE = 1e-14  # an eigenvalue of the equilibrated matrix, below which all is rounding
 
@@ -60,3 +63,49 @@ def whiten_in_order(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
         solution[:size] = dtrtrs(lower[:size, :size], right[:size], lower=True)[0]
         pivots[:size] = lower.diagonal()[:size] ** 2
     return solution, pivots
+
+
+class Elimination(NamedTuple):
+    order: Ints  # the subset of size k is order[:k]
+    rise: Floats  # rise[k] is what the RSS gains when order[k] leaves order[: k + 1]
+
+
+def eliminate(
+    factor: Floats,
+    projections: Floats,
+    kept: int = 1,
+    prices: Floats | None = None,
+    noise: Floats | None = None,
+) -> Elimination:
+    """Backward elimination: drop in turn the column with the least rise in RSS / (price × noise).
+
+    `factor` is the lower Cholesky factor L of the Gram matrix, and `projections` is L⁻¹Bᵀy, with a
+    column for each response. `noise` is the covariance of the projections, as a multiple of what
+    constant noise would give. The first `kept` columns stay. Working on L⁻¹, and not on the
+    inverse Gram matrix, keeps twice the digits.
+    """
+    size = len(factor)
+    # Column j of `duals` is the part of column j that no other column explains, up to scale.
+    duals = dtrtri(factor, lower=1)[0]
+    duals /= np.sqrt(np.einsum("ij,ij->j", duals, duals))
+    # All are linear in the duals, so one rank-one update serves them.
+    images = [duals, *([] if noise is None else [noise @ duals]), projections.T @ duals]
+    second = size * (len(images) - 1)
+    stack = np.concatenate([image.T for image in images], axis=1)
+    order, rise = list(range(size)), np.zeros(size)
+    # The slight slope breaks ties against the later column, whatever the rounding.
+    weights = (1 - 1e-9 / size * np.arange(size)) / (1 if prices is None else prices)
+    for last in range(size - 1, kept - 1, -1):
+        active = stack[kept : last + 1]
+        own, along = active[:, :size], active[:, second:]
+        squares = np.vecdot(along, along)
+        variances = np.vecdot(own, active[:, second - size : second])
+        weakest = int((squares / variances * weights[kept : last + 1]).argmin())
+        gone = active[weakest].copy()
+        overlaps = own @ gone[:size]
+        rise[last] = squares[weakest] / overlaps[weakest]
+        dger(-1 / overlaps[weakest], gone, overlaps, a=active.T, overwrite_a=1)
+        active[weakest] = active[-1]
+        place = kept + weakest
+        order[place], order[last], weights[place] = order[last], order[place], weights[last]
+    return Elimination(np.array(order), rise)

@@ -7,8 +7,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.rows import Rows
-from mars.stats.design import RowTotal
-from mars.stats.quadratic import row_sum
+from mars.stats.design import RowTotal, row_sum
 
 Shapes = dict[str, float]
 

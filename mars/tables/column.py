@@ -51,6 +51,10 @@ class Column:
         """Whether the matrix holds codes of levels."""
         return self.kind in LEVEL_KINDS
 
+    @property
+    def is_boolean(self) -> bool:
+        return self.has_levels and all(isinstance(level, bool) for level in self.levels)
+
     @cached_property
     def codes(self) -> dict[Level, int]:
         """The code of each level."""

@@ -37,10 +37,6 @@ def by_column(value: Any, schema: Schema, parameter: str, holds: str) -> Iterato
         yield j, item
 
 
-def is_boolean(column: Column) -> bool:
-    return all(isinstance(level, bool) for level in column.levels) and column.has_levels
-
-
 def require_order(column: Column, parameter: str) -> None:
     if column.kind == "category":
         raise ValueError(

@@ -13,7 +13,6 @@ from mars.estimators.parameters.columns import (
     as_list,
     by_column,
     encode_values,
-    is_boolean,
     is_collection,
     require_order,
 )
@@ -52,7 +51,7 @@ def read_constraints(estimator: Any, schema: Schema) -> Constraints:
 
 def _linear(value: Any, schema: Schema) -> frozenset[int]:
     columns = schema.column_indices(None if value is None else as_list(value), "linear_features")
-    columns = {j for j in columns if not is_boolean(schema.columns[j])}  # two values lie on a line
+    columns = {j for j in columns if not schema.columns[j].is_boolean}  # two values lie on a line
     for j in columns:
         require_order(schema.columns[j], "linear_features")
     return frozenset(columns)
@@ -72,7 +71,7 @@ def _monotone(value: Any, schema: Schema) -> dict[int, int]:
             raise ValueError(
                 f"monotonic_cst must be -1, 0 or 1 for column {column.name!r}; got {direction!r}."
             )
-        if direction and not is_boolean(column):
+        if direction and not column.is_boolean:
             require_order(column, "monotonic_cst")
         if direction and len(column.levels) != 1:
             directions[j] = 1 if direction == 1 else -1

@@ -2,12 +2,7 @@
 
 from typing import Any
 
-from mars.estimators.parameters.columns import (
-    encode_values,
-    is_boolean,
-    is_collection,
-    require_order,
-)
+from mars.estimators.parameters.columns import encode_values, is_collection, require_order
 from mars.factors import Factor
 from mars.splines.search.permissions import partners
 from mars.splines.settings import Constraints
@@ -60,7 +55,7 @@ def _factor(entry: Any, schema: Schema, constraints: Constraints) -> Factor:
     j = schema.column_index(key, _NAME)
     column = schema.columns[j]
     unordered = column.kind == "category"
-    if word == "line" and is_boolean(column):
+    if word == "line" and column.is_boolean:
         word, value = "is", True
     if word == "is" and value is None:
         return _subset(j, column, [len(column.levels) + 1]) if unordered else Missing(j)

@@ -55,7 +55,7 @@ cdef class Grid:
 
 cdef list run_tasks(task, list ranges, workers):
     """Return task(first, last) for each range: on `threads.Workers`, or with None, right here."""
-    if workers is not None:
+    if workers is not None and workers.count > 1:
         return workers.map(lambda span: task(*span), ranges)
     cdef list results = []
     for span in ranges:

@@ -21,7 +21,7 @@ from mars.splines.settings import Settings
 from mars.splines.working import Working, start_working
 from mars.stats.evidence import column_variances
 from mars.stats.linalg import Cholesky
-from mars.stats.linear_fit import LinearFit
+from mars.stats.solvers import LinearFit
 from mars.terms import CONSTANT, Term
 
 _WILD = 1.1  # times the constant's loss

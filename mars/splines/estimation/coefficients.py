@@ -8,7 +8,7 @@ from mars.splines.working import Factored, Working
 from mars.stats.bayes import BayesianFit, fit_bayesian
 from mars.stats.design import Design
 from mars.stats.glm import fit_gram, fit_linear
-from mars.stats.linear_fit import LinearFit
+from mars.stats.solvers import LinearFit
 
 # Below this ratio, of a pivot to its column or of the loss to the total, the Gram matrix has
 # lost half its digits, and the solution is refined on the rows.

@@ -14,8 +14,8 @@ from mars.splines.knots.grid import KnotGrid
 from mars.splines.search.forward import forward_pass
 from mars.splines.settings import Settings
 from mars.splines.working import start_working
+from mars.stats.design import row_sum
 from mars.stats.families import Family, Gaussian
-from mars.stats.quadratic import row_sum
 
 _SEARCH = Settings(max_degree=1, max_terms=4)
 _ROUNDING = 1e-13  # of the largest fitted value
@@ -33,7 +33,26 @@ class _Residuals(NamedTuple):
     deviance: Any = None
 
 
-def measure_residuals(equation: SplineEquation, family: Family, rows: Rows) -> _Residuals:
+def study_residuals(
+    rows: Partitioned, equation: SplineEquation, family: Family, grid: KnotGrid, deviance: Floats
+) -> tuple[Floats, Floats, Spread | None, Floats]:
+    """Return the least and greatest fitted eta, the spread if any, and the deviance under it."""
+    residuals = rows.map(partial(_residuals, equation, family))
+    lows, highs = zip(*residuals.gather(lambda p: (p.eta.min(0), p.eta.max(0))), strict=True)
+    low, high, spread = np.min(lows, axis=0), np.max(highs, axis=0), None
+    if family.has_dispersion and len(grid.variables):
+        spread = _fit_spread(residuals, (low + high) / 2, equation, grid)
+    if spread:
+        (deviance,) = residuals.total(partial(_deviance_under, spread, family))
+    return low, high, spread, deviance
+
+
+def _deviance_under(spread: Spread, family: Family, part: _Residuals) -> tuple:
+    factor = (spread.root.evaluate(part.rows.matrix) ** 2) ** family.dispersion_power
+    return (row_sum(part.deviance / factor, part.rows.weight),)
+
+
+def _residuals(equation: SplineEquation, family: Family, rows: Rows) -> _Residuals:
     eta = np.asfortranarray(equation.evaluate(rows.matrix))  # for sums over rows
     if not family.has_dispersion:
         return _Residuals(rows, eta)
@@ -45,12 +64,7 @@ def measure_residuals(equation: SplineEquation, family: Family, rows: Rows) -> _
     return _Residuals(rows, eta, root, family.unit_deviance(mean, rows))
 
 
-def fitted_range(residuals: Partitioned) -> tuple[Floats, Floats]:
-    lows, highs = zip(*residuals.gather(lambda p: (p.eta.min(0), p.eta.max(0))), strict=True)
-    return np.min(lows, axis=0), np.max(highs, axis=0)
-
-
-def fit_spread(
+def _fit_spread(
     residuals: Partitioned, centre: Floats, equation: SplineEquation, grid: KnotGrid
 ) -> Spread | None:
     """Regress the roots on the fitted value, then on whatever terms the data support.
@@ -93,13 +107,3 @@ def _line_sums(centre: Floats, part: _Residuals) -> tuple:
     first, second = (eta, root) if weight is None else (eta * weight, root * weight)
     products = np.vecdot(first, eta), np.vecdot(first, root), np.vecdot(second, root)
     return part.rows.total_weight, first.sum(axis=1), second.sum(axis=1), *products
-
-
-def deviance_under(residuals: Partitioned, spread: Spread, family: Family) -> Floats:
-    """Return the deviance when each row's noise is scaled by the spread."""
-
-    def total(part: _Residuals) -> tuple:
-        factor = (spread.root.evaluate(part.rows.matrix) ** 2) ** family.dispersion_power
-        return (row_sum(part.deviance / factor, part.rows.weight),)
-
-    return residuals.total(total)[0]

@@ -9,7 +9,7 @@ from mars.arrays import Floats
 from mars.splines.pruning.uneven_noise import measure_noise
 from mars.splines.working import Factored, Working
 from mars.stats.evidence import path_evidence
-from mars.stats.subsets import eliminate
+from mars.stats.linalg import eliminate
 
 _STAGES = 4
 

@@ -18,9 +18,8 @@ from mars.arrays import Floats
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation
-from mars.splines.design import gram_matrix
-from mars.splines.working import PLAIN_EFFECT, Factored, Working, unbounded
-from mars.stats.quadratic import row_sum
+from mars.splines.working import PLAIN_EFFECT, Factored, Working, gram_matrix, unbounded
+from mars.stats.design import row_sum
 
 _EVEN_KURTOSIS = 4.0  # normal noise has 3
 _CAP = 2.5  # standard deviations

@@ -6,10 +6,9 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.rows import Rows
-from mars.splines.design import spline_design
 from mars.splines.knots.grid import KnotGrid, level_counts
 from mars.splines.search.candidates import GrowingBasis
-from mars.splines.working import Working
+from mars.splines.working import Working, spline_design
 from mars.terms import Term
 
 _MOST_PROBES = 128  # the screen is quadratic in them

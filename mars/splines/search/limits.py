@@ -45,6 +45,5 @@ def search_limits(grid: KnotGrid, settings: Settings, outputs: int) -> Limits:
     if settings.max_terms:
         return Limits(most, inf, inf)
     memory = _AUTOMATIC_BYTES if settings.max_knots is None else max(needed, available / 2)
-    return Limits(
-        most, inf if settings.classic else _AUTOMATIC_PARENTS * (settings.max_degree - 1), memory
-    )
+    most_parents = inf if settings.classic else _AUTOMATIC_PARENTS * (settings.max_degree - 1)
+    return Limits(most, most_parents, memory)
