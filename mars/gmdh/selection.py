@@ -101,9 +101,10 @@ class Selector:
 
 def _best_of_each_size(sizes: Ints, largest: int, *rankings: Floats) -> set[int]:
     groups = (np.flatnonzero(sizes == size) for size in range(1, largest + 1))
-    return {rows[_first_least(by[rows])] for rows in groups if len(rows) for by in rankings}
+    table = np.array(rankings)
+    return {row for rows in groups if len(rows) for row in rows[_first_least(table[:, rows])]}
 
 
-def _first_least(values: Floats) -> int:
+def _first_least(values: Floats) -> Any:
     """Take the first among near ties, so that rounding does not choose between equal spans."""
-    return int((values <= values.min() * (1 + 1e-7)).argmax())
+    return (values <= values.min(axis=-1, keepdims=True) * (1 + 1e-7)).argmax(axis=-1)

@@ -111,7 +111,7 @@ class _Fitter:
         approximate = self.family.expected if expected else self.family.quadratic
         quadratic = approximate(point.eta, sample)
         roots, residual = np.sqrt(quadratic.weight), quadratic.residual
-        triangle = np.zeros((size, size))
+        triangle, upper = np.zeros((size, size)), np.tri(size, dtype=bool).T
         for first in range(0, len(roots), _BLOCK_ROWS):
             rows = slice(first, first + _BLOCK_ROWS)
             block = np.empty((len(roots[rows]) + size, size), order="F")
@@ -119,7 +119,7 @@ class _Fitter:
             block[:-size, -1] = residual[rows]
             block[:-size] *= roots[rows, None]
             block[-size:] = triangle
-            triangle = np.triu(dgeqrf(block, overwrite_a=1)[0][:size])
+            triangle = np.where(upper, dgeqrf(block, overwrite_a=1)[0][:size], 0)
         if not np.abs(triangle).max() < 1e140:
             raise UndefinedError("The formula's derivatives overflow. Rescale, or change `start`.")
         return triangle
