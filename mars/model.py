@@ -193,3 +193,14 @@ class Model:
 
     def _shaped(self, values: Floats) -> Floats:
         return values[:, 0] if self.flat and values.shape[1] == 1 else values
+
+
+@dataclass(frozen=True, eq=False)
+class FitResult:
+    """What every fit leaves. The estimators document each field, as the attribute of its name."""
+
+    model: Model
+    response_names: tuple[str, ...] | None
+    rss: float
+    rsq: float
+    log_evidence: float

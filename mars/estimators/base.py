@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from mars import export
 from mars.arrays import Floats
 from mars.estimators import loading
-from mars.model import Model
+from mars.model import FitResult, Model
 from mars.tables import check_offset
 
 
@@ -199,7 +199,7 @@ class EquationEstimator(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         return self._result
 
-    def _adopt(self, result: Any) -> Self:
+    def _adopt(self, result: FitResult) -> Self:
         """Become the estimator of this result, whether it was just fitted or has been loaded."""
         state, attributes = self.__dict__, self._attributes(result)
         for name in state.get("_derived", ()):
@@ -270,6 +270,6 @@ class EquationEstimator(BaseEstimator):
         return {"text/plain": repr(self), "text/html": self._html()}
 
 
-def fields_of(result: Any, *names: str) -> dict[str, Any]:
+def fields_of(result: FitResult, *names: str) -> dict[str, Any]:
     """Return fields of a result under scikit-learn's names for fitted attributes."""
     return {f"{name}_": getattr(result, name) for name in names}

@@ -74,8 +74,8 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
             found = fit_splines(rows, schema, families, settings)
         labels = None if about.classes is None else tuple(about.classes.tolist())
         model = replace(found.model, has_offset=about.has_offset, flat=about.flat, classes=labels)
-        found = replace(found, model=model, classes=about.classes, noise_groups=about.noise_groups)
-        found = replace(found, response_names=about.response_names)
+        names = {k: getattr(about, k) for k in ("classes", "noise_groups", "response_names")}
+        found = replace(found, model=model, **names)
         return self._adopt(found if schema.all_numbers else without_identifiers(found))
 
     @abstractmethod

@@ -12,7 +12,7 @@ from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import Node, apply, param
 from mars.expressions.printer import to_text
 from mars.gmdh.factors import Subset, triangular, with_ridge
-from mars.model import Model
+from mars.model import FitResult, Model
 from mars.stats.criteria import Criteria
 from mars.stats.evidence import Expansion, posterior
 from mars.stats.families import Gaussian
@@ -35,14 +35,7 @@ class Front:
 
 
 @dataclass(frozen=True, eq=False)
-class PolynomialFit:
-    """The estimator documents each field, as the attribute of the same name."""
-
-    model: Model
-    response_names: tuple[str, ...] | None
-    rss: float
-    rsq: float
-    log_evidence: float
+class PolynomialFit(FitResult):
     terms: tuple[str, ...]
     criteria: dict[str, float]
     front: Front

@@ -64,11 +64,14 @@ def fit_splines(
     if settings.n_bags > 1:
         estimate = fit_bags(rows, selection, fit)
     forward, backward = trace_paths(selection)
+    if selection.cv_error is not None:
+        backward = replace(backward, cv_error=selection.cv_error)
     return SplineFit(
         _describe(rows, best, estimate),
-        forward,
-        backward if selection.cv_error is None else replace(backward, cv_error=selection.cv_error),
-        selection.forward.stop_reason,
+        response_names=None,
+        forward_path=forward,
+        backward_path=backward,
+        stop_reason=selection.forward.stop_reason,
         **goodness(forward, *_losses(best, estimate, forward.null_loss)),
         n_rows=fit.count,
         log_evidence=best.posterior.log_evidence,

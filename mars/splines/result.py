@@ -6,26 +6,20 @@ from typing import Any, cast
 import numpy as np
 
 from mars.arrays import Floats
-from mars.model import Model
+from mars.model import FitResult
 from mars.spline_equation import SplineEquation
 from mars.splines.paths import PathScores, TermPath
 from mars.splines.summary import ColumnSummary
 
 
 @dataclass(frozen=True, eq=False)
-class SplineFit:
-    """The estimators document each field, as the attribute of the same name."""
-
-    model: Model
+class SplineFit(FitResult):
     forward_path: TermPath
     backward_path: TermPath
     stop_reason: str
-    rss: float
     gcv: float
-    rsq: float
     grsq: float
     n_rows: float
-    log_evidence: float
     alpha: Floats
     beta: Floats
     family_probabilities: dict[str, float]
@@ -35,7 +29,6 @@ class SplineFit:
     is_shaped: bool = False
     classes: np.ndarray | None = None
     noise_groups: np.ndarray | None = None
-    response_names: tuple[str, ...] | None = None
     path_scores: PathScores | None = None  # if the backward path lacks the terms that give them
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.expressions.equation import FormulaEquation
-from mars.model import Model
+from mars.model import FitResult, Model
 from mars.reading import Description
 from mars.rows import Rows
 from mars.symbolic.fitting import Estimate
@@ -16,14 +16,7 @@ _CHOICE_COST = 2  # the best of many elements errs about as much as two fitted p
 
 
 @dataclass(frozen=True, eq=False)
-class FormulaFit:
-    """The estimators document each field, as the attribute of the same name."""
-
-    model: Model
-    response_names: tuple[str, ...] | None
-    rss: float
-    rsq: float
-    log_evidence: float
+class FormulaFit(FitResult):
     standard_errors: Floats
     alpha: Floats
     family_probabilities: dict[str, float]
