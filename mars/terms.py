@@ -374,5 +374,9 @@ class Term:
 CONSTANT = Term()
 
 
+def used_columns(terms: Iterable[Term]) -> set[int]:
+    return {column for term in terms for column in term.columns}
+
+
 def compile_terms(terms: Iterable[Term]) -> _core.Basis:
     return _core.Basis(b"".join([term.program for term in terms]))

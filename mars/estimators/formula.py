@@ -18,7 +18,7 @@ from mars.estimators.base import EquationEstimator, fields_of
 from mars.expressions.custom import resolve_functions
 from mars.expressions.equation import FormulaEquation, compile_tree
 from mars.expressions.functions import FUNCTIONS
-from mars.expressions.node import Node, walk
+from mars.expressions.node import Node, leaf_indices
 from mars.expressions.parser import parse
 from mars.reading import Description, read_numbers
 from mars.rows import Rows
@@ -209,7 +209,7 @@ class FormulaRegressor(FormulaEstimator):
         tree, names = parse(self.formula, schema.names, given, functions)
         if (count := len(names)) > MAX_PARAMETERS:
             raise ValueError(f"The formula has {count} parameters; the limit is {MAX_PARAMETERS}.")
-        used = {node.value for node in walk(tree) if node.op == "param"}
+        used = leaf_indices("param", tree)
         for index, name in enumerate(names):
             if index not in used:
                 raise ValueError(f"start has {name!r}, which the formula does not use.")

@@ -20,7 +20,6 @@ from mars.explain.decomposition import Decomposition, contributions
 from mars.explain.paths import error_curves
 from mars.explain.report import Report, by_output, output_index
 from mars.explain.slopes import link_gradients, segments
-from mars.explain.sums import used_columns
 from mars.explain.text import as_html, equation_lines, legend_lines, term_names
 from mars.partitioned import Partitioned
 from mars.plot import effects, errors
@@ -32,6 +31,7 @@ from mars.splines.result import SplineFit
 from mars.stats.families import Family
 from mars.storage.redaction import without_identifiers
 from mars.tables import Schema, check_offset
+from mars.terms import used_columns
 from mars.threads import Workers, one_blas_thread, thread_count
 
 Feature = str | int
@@ -166,7 +166,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
     def summary(self) -> str:
         """Return the equation, the bounds that belong to it, and how well it fits."""
         model, equation = self._fitted().model, self._result.equation
-        used = {column for term in self.terms_ for column in term.columns}
+        used = used_columns(equation.terms)
         explained = "R²" if model.family.least_squares else "deviance explained"
         figures = (
             f"{self.n_terms_} terms from {len(used)} of {self.n_features_in_} features, "
@@ -283,8 +283,8 @@ class SplineEstimator(TransformerMixin, EquationEstimator):
             `slope` is the slope from `start` on; a smooth model also has `end_slope`.
         """
         fit = self._fitted()
-        columns = used_columns(fit.equation) if features is None else self._columns(features)
-        return segments(Decomposition(fit), columns)
+        used = sorted(used_columns(fit.equation.terms))
+        return segments(Decomposition(fit), used if features is None else self._columns(features))
 
     def sobol_indices(
         self,

@@ -18,13 +18,12 @@ from mars.explain.sums import (
     groups_of,
     is_bounded,
     sum_of,
-    used_columns,
 )
 from mars.explain.text import term_names
 from mars.factors import Univariate
 from mars.spline_equation import SplineEquation
 from mars.splines.result import SplineFit
-from mars.terms import CONSTANT, Term
+from mars.terms import CONSTANT, Term, used_columns
 
 
 def _subsets(columns: Collection[int]) -> Iterator[tuple[int, ...]]:
@@ -53,7 +52,7 @@ class Decomposition:
         self._means: list[dict[int, float]] = [{} for _ in self._terms]
         self._places: list[dict[int, int]] = [{} for _ in self._terms]
         self._covariances: dict[int, Floats] = {}
-        for column in used_columns(self.equation):
+        for column in sorted(used_columns(self.equation.terms)):
             self._integrate(column)
 
     def marginal_of(self, column: int) -> Marginal:

@@ -10,11 +10,11 @@ from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
 from mars.explain.marginals import as_matrix
 from mars.explain.report import Report, stacked
-from mars.explain.sums import addends_of, evaluate_into, is_bounded, sum_of, used_columns
+from mars.explain.sums import addends_of, evaluate_into, is_bounded, sum_of
 from mars.model import Model
 from mars.spline_equation import SplineEquation
 from mars.tables import Column
-from mars.terms import CONSTANT
+from mars.terms import CONSTANT, used_columns
 
 _NAMES = "feature", "segment", "start", "end", "effect", "slope", "end_slope"
 _MOST_LEVELS_NAMED = 8
@@ -35,7 +35,8 @@ def derivative(equation: SplineEquation, column: int) -> SplineEquation:
 
 def link_gradients(model: Model, equation: SplineEquation, matrix: Floats) -> Floats:
     """Return shape (outputs, columns, rows), with 0 wherever a small step changes nothing."""
-    numeric = [j for j in used_columns(equation) if not model.schema.columns[j].has_levels]
+    used = sorted(used_columns(equation.terms))
+    numeric = [j for j in used if not model.schema.columns[j].has_levels]
     out = np.zeros((equation.coefs.shape[1], *matrix.shape[::-1]))
     evaluate_into(out, {j: derivative(equation, j) for j in numeric}, matrix)
     clamped = np.zeros((len(out), len(matrix)), dtype=bool)

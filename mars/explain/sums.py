@@ -37,10 +37,6 @@ def columns_of(term: Term) -> tuple[int, ...]:
     return tuple(sorted(set(term.columns)))
 
 
-def used_columns(equation: SplineEquation) -> list[int]:
-    return sorted({column for term in equation.terms for column in term.columns})
-
-
 def groups_of(equation: SplineEquation) -> dict[tuple[int, ...], list[int]]:
     """Return Friedman's ANOVA functions: the rows of `coefs` that share each set of columns."""
     groups: dict[tuple[int, ...], list[int]] = {}

@@ -15,7 +15,7 @@ from mars.model import Model
 from mars.spline_equation import SplineEquation
 from mars.splines.result import SplineFit
 from mars.tables import Column, Schema
-from mars.terms import Term
+from mars.terms import Term, used_columns
 
 _DIGITS = 6
 _MOST_TERMS = 40  # in HTML
@@ -29,7 +29,7 @@ def term_names(terms: Sequence[Term], schema: Schema, equation: SplineEquation) 
         for j, value in factor.knots or [(j, factor.origin) for j in factor.columns]:
             places[j].add(value)
     labels = {}
-    for j in {j for term in terms for j in term.columns}:
+    for j in used_columns(terms):
         digits = _digits(sorted(places[j] or [0.0]), rules.upper[j] - rules.lower[j])
         labels[j] = Label(schema.names[j], partial(schema.columns[j].format, digits=digits))
     return [" * ".join(f.text(labels) for f in by_column(term)) or "1" for term in terms]

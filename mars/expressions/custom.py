@@ -9,7 +9,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from mars.expressions.equation import evaluate
 from mars.expressions.functions import FUNCTIONS, GeneratingFunction
-from mars.expressions.node import Node, apply, column, const, substitute, walk
+from mars.expressions.node import Node, apply, column, const, leaf_indices, substitute
 from mars.expressions.parser import parse
 from mars.expressions.printer import NAME
 
@@ -70,7 +70,7 @@ def _agree(first: GeneratingFunction, second: GeneratingFunction) -> bool:
 
 def _from_text(name: str, body: str) -> GeneratingFunction:
     tree, params = parse(body, ("u", "v"))
-    inputs = {node.value for node in walk(tree) if node.op == "column"}
+    inputs = leaf_indices("column", tree)
     if 0 not in inputs:
         raise ValueError(f"The function {name!r} must use its input, which is called u.")
     template = substitute(tree, param=[column(len(inputs) + i) for i in range(len(params))])

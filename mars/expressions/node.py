@@ -59,6 +59,11 @@ def walk(*trees: Node, skip: tuple[str, ...] = ()) -> Iterator[Node]:
             waiting += node.args[::-1]
 
 
+def leaf_indices(op: str, *trees: Node) -> set[int]:
+    """Return the indices that the "column" or the "param" leaves hold."""
+    return {node.value for node in walk(*trees) if node.op == op}
+
+
 def substitute(tree: Node, **leaves: Sequence[Node]) -> Node:
     """Replace leaves by index: `substitute(tree, param=[...], column=[...])`."""
     if tree.op in leaves:

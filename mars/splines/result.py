@@ -10,6 +10,7 @@ from mars.model import FitResult
 from mars.spline_equation import SplineEquation
 from mars.splines.paths import PathScores, TermPath
 from mars.splines.summary import ColumnSummary
+from mars.terms import used_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class SplineFit(FitResult):
     def used_columns(self) -> set[int]:
         """The columns that a prediction or its interval depends on, or that can refuse a row."""
         terms = *self.equation.terms, *(self.spread.terms if self.spread else ())
-        return {*self.strict_features, *(column for term in terms for column in term.columns)}
+        return {*self.strict_features, *used_columns(terms)}
 
     @property
     def chosen_size(self) -> int:

@@ -9,12 +9,12 @@ import numpy as np
 
 from mars.explain.marginals import piecewise_quadrature
 from mars.explain.paths import path_scores
-from mars.expressions.node import Node, walk
+from mars.expressions.node import leaf_indices
 from mars.spline_equation import ColumnRules, Spread
 from mars.splines.result import SplineFit
 from mars.storage.records import NO_RULE
 from mars.symbolic.result import SearchFit
-from mars.terms import Term
+from mars.terms import Term, used_columns
 
 
 def redacted(fit: Any) -> Any:
@@ -23,12 +23,9 @@ def redacted(fit: Any) -> Any:
         return _redacted_splines(fit)
     if not isinstance(fit, SearchFit):
         return fit
-    used = set().union(*(_columns(one.equation.tree) for one in (fit, *fit.front)))
-    return replace(fit, population=tuple(f for f in fit.population if _columns(f.tree) <= used))
-
-
-def _columns(tree: Node) -> set[int]:
-    return {node.value for node in walk(tree) if node.op == "column"}
+    used = leaf_indices("column", *(one.equation.tree for one in (fit, *fit.front)))
+    kept = tuple(one for one in fit.population if leaf_indices("column", one.tree) <= used)
+    return replace(fit, population=kept)
 
 
 def without_identifiers(fit: SplineFit) -> SplineFit:
@@ -42,7 +39,7 @@ def without_identifiers(fit: SplineFit) -> SplineFit:
 
 def _redacted_splines(fit: SplineFit) -> SplineFit:
     summary, equation = fit.column_summary, fit.equation
-    own = {j for term in equation.terms for j in term.columns}
+    own = used_columns(equation.terms)
     knots = set().union(*map(_knots, equation.terms))
     quadrature = {}
     for j in (j for j in own if summary.level_counts[j] is None):

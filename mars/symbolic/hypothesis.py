@@ -9,7 +9,7 @@ import numpy as np
 from mars._evaluate import Program
 from mars.arrays import Floats
 from mars.expressions.equation import compile_tree
-from mars.expressions.node import Node, walk
+from mars.expressions.node import Node, leaf_indices
 from mars.rows import Rows
 from mars.stats.families import Family
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate
@@ -64,7 +64,7 @@ class FittedFormula(NamedTuple):
         weight, score, _ = self.estimate.family.expected(eta, sample)
         errors, starts = np.nan_to_num(score / np.sqrt(weight)), np.arange(0, len(eta), _RUN)
         factor = 1.0
-        for j in {node.value for node in walk(self.tree) if node.op == "column"}:
+        for j in leaf_indices("column", self.tree):
             along = errors[np.argsort(sample.matrix[:, j], kind="stable")]
             sums, squares = np.add.reduceat(along, starts), np.add.reduceat(along**2, starts)
             by_chance = 3 * np.sqrt(2 * squares @ squares)

@@ -9,7 +9,7 @@ import numpy as np
 from mars._evaluate import Program
 from mars.arrays import Floats
 from mars.expressions.equation import compile_tree, postfix
-from mars.expressions.node import Node, walk
+from mars.expressions.node import Node, leaf_indices, walk
 from mars.rows import Rows
 from mars.stats.families import Family
 
@@ -50,7 +50,7 @@ def explore(
     least = program.fit(*problem, best, 100, 1e-6)
     ops = {node.op for node in walk(tree)}
     periodic = bool(ops & {"sin", "cos", "tan"})
-    columns = sorted({node.value for node in walk(tree) if node.op == "column"})
+    columns = sorted(leaf_indices("column", tree))
     guesses = _guesses([*small.matrix.T[columns]], y, periodic, rng)
     rounding = 1e-20 * np.sum((y * roots) ** 2)
     attempts = min(len(curved), 8) * (150 if periodic else 50)

@@ -22,7 +22,7 @@ from mars.splines.working import Working, start_working
 from mars.stats.evidence import column_variances
 from mars.stats.linalg import Cholesky
 from mars.stats.solvers import LinearFit
-from mars.terms import CONSTANT, Term
+from mars.terms import CONSTANT, Term, used_columns
 
 _WILD = 1.1  # times the constant's loss
 _SHARE = 0.8  # of the rows in a bag, without repeats, which GCV would count as evidence
@@ -78,7 +78,7 @@ def _effect_stability(terms: Sequence[Term], coefs: Floats, gram: Floats, column
     """Return, for each column, the share of its effect's variance on which the bags agree."""
     centred = gram - np.outer(gram[0], gram[0]) / gram[0, 0]
     stability = np.full(columns, np.nan)
-    for column in {column for term in terms for column in term.columns}:
+    for column in used_columns(terms):
         own = [m for m, term in enumerate(terms) if column in term.columns]
         effects = coefs[:, own]
         shared = np.einsum("amr,bmr->ab", effects, centred[np.ix_(own, own)] @ effects)

@@ -16,6 +16,7 @@ from mars.splines.settings import Settings
 from mars.splines.working import start_working
 from mars.stats.design import row_sum
 from mars.stats.families import Family, Gaussian
+from mars.terms import used_columns
 
 _SEARCH = Settings(max_degree=1, max_terms=4)
 _ROUNDING = 1e-13  # of the largest fitted value
@@ -89,7 +90,7 @@ def _fit_spread(
     basis = found.basis.first(1 + int(scores.argmin()))
     if len(basis.terms) > 1 and (private := grid.summary.identifiers()):
         # The summary would call such a column unused, while the saved noise listed its labels.
-        private -= {j for term in equation.terms for j in term.columns}
+        private -= used_columns(equation.terms)
         basis = basis.take(np.flatnonzero([private.isdisjoint(t.columns) for t in basis.terms]))
     if len(basis.terms) == 1 and not slope.any():
         return None
