@@ -17,7 +17,7 @@ from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.tables import Column, Schema, check_offset, check_target, check_weights, encode_labels
 from mars.tables.schema import learn_schema, merge_schemas
-from mars.tables.vectors import response_names
+from mars.tables.vectors import NO_WEIGHT, response_names
 from mars.threads import INLINE, Workers
 
 Response = Literal["one", "several", "labels"]
@@ -124,7 +124,7 @@ def _dask_partitions(given: Rows, workers: Workers) -> Partitioned:
     companions = {name: getattr(given, field) for field, name in _ARGUMENTS.items()}
     parts = load_partitions(given.matrix, companions, workers).transform(_having_weight)
     if given.weight is not None and not any(parts.collect(lambda held, _: len(held))):
-        check_weights(0.0, 1)
+        raise ValueError(NO_WEIGHT)
     return parts
 
 
@@ -191,7 +191,7 @@ def with_unit_weights(rows: Partitioned) -> Partitioned:
     """Scale the weights to sum to the number of observations that have any."""
     largest, sums, counts = np.array(rows.gather(_weight_totals)).T
     if not (top := largest.max()):
-        check_weights(0.0, 1)
+        raise ValueError(NO_WEIGHT)
     factor = counts.sum() / (sums @ (largest / top))
     return rows.map(lambda part: part._replace(weight=part.weight / top * factor))
 

@@ -1,6 +1,6 @@
 """What MARSRegressor and MARSClassifier share: the fit, its results and the basis."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -43,7 +43,7 @@ _FIELDS = (
 )
 
 
-class SplineEstimator(TransformerMixin, EquationEstimator):
+class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
     """The methods of both spline estimators, which document the parameters and attributes.
 
     In explanations, means over features treat them as independent, each distributed as in

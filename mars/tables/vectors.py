@@ -12,6 +12,8 @@ from mars.tables.cells import factorize, is_missing
 from mars.tables.column import is_number_type
 from mars.tables.table import as_array
 
+NO_WEIGHT = "sample_weight is zero for every row: at least one must be positive."
+
 
 def check_target(y: Any, n_rows: int, multi_output: bool = False) -> tuple[Floats, bool]:
     """Check a numeric response.
@@ -64,7 +66,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     if weights.min() < 0:
         raise ValueError(f"sample_weight must not be negative, but it holds {weights.min():g}.")
     if not weights.any():
-        raise ValueError("sample_weight is zero for every row: at least one must be positive.")
+        raise ValueError(NO_WEIGHT)
     return weights
 
 

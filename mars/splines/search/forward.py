@@ -90,10 +90,8 @@ class _Search:
     def go_on_from(self, other: Forward) -> None:
         """Take over the terms of another family's pass."""
         terms, working = other.basis.terms, self.working
-        for (
-            stage,
-            _,
-        ) in other.linearisations:  # for the path, whose sizes must each lie near an expansion
+        # Each size on the path must lie near an expansion.
+        for stage, _ in other.linearisations:
             if 1.4 * len(self.linearisations[-1].basis.terms) < len(stage.terms) < len(terms):
                 near = working.refit(stage.terms, stage.solve(), 0.01 * working.count)
                 self.linearisations.append(linearise(near, near.factorise(stage.terms)))
@@ -186,10 +184,8 @@ class _Search:
 
         Expanding again costs as much as the search so far, so the basis must have grown too.
         """
-        working, growth = (
-            self.working,
-            len(self.basis.terms) / len(self.linearisations[-1].basis.terms),
-        )
+        working = self.working
+        growth = len(self.basis.terms) / len(self.linearisations[-1].basis.terms)
         gain = working.deviance - self.basis.loss
         if growth == 1 or gain > 0.5 * working.deviance:
             return growth > 1
