@@ -19,19 +19,22 @@ def path_scores(fit: SplineFit) -> PathScores:
     path, components = fit.backward_path, tuple(groups_of(fit.equation))
     size = min(fit.chosen_size, len(path.terms))
     return PathScores(
-        _feature_scores(path, size, len(fit.model.schema.columns)),
+        feature_scores(fit),
         components,
         np.array([_gcv_without(path, size, columns, fit.n_rows) for columns in components]),
     )
 
 
-def _feature_scores(path: TermPath, size: int, n_columns: int) -> Floats:
+def feature_scores(fit: SplineFit) -> Floats:
     """Return each column's number of subsets, and its fall in GCV and in RSS, shape (3, columns).
 
-    The subsets are the path's models of up to `size` terms. Each credits all of its columns with
+    The subsets are the path's models up to the chosen one. Each credits all of its columns with
     its gain over the next smaller one, so a column gets the whole fall from its first entry on.
     """
-    scores = np.zeros((3, n_columns))
+    if fit.path_scores is not None:
+        return fit.path_scores.features
+    path, scores = fit.backward_path, np.zeros((3, len(fit.model.schema.columns)))
+    size = min(fit.chosen_size, len(path.terms))
     finite = np.minimum(path.gcv, path.gcv[np.isfinite(path.gcv)].max(initial=0))
     for k in range(size - 1, 0, -1):
         falls = finite[k - 1] - finite[size - 1], path.rss[k - 1] - path.rss[size - 1]

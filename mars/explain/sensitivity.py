@@ -7,7 +7,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
-from mars.explain.paths import path_scores
+from mars.explain.paths import feature_scores, path_scores
 from mars.explain.report import Report, group_name, stacked
 from mars.explain.sums import groups_of
 from mars.model import Model
@@ -37,7 +37,7 @@ def variance_importances(fit: SplineFit) -> Floats:
 
 
 def importances(fit: SplineFit) -> Report:
-    variance, (subsets, *falls) = variance_importances(fit), path_scores(fit).features
+    variance, (subsets, *falls) = variance_importances(fit), feature_scores(fit)
     roots = np.sign(falls) * np.sqrt(np.abs(falls))
     gcv, rss = (100 * root / (np.abs(root).max() or 1) for root in roots)
     names, order = np.array(fit.model.schema.names), np.argsort(-variance, kind="stable")
