@@ -17,7 +17,7 @@ from mars.splines.settings import Settings
 from mars.splines.summary import summarise
 from mars.splines.working import start_working
 from mars.stats.families import Gaussian
-from mars.stats.linalg import eliminate
+from mars.stats.linalg import eliminate, upper_triangle
 from mars.tables import learn_schema
 from mars.terms import CONSTANT, Hinge, Linear, Missing, Subset, Tent, Term
 from mars.threads import Workers
@@ -146,3 +146,9 @@ def test_elimination_drops_the_least_rise_for_its_price_and_noise(seed):
         rises = ((duals @ y) ** 2).sum(axis=1)
         assert 2 + (rises / (duals**2 @ noise) / prices[order[:size]])[2:].argmin() == size - 1
         assert rise[size - 1] == pytest.approx(rises[-1] / (duals[-1] ** 2).sum())
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (4, 4), (2, 5)])
+def test_upper_triangle_is_numpys(shape):
+    packed = np.random.default_rng(0).normal(size=shape)
+    assert (upper_triangle(packed) == np.triu(packed)).all()

@@ -8,6 +8,7 @@ from scipy.linalg import lapack
 from mars.arrays import Bools, Floats, Ints
 from mars.gmdh.inputs import Monomial, input_table, multiply
 from mars.rows import Rows
+from mars.stats.linalg import upper_triangle
 
 # A unit column closer than this to the span of the others is rounding error. NIST's Filip
 # polynomial, about the worst that float64 can still fit, comes within 1e-9.
@@ -34,7 +35,8 @@ class Factors:
         self.norms[self.norms == 0] = 1
         plain[..., :-1] /= self.norms
         self.plain = plain
-        self.penalized = np.array([with_ridge(factor, ridge / self.norms[1:]) for factor in plain])
+        ridges = ridge / self.norms[1:]
+        self.penalized = np.array([with_ridge(each, ridges) for each in plain])
 
     def solve(self, subsets: Sequence[Subset]) -> Floats:
         """Return the coefficients on A, B and all rows, shape (3, subsets, terms)."""
@@ -69,7 +71,7 @@ def triangular(matrix: Floats) -> Floats:
     height, width = matrix.shape
     packed = lapack.dgeqrt(min(16, height, width), matrix, overwrite_a=True)[0]
     factor = np.zeros((width, width))
-    factor[:height] = np.triu(packed[:width])
+    factor[:height] = upper_triangle(packed[:width])
     return factor
 
 

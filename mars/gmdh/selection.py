@@ -100,9 +100,10 @@ class Selector:
 
 
 def _best_of_each_size(sizes: Ints, largest: int, *rankings: Floats) -> set[int]:
-    groups = (np.flatnonzero(sizes == size) for size in range(1, largest + 1))
+    groups = ((sizes == size).nonzero()[0] for size in range(1, largest + 1))
     table = np.array(rankings)
-    return {row for rows in groups if len(rows) for row in rows[_first_least(table[:, rows])]}
+    firsts = (rows[_first_least(table.take(rows, 1))].tolist() for rows in groups if len(rows))
+    return set().union(*firsts)
 
 
 def _first_least(values: Floats) -> Any:

@@ -1,5 +1,6 @@
 """Solving, and dropping columns, from a Gram matrix that may be badly scaled or singular."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,16 @@ def whiten_in_order(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
         solution[:size] = dtrtrs(lower[:size, :size], right[:size], lower=True)[0]
         pivots[:size] = lower.diagonal()[:size] ** 2
     return solution, pivots
+
+
+def upper_triangle(packed: Floats) -> Floats:
+    """Return R from LAPACK's packed QR. `np.triu` spends a small fit's time on making its mask."""
+    return np.where(_upper_mask(*packed.shape), packed, 0)
+
+
+@lru_cache(maxsize=16)
+def _upper_mask(height: int, width: int) -> np.ndarray:
+    return np.tri(width, height, dtype=bool).T
 
 
 class Elimination(NamedTuple):

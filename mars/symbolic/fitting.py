@@ -10,6 +10,7 @@ from mars.arrays import Bools, Floats
 from mars.rows import Rows
 from mars.stats import evidence
 from mars.stats.families import Family
+from mars.stats.linalg import upper_triangle
 
 _BLOCK_ROWS = 4096
 _NULL = 1e-13  # a smaller singular value of the equilibrated Jacobian is rounding
@@ -69,7 +70,7 @@ class _Fitter:
 
     def __init__(self, program: Program, sample: Rows, family: Family) -> None:
         self.program, self.sample, self.family = program, sample, family
-        self.ridge = np.zeros(program.n_params)
+        self.ridge, self.count = np.zeros(program.n_params), sample.total_weight
         self.least_deviance = 1e-32 * float(sample.weight @ sample.y**2) * family.least_squares
 
     def at(self, params: Floats) -> _Point:
@@ -111,7 +112,7 @@ class _Fitter:
         approximate = self.family.expected if expected else self.family.quadratic
         quadratic = approximate(point.eta, sample)
         roots, residual = np.sqrt(quadratic.weight), quadratic.residual
-        triangle, upper = np.zeros((size, size)), np.tri(size, dtype=bool).T
+        triangle = np.zeros((size, size))
         for first in range(0, len(roots), _BLOCK_ROWS):
             rows = slice(first, first + _BLOCK_ROWS)
             block = np.empty((len(roots[rows]) + size, size), order="F")
@@ -119,7 +120,7 @@ class _Fitter:
             block[:-size, -1] = residual[rows]
             block[:-size] *= roots[rows, None]
             block[-size:] = triangle
-            triangle = np.where(upper, dgeqrf(block, overwrite_a=1)[0][:size], 0)
+            triangle = upper_triangle(dgeqrf(block, overwrite_a=1)[0][:size])
         if not np.abs(triangle).max() < 1e140:
             raise UndefinedError("The formula's derivatives overflow. Rescale, or change `start`.")
         return triangle
@@ -154,7 +155,7 @@ class _Fitter:
         for _ in range(30 if tolerance > 1e-4 else 500):
             point = self.point
             scales, sizes, axes, along = self.decomposed(self.triangle(point, False), point.params)
-            gain, noise = float(along @ along), self._dispersion(self.sample.total_weight)
+            gain, noise = float(along @ along), self._dispersion(self.count)
             # Terms that cancel leave their rounding in the residuals. Below that the objective
             # cannot rank a step, but steps that keep shrinking still add digits.
             rounding = 1e-15 * float(np.linalg.norm(scales * point.params))
@@ -194,12 +195,12 @@ class _Fitter:
         return float(self.family.dispersion(self._deviance(), count))
 
     def _log_likelihood(self) -> float:
-        dispersion = self._dispersion(self.sample.total_weight)
+        dispersion = self._dispersion(self.count)
         return float(self.family.log_likelihood(self.point.eta, self.sample, dispersion))
 
     def update_evidence(self, alpha: Any) -> None:
         """Set the log evidence, and the precisions of the prior (α) and of the noise (β)."""
-        params, count = self.point.params, self.sample.total_weight
+        params, count = self.point.params, self.count
         self.information = self.triangle(self.point, True)
         log_likelihood, cost = self._log_likelihood(), evidence.noise_cost(self.family, count)
         self.beta = 1 / self._dispersion(count)
@@ -228,7 +229,7 @@ class _Fitter:
         scales, sizes, axes, _ = self.decomposed(self.information, point.params)
         root = axes[sizes > 0] / sizes[sizes > 0, None] / scales
         edf = np.count_nonzero(sizes) - float(np.sum(root**2 * self.ridge))
-        dof = max(sample.total_weight - edf, 1.0)
+        dof = max(self.count - edf, 1.0)
         dispersion = self._dispersion(dof)
         return Estimate(
             family,
