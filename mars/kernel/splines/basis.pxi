@@ -116,9 +116,10 @@ cdef VECTORISED evaluate_rows(
 
 cdef VECTORISED combine_rows(
     const Terms* terms, const Cells* cells, const double* coefs, const double* lowest,
-    const double* highest, Py_ssize_t outputs, double* inputs, double* values, double* totals,
-    double* out,
+    const double* highest, Py_ssize_t outputs, double* values, double* out,
 ) noexcept nogil:
+    cdef double* totals = values + TILE  # in blocks of their own, these make the loop slower
+    cdef double* inputs = totals + outputs * TILE
     cdef Py_ssize_t i, m, r, count, start = 0
     cdef double coef, total
     while start < cells.rows:
@@ -294,13 +295,11 @@ cdef class Basis:
         )
         cdef double[:, ::1] out = np.empty((table.cells.rows, outputs))
         cdef Arena scratch = Arena()
-        cdef double* inputs = scratch.doubles(self.terms.inputs * TILE)
-        cdef double* values = scratch.doubles(TILE)
-        cdef double* totals = scratch.doubles(outputs * TILE)
+        cdef double* tiles = scratch.doubles((1 + outputs + self.terms.inputs) * TILE)
         if out.shape[0]:
             with nogil:
                 combine_rows(
                     &self.terms, &table.cells, &coefs[0, 0], &lowest[0], &highest[0], outputs,
-                    inputs, values, totals, &out[0, 0],
+                    tiles, &out[0, 0],
                 )
         return out.base
