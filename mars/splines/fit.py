@@ -96,8 +96,7 @@ def _losses(best: _FamilyFit, estimate: Estimate, null: float) -> tuple[float, f
     loss = float(estimate.deviance @ shares)
     if len(estimate.terms) == 1 and not fit.family.least_squares:
         null = loss  # two fits of a constant differ only in where they stopped
-    expected = loss + selection.backward.optimism[selection.backward.size - 1]
-    return loss, null, float(gcv(expected, best.complexity, fit.count))
+    return loss, null, float(gcv(loss, best.complexity, fit.count))
 
 
 def _labels(families: Sequence[Family]) -> list[str]:

@@ -116,7 +116,6 @@ def make_path(
     working: Working,
     edf: Floats,
     null: float,
-    optimism: Floats | float,
 ) -> TermPath:
     """Join linearisations, the last of which has every term."""
     *others, (whole, losses) = linearisations
@@ -130,7 +129,7 @@ def make_path(
     return TermPath(
         whole.terms,
         rss,
-        gcv(rss + optimism, edf, rows),
+        gcv(rss, edf, rows),
         edf,
         whole.factor,
         whole.projections,

@@ -73,7 +73,7 @@ def select_terms(start: Working) -> Selection:
         grown, shrunk = start.factorise(forward.basis.terms), start.factorise(backward.basis.terms)
         edf, size = start.complexity.along(grown.terms), sum(term in kept for term in shrunk.terms)
         forward = forward._replace(working=start, basis=grown, edf=edf)
-        backward = Backward(start, shrunk, forward.forced, size, backward.optimism)
+        backward = Backward(start, shrunk, forward.forced, size, backward.inflation)
     return Selection(start, forward, backward)
 
 
@@ -92,8 +92,8 @@ def trace_paths(selection: Selection) -> tuple[TermPath, TermPath]:
     grown = [*forward.linearisations, linearise(forward.working, forward.basis)]
     shrunk = [*smaller, linearise(working, backward.basis)]
     return (
-        make_path(grown, working, forward.edf, null, 0.0),
-        make_path(shrunk, working, backward.edf, null, backward.optimism),
+        make_path(grown, working, forward.edf, null),
+        make_path(shrunk, working, backward.edf, null),
     )
 
 

@@ -110,6 +110,10 @@ class Working:
         """Return the noise variance, which a fit's loss estimates unless it is known."""
         return self.variance or loss / max(self.count - edf, self.count / 4)
 
+    def inflation(self, term: Term) -> float:
+        """Return roughly how much more chance gives this term than on independent rows."""
+        return 1.0
+
     def coefs(self, basis: Factored) -> Floats:
         coefs = basis.solve() / self.scale
         coefs[0] += self.centre

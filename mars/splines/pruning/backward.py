@@ -1,5 +1,6 @@
 """The backward pass, and the choice of size along it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from mars.splines.pruning.uneven_noise import measure_noise
 from mars.splines.working import Factored, Working
 from mars.stats.evidence import path_evidence
 from mars.stats.linalg import eliminate
+from mars.terms import Term
 
 _STAGES = 4
 
@@ -22,14 +24,18 @@ class Backward:
     basis: Factored
     forced: int  # the leading terms that must stay, the constant among them
     size: int  # the chosen one
-    optimism: Floats  # the loss that uneven noise hides from GCV
+    inflation: Floats  # what chance gives each term, over what even, independent noise would
 
     def __post_init__(self) -> None:
-        self.edf = self.working.complexity.along(self.basis.terms)  # C of GCV
-        self.optimism = self.optimism[: len(self.edf)]
+        self.edf = self.edf_along(self.basis.terms)  # C of GCV
+
+    def edf_along(self, terms: Sequence[Term]) -> Floats:
+        """Return C at each size, for these terms in the places of the path's own."""
+        steps = np.diff(self.working.complexity.along(terms), prepend=0)
+        return np.cumsum(steps * self.inflation[: len(steps)])
 
     def scores(self) -> Floats:
-        return self.working.score(self.working.losses(self.basis) + self.optimism, self.edf)
+        return self.working.score(self.working.losses(self.basis), self.edf)
 
 
 def backward_pass(working: Working, basis: Factored, forced: int) -> Backward:
@@ -41,12 +47,11 @@ def backward_pass(working: Working, basis: Factored, forced: int) -> Backward:
             noise = measure_noise(working, basis)
     relative = noise.relative if noise else None
     order = eliminate(basis.factor, basis.projections, forced, prices, relative).order
-    path = Backward(working, basis.take(order), forced, len(order), np.zeros(len(order)))
+    ordered, inflation = basis.take(order), np.ones(len(order))
     if noise:
-        directions = dtrtrs(path.basis.factor, basis.factor[order], lower=1)[0]  # new in old terms
-        excess = np.maximum(np.vecdot(directions @ relative, directions) - 1, 0)
-        path.optimism[1:] = 2 * noise.variance * np.cumsum(np.diff(path.edf) * excess[1:])
-    return path
+        directions = dtrtrs(ordered.factor, basis.factor[order], lower=1)[0]  # new in old terms
+        inflation[1:] = np.maximum(np.vecdot(directions @ relative, directions), 1)[1:]
+    return Backward(working, ordered, forced, len(order), inflation)
 
 
 def _choose_size(path: Backward) -> int:
@@ -88,7 +93,7 @@ def prune(working: Working, basis: Factored, forced: int) -> Backward:
         basis = working.factorise(path.basis.terms[:size])
     size = len(basis.terms)
     basis = working.factorise(basis.terms + dropped) if dropped else basis
-    return Backward(working, basis, forced, size, np.zeros(len(basis.terms)))
+    return Backward(working, basis, forced, size, np.ones(len(basis.terms)))
 
 
 def _checked_cut(path: Backward, size: int) -> tuple[int, Working]:

@@ -130,7 +130,7 @@ def shorten(path: Backward) -> Backward:
     working, size, forced = path.working, path.size, path.forced
 
     def score(basis: Factored) -> Floats:
-        edf = working.complexity.along(basis.terms)[-1] + _TERM_PENALTY * (len(basis.terms) - size)
+        edf = path.edf_along(basis.terms)[-1] + _TERM_PENALTY * (len(basis.terms) - size)
         return working.score(working.losses(basis)[-1], edf)
 
     kept, pruned = path.basis.first(size), list(path.basis.terms[size:])
@@ -150,7 +150,7 @@ def shorten(path: Backward) -> Backward:
     basis = working.factorise([*kept.terms, *pruned]) if pruned else kept
     if basis.terms[: len(kept.terms)] != kept.terms:
         return path  # rounding put a kept term in the span of the others
-    return Backward(working, basis, forced, len(kept.terms), path.optimism)
+    return Backward(working, basis, forced, len(kept.terms), path.inflation)
 
 
 def _shorter(basis: Factored, forced: int) -> Iterator[tuple[list[Term], Term]]:

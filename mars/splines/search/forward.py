@@ -122,7 +122,8 @@ class _Search:
             return "no term lowers the error"
         self.complexity.add(basis.terms[size:])
         after, total = max(basis.loss, self.floor), self.complexity.edf[-1]
-        self.progress.record(self.working, loss - basis.loss, after, total - edf, total)
+        cost = (total - edf) * self.working.inflation(basis.terms[-1])
+        self.progress.record(self.working, loss - basis.loss, after, cost, total)
         if move and not stalled and not move.parent and move.factors[-1][0]:  # a main effect's knot
             self._count_knot(move.variable)
         return None
