@@ -13,8 +13,9 @@ from mars.expressions.node import Node
 from mars.rows import Rows
 from mars.spline_equation import Spread
 from mars.stats.distributions import Categorical, successes
+from mars.stats.errors import Errors
 from mars.stats.likelihood import ClassFamily, Family
-from mars.tables import Schema
+from mars.tables import Schema, check_weights
 
 _BLOCK_ROWS = 4096
 
@@ -53,6 +54,9 @@ class Model:
     flat: bool = True  # the response was one-dimensional, so predictions are
     floors_mean: bool = True  # or else, with the identity link, the equation is the prediction
     selection_variance: float = 0.0  # of eta, from choosing the structure, over that of one row
+    errors: Errors | None = (
+        None  # None in a model that 0.1.0 saved, whose intervals stay as they were
+    )
 
     def __post_init__(self) -> None:
         # Exactly symmetric, so that the triangle which is saved gives the same intervals.
@@ -103,7 +107,13 @@ class Model:
                 variance[rows, output] = np.einsum("ij,ij->i", jacobian @ covariance, jacobian)
         return np.maximum(variance, 0)
 
-    def distribution(self, matrix: Floats, offset: Floats | None = None, trials: Any = None) -> Any:
+    def distribution(
+        self,
+        matrix: Floats,
+        offset: Floats | None = None,
+        trials: Any = None,
+        weight: Any = None,
+    ) -> Any:
         """Return each row's predictive distribution, as a frozen SciPy distribution.
 
         The family's distribution is widened by the variance of the estimated mean, about the same
@@ -111,18 +121,22 @@ class Model:
         the binomial family it is that of the successes in `trials`, by default one. A classifier
         gives a `Categorical`.
         """
+        weight = check_weights(weight, len(matrix), all_zero=True)
         if trials is not None and not self.family.weights_are_trials:
             raise ValueError(f"trials apply to the binomial family, not to {self.family.name}.")
         if self.classes is not None:
             return Categorical(self.probabilities(matrix, offset), self.classes)
-        eta = self._eta(matrix, offset)
+        eta, errors, trials = (
+            self._eta(matrix, offset),
+            self.errors or Errors(),
+            self._trials(trials, weight),
+        )
         mean = self.family.mean(eta)
         variance = self._total_variance(matrix, eta) * self.family.link.slope(mean) ** 2
-        dispersion = self.dispersion * np.ones_like(mean)
-        if self.spread is not None:
-            factor = np.exp(self.spread.evaluate(matrix))
-            dispersion = dispersion * factor**self.family.dispersion_power
-            variance = variance * factor**2
+        factor = 1.0 if self.family.weights_are_trials else errors.weighting.factor(weight)
+        if errors.overdispersion:
+            variance += errors.overdispersion * factor * self.family.excess_variance(mean)
+        dispersion = self.row_dispersion(matrix) * factor ** (self.family.dispersion_power / 2)
         mean, dispersion, variance = map(self._shaped, (mean, dispersion, variance))
         if trials is not None:
             return successes(trials, mean, variance)
@@ -135,6 +149,7 @@ class Model:
         offset: Floats | None = None,
         kind: str = "observation",
         trials: Any = None,
+        weight: Any = None,
     ) -> Floats:
         """Return central intervals for a new observation or for the mean, on the scale of y.
 
@@ -146,30 +161,58 @@ class Model:
             raise ValueError(f"kind must be 'observation' or 'mean'; got {kind!r}.")
         if kind == "mean" or self.classes is not None:
             return self._mean_interval(matrix, level, offset)
-        bounds = np.stack(self.distribution(matrix, offset, trials).interval(level), axis=-1)
+        trials = self._trials(trials, weight)
+        bounds = np.stack(
+            self.distribution(matrix, offset, trials, weight).interval(level), axis=-1
+        )
         return bounds if trials is None else (bounds.T / np.asarray(trials)).T
 
-    def reach(self, level: float) -> float:
-        """Return how many standard errors a central interval for eta spans on each side."""
-        return float(stdtrit(min(self._dof, 1e12), (1 + level) / 2))
+    def row_dispersion(self, matrix: Floats) -> Floats:
+        """Return each row's dispersion at an average weight, shape (rows, outputs)."""
+        if self.spread is None:
+            return self.dispersion * np.ones((len(matrix), 1))
+        return (
+            self.dispersion * np.exp(self.spread.evaluate(matrix)) ** self.family.dispersion_power
+        )
 
-    def _total_variance(self, matrix: Floats, eta: Floats) -> Floats:
-        """Return the variance of eta from the parameters and from the choice of structure."""
-        variance = self.eta_variance(matrix)
-        if not self.selection_variance:
-            return variance
+    def half_width(self, error: Floats, level: float) -> Floats:
+        """Return how far a central interval for eta spans on each side, given its standard error.
+
+        For counts and classes this is Wilson's score interval. It agrees with Wald's while the
+        error is small, and stays finite where a class is separated or a region has no events.
+        """
+        width = error * stdtrit(min(self._dof, 1e12), (1 + level) / 2)
+        is_score = self.errors and self.family.discrete and self.family.link.is_unit_free
+        return 2 * np.arcsinh(width / 2) if is_score else width
+
+    def structure_variance(self, matrix: Floats, eta: Floats) -> Floats:
+        """Return the variance of eta from a choice of structure that no parameter carries."""
         with np.errstate(all="ignore"):
             information = self.family.expected(eta, Rows(matrix, self.family.mean(eta))).weight
             of_one_row = self.family.score_variance(self.dispersion) / information
-        return variance + self.selection_variance * np.nan_to_num(of_one_row, posinf=0)
+        return self.selection_variance * np.nan_to_num(of_one_row, posinf=0)
+
+    def _total_variance(self, matrix: Floats, eta: Floats) -> Floats:
+        """Return the variance of eta from the parameters, the structure and the horizon."""
+        variance = self.eta_variance(matrix)
+        if self.selection_variance:
+            variance += self.structure_variance(matrix, eta)
+        if self.errors is None and self.spread is not None:  # its covariance is for even noise
+            variance *= np.exp(2 * self.spread.evaluate(matrix))
+        if self.errors and self.errors.horizon:
+            variance += self.errors.horizon.variance(matrix)
+        return variance
+
+    def _trials(self, trials: Any, weight: Floats | None) -> Any:
+        return weight if trials is None and self.family.weights_are_trials else trials
 
     def _mean_interval(self, matrix: Floats, level: float, offset: Floats | None) -> Floats:
         eta = self._eta(matrix, offset)
         error = np.sqrt(self._total_variance(matrix, eta))
-        if self.spread is not None:
-            error = error * np.exp(self.spread.evaluate(matrix))
         with np.errstate(over="ignore"):
-            ends = list(map(self._shaped, self.family.mean_bounds(eta, error * self.reach(level))))
+            ends = list(
+                map(self._shaped, self.family.mean_bounds(eta, self.half_width(error, level)))
+            )
         return np.stack([np.minimum(*ends), np.maximum(*ends)], axis=-1)
 
     @property

@@ -17,13 +17,14 @@ from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.tables import Column, Schema, check_offset, check_target, check_weights, encode_labels
 from mars.tables.schema import learn_schema, merge_schemas
-from mars.tables.vectors import NO_WEIGHT, response_names
+from mars.tables.vectors import NO_WEIGHT, group_keys, response_names
 from mars.threads import INLINE, Workers
 
 Response = Literal["one", "several", "labels"]
 
 MOST_CLASSES = 100
-_ARGUMENTS = {"y": "y", "weight": "sample_weight", "offset": "offset", "group": "noise_groups"}
+_ARGUMENTS = {"y": "y", "weight": "sample_weight", "offset": "offset"}
+_ARGUMENTS |= {"group": "noise_groups", "cluster": "groups"}
 
 
 class Description(NamedTuple):
@@ -35,6 +36,7 @@ class Description(NamedTuple):
     classes: np.ndarray | None  # if y holds labels
     noise_groups: np.ndarray | None
     response_names: tuple[str, ...] | None = None
+    weight_unit: float = 1.0  # the user's weight that became 1
 
 
 def read_rows(
@@ -63,7 +65,8 @@ def read_rows(
         whole, about = read(given)
         rows = Partitioned([whole], workers)
     if given.weight is not None and weight_type == "relative" and not trials:
-        rows = with_unit_weights(rows)
+        rows, unit = with_unit_weights(rows)
+        about = about._replace(weight_unit=unit)
     return rows, about._replace(response_names=response_names(given.y))
 
 
@@ -83,7 +86,8 @@ def check_companions(given: Rows, count: int, response: Response) -> tuple[Rows,
     else:
         y, flat = check_target(given.y, count, multi_output=response == "several")
     weight, offset = check_weights(given.weight, count), check_offset(given.offset, count)
-    return given._replace(y=y, weight=weight, offset=offset), classes, flat
+    cluster = None if given.cluster is None else group_keys(given.cluster, count)
+    return given._replace(y=y, weight=weight, offset=offset, cluster=cluster), classes, flat
 
 
 def computed(*columns: Any) -> tuple[Any, ...]:
@@ -187,13 +191,15 @@ def _recoded(rows: Rows, old: Description, new: Description) -> Rows:
     return rows._replace(matrix=matrix, y=y, group=group)
 
 
-def with_unit_weights(rows: Partitioned) -> Partitioned:
-    """Scale the weights to sum to the number of observations that have any."""
+def with_unit_weights(rows: Partitioned) -> tuple[Partitioned, float]:
+    """Scale the weights to sum to the observations that have any. Also return their old mean."""
     largest, sums, counts = np.array(rows.gather(_weight_totals)).T
     if not (top := largest.max()):
         raise ValueError(NO_WEIGHT)
     factor = counts.sum() / (sums @ (largest / top))
-    return rows.map(lambda part: part._replace(weight=part.weight / top * factor))
+    return rows.map(lambda part: part._replace(weight=part.weight / top * factor)), float(
+        top / factor
+    )
 
 
 def _weight_totals(part: Rows) -> tuple[float, float, float]:

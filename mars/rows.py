@@ -1,5 +1,6 @@
 """The container in which rows reach every fit."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ class Rows(NamedTuple):
     counts: Floats | None = None  # how many observations each row stands for, if not one
     offset: Any = None
     group: Any = None  # its noise group: 0, 1, ...
+    cluster: Any = None  # the key of the user's group; in a fit, the cell of its cluster
+    place: Any = None  # its cell along the order in which errors run
     bins: Any = None  # the rows' places on a grid of knots, which a selection does not keep
 
     @property
@@ -32,6 +35,13 @@ class Rows(NamedTuple):
 
     def take(self, index: Ints | slice) -> "Rows":
         return Rows(*[field if field is None else field[index] for field in self[:-1]])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0]
+        fields = list(zip(*parts, strict=True))[:-1]
+        return cls(*[None if each[0] is None else np.concatenate(each) for each in fields])
 
     def shuffled(self, most: int, rng: np.random.Generator) -> "Rows":
         """Return up to `most` rows in random order."""

@@ -1,7 +1,7 @@
 """A fitted sum of spline terms, with the rules that prepare its inputs and bound its output."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isfinite
 from typing import Any
@@ -28,6 +28,12 @@ class ColumnRules:
     def table(self) -> Floats:
         fields = self.ranks, self.fill, self.period, self.lower, self.upper
         return np.ascontiguousarray(np.array(fields, dtype=float).T)
+
+    def within(self, column: int, low: float, high: float) -> "ColumnRules":
+        """Return the rules with this column held between these values too."""
+        lower, upper = self.lower.copy(), self.upper.copy()
+        lower[column], upper[column] = max(lower[column], low), min(upper[column], high)
+        return replace(self, lower=lower, upper=upper)
 
     def expression(self, index: int) -> Node:
         ranks, fill, period, lower, upper = self.table[index].tolist()

@@ -178,7 +178,7 @@ def _has_seen(member: Member, rows: Rows) -> bool:
 def _own_weights(member: Member, rows: Rows) -> Floats | None:
     if rows.weight is None or member.estimator.weight_type == "frequency":
         return rows.weight
-    return with_unit_weights(Partitioned([rows])).parts[0].weight
+    return with_unit_weights(Partitioned([rows]))[0].parts[0].weight
 
 
 def _external(member: Member, rows: Rows) -> Criteria:

@@ -12,9 +12,14 @@ from sklearn.exceptions import NotFittedError
 
 from mars import export
 from mars.arrays import Floats
+from mars.distributed import is_dask
 from mars.estimators import loading
-from mars.model import FitResult, Model
-from mars.tables import check_offset
+from mars.explain.report import Report, stacked
+from mars.model import FitResult, Model, check_level
+from mars.rows import Rows
+from mars.tables import check_offset, check_weights
+from mars.tables.vectors import distinct_labels, group_keys
+from mars.totals import totals
 
 
 class EquationEstimator(BaseEstimator):
@@ -29,6 +34,8 @@ class EquationEstimator(BaseEstimator):
         Only if the columns of X had strings for names.
     family_ : str
         The name of the response's distribution.
+    dependence_ : str or None
+        How the training rows were found to err together, if they were.
     response_names_ : tuple of str or None
         The names of y, if it was a series or a frame.
     """
@@ -52,12 +59,16 @@ class EquationEstimator(BaseEstimator):
         """
         return self._predict_with(Model.mean, X, offset)
 
-    def predict_distribution(self, X: Any, offset: Any = None, trials: Any = None) -> Any:
+    def predict_distribution(
+        self, X: Any, offset: Any = None, trials: Any = None, sample_weight: Any = None
+    ) -> Any:
         """Return each row's predictive distribution, with SciPy's method names.
 
         The parameters are those of `predict_interval`.
         """
-        return self._predict_with(Model.distribution, X, offset, trials=trials)
+        return self._predict_with(
+            Model.distribution, X, offset, trials=trials, weight=sample_weight
+        )
 
     def predict_interval(
         self,
@@ -66,6 +77,7 @@ class EquationEstimator(BaseEstimator):
         offset: Any = None,
         kind: str = "observation",
         trials: Any = None,
+        sample_weight: Any = None,
     ) -> Floats:
         """Return lower and upper bounds for each row.
 
@@ -79,12 +91,69 @@ class EquationEstimator(BaseEstimator):
             Whether to bound a new observation or its expected value.
         trials : int or array of shape (rows,), optional
             For the binomial family, the number of trials in a new observation.
+        sample_weight : float or array of shape (rows,), optional
+            Each new observation's weight, in the units that `fit` had. Its noise falls with the
+            weight as far as that of the training rows did. Without it, the bounds are for a row
+            whose weight is like theirs. For the binomial family it stands for `trials`.
 
         Returns
         -------
         ndarray of shape (rows, 2), or (rows, responses, 2)
         """
-        return self._predict_with(Model.interval, X, offset, level=level, kind=kind, trials=trials)
+        options = {"level": level, "kind": kind, "trials": trials, "weight": sample_weight}
+        return self._predict_with(Model.interval, X, offset, **options)
+
+    def predict_total(
+        self,
+        X: Any,
+        level: float = 0.9,
+        by: Any = None,
+        *,
+        offset: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+    ) -> Report:
+        """Predict the sum of the response over the rows, with bounds.
+
+        The bounds allow for the uncertainty of the mean, which all rows share, and for errors that
+        run together. A classifier's total is the number of rows in a class.
+
+        Parameters
+        ----------
+        X, offset
+            As in `predict`. The rows must be in memory.
+        level : float
+            The probability that the bounds hold the total.
+        by : str or array of shape (rows,), optional
+            A column of X, or a label for each row, such as its month. Each label gets a total.
+        sample_weight : float or array of shape (rows,), optional
+            Total weight times response: rates times exposures, or proportions times trials.
+        groups : array of shape (rows,), optional
+            The rows' groups or subjects, if the training rows had any. By default they are taken
+            to be whole, and as large as in training.
+
+        Returns
+        -------
+        Report
+            `total`, `low` and `high`, after the labels if `by` is given.
+        """
+        check_level(level)
+        if is_dask(X):
+            raise TypeError("predict_total needs rows in memory: compute X first.")
+        matrix = self._encode(X)
+        count, model = len(matrix), self.model_
+        labels, codes = {}, np.zeros(count, np.intp)
+        if by is not None:
+            name, values = (by, _column_of(X, by)) if isinstance(by, str) else ("group", by)
+            distinct, codes = distinct_labels(values, count, "by")
+            labels = {name + "'" * (name in ("total", "low", "high", "output")): distinct}
+        rows = Rows(matrix, None, check_weights(sample_weight, count, all_zero=True))
+        rows = rows._replace(
+            offset=check_offset(offset, count),
+            cluster=None if groups is None else group_keys(groups, count),
+        )
+        total, low, high = totals(model, rows, codes, level)
+        return stacked(model, **labels, total=total, low=low, high=high)
 
     def to_sql(
         self, dialect: str = "sqlite", *, output: str = "mean", offset: str | None = None
@@ -214,6 +283,7 @@ class EquationEstimator(BaseEstimator):
         if model.schema.named:
             attributes["feature_names_in_"] = np.array(model.schema.names, dtype=object)
         return attributes | {
+            "dependence_": model.errors and model.errors.describe(model.schema),
             "family_": model.family.name,
             "n_features_in_": len(model.schema.names),
         }
@@ -252,9 +322,15 @@ class EquationEstimator(BaseEstimator):
         """Return the ranges, by column, outside which `predict` refuses; so do the exports."""
         return {}
 
+    def _encode(self, X: Any) -> Floats:
+        return self._fitted().model.schema.encode(X, owner=type(self).__name__)
+
+    def _dependence_lines(self) -> list[str]:
+        return [f"The {self.dependence_}."] if self.dependence_ else []
+
     def _predict_with(self, method: Callable[..., Any], X: Any, offset: Any, **options: Any) -> Any:
         """Call `method(model, matrix, offset=..., **options)`. Every prediction passes here."""
-        matrix = self._fitted().model.schema.encode(X, owner=type(self).__name__)
+        matrix = self._encode(X)
         return method(self.model_, matrix, offset=check_offset(offset, len(matrix)), **options)
 
     def _html(self) -> str:
@@ -268,6 +344,13 @@ class EquationEstimator(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             return super()._repr_mimebundle_(**options)
         return {"text/plain": repr(self), "text/html": self._html()}
+
+
+def _column_of(X: Any, name: str) -> Any:
+    try:
+        return X[name]
+    except (LookupError, TypeError, ValueError):
+        raise ValueError(f"by has {name!r}, which is not a column of X.") from None
 
 
 def fields_of(result: FitResult, *names: str) -> dict[str, Any]:

@@ -79,6 +79,7 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
         forced_terms: Any = None,
         new_variable_penalty: float = 0.0,
         smooth: bool = False,
+        dependence: str | int | None = "auto",
     ) -> None:
         self._keep_parameters(locals())
 
@@ -97,9 +98,10 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
         offset : array of shape (rows,), optional
             Added to the log odds of the second of two classes.
         groups : array of shape (rows,), optional
-            For the splitter in `cv`.
+            The subject, site or other group of each row. Rows of a group may err together, and the
+            model is for new groups. An integer `cv` splits by them.
         """
-        return self._fit(Rows(X, y, sample_weight, offset=offset), groups)
+        return self._fit(Rows(X, y, sample_weight, offset=offset, cluster=groups))
 
     def _read(self, given: Rows, **options: Any) -> tuple[Partitioned, Description]:
         rows, about = read_rows(given, self.weight_type, "labels", **options)
@@ -114,7 +116,7 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
         factors = None if self.class_weight is None else self._class_factors(classes, totals)
         rows = rows.map(partial(_indicated, present, factors))
         about = about._replace(classes=classes[present])
-        return rows if factors is None else with_unit_weights(rows), about
+        return rows if factors is None else with_unit_weights(rows)[0], about
 
     def _families(self, rows: Partitioned, about: Any) -> tuple[Sequence[Family], Floats | None]:
         return [for_classes(len(about.classes))], None

@@ -15,6 +15,7 @@ from mars.tables import check_offset, refuse_nonfinite
 from mars.threads import Workers, one_blas_thread, thread_count
 
 _BLOCK_ROWS = 1 << 14
+_OF_ROWS = ("trials", "weight")  # options that may hold a value for each row
 _ROWS_WORTH_A_THREAD = 4 * _BLOCK_ROWS
 
 
@@ -50,7 +51,7 @@ class Predictor(NamedTuple):
         model = self.fit.model
         matrix = model.schema.encode(X, check_finite=False, owner=self.owner)
         offset = check_offset(offset, len(matrix))
-        by_row = method is not Model.distribution and options.get("trials") is None
+        by_row = method is not Model.distribution and all(options.get(k) is None for k in _OF_ROWS)
         if len(matrix) < _ROWS_WORTH_A_THREAD or not by_row or self.fit.strict_features:
             refuse_nonfinite(matrix, model.schema)
             return method(model, self._within_limits(matrix), offset=offset, **options)
@@ -78,8 +79,7 @@ class Predictor(NamedTuple):
                 "or call it on each partition."
             )
         companions = {"offset": offset}
-        if options.get("trials") is not None:
-            companions["trials"] = options.pop("trials")
+        companions |= {k: options.pop(k) for k in _OF_ROWS if options.get(k) is not None}
         # One row shows the result's shape, and any fault in the options, before anything is run.
         stand_ins = {name: None if x is None else np.ones(1) for name, x in companions.items()}
         example = method(self.fit.model, self.fit.equation.rules.fill[None], **stand_ins, **options)

@@ -14,7 +14,7 @@ from mars.estimators.splines import SplineEstimator
 from mars.partitioned import Partitioned
 from mars.reading import Description, computed, read_rows, refuse_extreme_response
 from mars.rows import Rows
-from mars.stats.families import Family, Support, resolve, weights_are_trials
+from mars.stats.families import Binomial, Family, Support, resolve, weights_are_trials
 
 _LARGEST_Y = 1e50
 
@@ -92,6 +92,7 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
         forced_terms: Any = None,
         new_variable_penalty: float = 0.0,
         smooth: bool = False,
+        dependence: str | int | None = "auto",
     ) -> None:
         self._keep_parameters(locals())
 
@@ -115,15 +116,21 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
         offset : array of shape (rows,), optional
             Added on the link scale, such as log(exposure).
         groups : array of shape (rows,), optional
-            For the splitter in `cv`.
+            The subject, site or other group of each row. Rows of a group may err together, and the
+            model is for new groups. An integer `cv` splits by them.
         noise_groups : array of shape (rows,), optional
             Labels of subsamples that each have their own noise level.
         """
-        return self._fit(Rows(X, y, sample_weight, offset=offset, group=noise_groups), groups)
+        given = Rows(X, y, sample_weight, offset=offset, group=noise_groups, cluster=groups)
+        return self._fit(given)
 
     def _read(self, given: Rows, **options: Any) -> tuple[Partitioned, Description]:
         trials = weights_are_trials(self.family)
-        return read_rows(given, self.weight_type, "several", trials=trials, **options)
+        rows, about = read_rows(given, self.weight_type, "several", trials=trials, **options)
+        if trials and given.weight is not None and all(rows.gather(Binomial().are_labels)):
+            # Successes and failures in rows of their own are so many single trials.
+            rows = rows.map(lambda part: part._replace(counts=part.weight))
+        return rows, about
 
     def _families(self, rows: Partitioned, about: Any) -> tuple[Sequence[Family], Floats | None]:
         refuse_extreme_response(rows, _LARGEST_Y)

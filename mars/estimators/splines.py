@@ -51,7 +51,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
     `mars.explain.Report` objects.
     """
 
-    def _fit(self, given: Rows, groups: Any) -> Self:
+    def _fit(self, given: Rows) -> Self:
         by_cv = str(self.pruning) == "cv"
         if by_cv and is_dask(given.matrix):
             raise ValueError(
@@ -63,13 +63,18 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
             options = {"categorical_features": self.categorical_features, "check_finite": False}
             rows, about = self._read(given, workers=workers, **options)
             classify = about.classes is not None
-            folds = read_folds(self.cv, rows.parts[0], groups, classify) if by_cv else ()
+            folds = read_folds(self.cv, rows.parts[0], given.cluster, classify) if by_cv else ()
             rows, about = without_weightless(rows, about)
             rows, schema = rows.split(), about.schema
             families, importance = self._families(rows, about)
             noise_groups = 1 if about.noise_groups is None else len(about.noise_groups)
             settings = read_settings(
-                self, schema, folds=folds, noise_groups=noise_groups, response_weights=importance
+                self,
+                schema,
+                folds=folds,
+                noise_groups=noise_groups,
+                response_weights=importance,
+                weight_unit=about.weight_unit,
             )
             found = fit_splines(rows, schema, families, settings)
         labels = None if about.classes is None else tuple(about.classes.tolist())
@@ -102,6 +107,9 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
 
     def _predictor(self) -> Predictor:
         return Predictor(self._fitted(), type(self).__name__, self.n_jobs)
+
+    def _encode(self, X: Any) -> Floats:
+        return self._predictor().encode(X)
 
     def _predict_with(self, method: Callable[..., Any], X: Any, offset: Any, **options: Any) -> Any:
         return self._predictor().predict(method, X, offset, options)
@@ -181,6 +189,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
                 *(["where", *(f"    {line}" for line in legend)] if legend else []),
                 "",
                 figures,
+                *self._dependence_lines(),
                 f"{stopped}{self.stop_reason_}.",
             ]
         )
@@ -239,7 +248,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
             Beside the parts stand "(baseline)", "(bounds)" for what the output bounds add, if the
             model has any, and "(offset)".
         """
-        matrix = self._predictor().encode(X)
+        matrix = self._encode(X)
         offset = check_offset(offset, len(matrix))
         return contributions(Decomposition(self._fitted()), matrix, offset, by)
 
@@ -265,7 +274,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         """
         if scale not in ("response", "link"):
             raise ValueError(f"scale must be 'response' or 'link'; got {scale!r}.")
-        matrix, model = self._predictor().encode(X), self.model_
+        matrix, model = self._encode(X), self.model_
         slopes = link_gradients(model, self._fitted().equation, matrix)
         if scale == "response" and not model.family.least_squares:
             eta = model.linear_predictor(matrix, check_offset(offset, len(matrix)))
@@ -309,7 +318,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
             The `first_order` and `total` index of each feature, or the `share` of each main effect
             and pure interaction.
         """
-        matrix = None if X is None else self._predictor().encode(X)
+        matrix = None if X is None else self._encode(X)
         schema, named = self._fitted().model.schema, distributions or {}
         given = {schema.column_index(key, "distributions"): each for key, each in named.items()}
         parts = Decomposition(self._fitted(), matrix, given)
@@ -407,12 +416,12 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
     def _held_out(self, X: Any, y: Any, offset: Any) -> Rows:
         if X is None:
             raise ValueError("y was given without X.")
-        matrix = self._predictor().encode(X)
+        matrix = self._encode(X)
         offset = check_offset(offset, len(matrix))
         self.model_.linear_predictor(matrix, offset)  # refuses the lack of an offset
         return Rows(matrix, response_of(self.model_, y, len(matrix)), offset=offset)
 
     def _rows(self, X: Any, y: Any, offset: Any, output: int) -> Rows | None:
         if y is None:
-            return None if X is None else Rows(self._predictor().encode(X), None)
+            return None if X is None else Rows(self._encode(X), None)
         return effects.working_residuals(self.model_, self._held_out(X, y, offset), output)

@@ -9,9 +9,9 @@ from scipy.linalg import cho_solve
 
 from mars.arrays import Floats
 from mars.model import Model
-from mars.spline_equation import ColumnRules
+from mars.spline_equation import SplineEquation
 from mars.splines.complexity import gcv
-from mars.splines.working import Factored, Working, unbounded
+from mars.splines.working import Factored, Working
 from mars.terms import Term
 
 
@@ -69,7 +69,7 @@ class TermPath:
         return self._factored(size).solve()
 
     def resized(
-        self, model: Model, rules: ColumnRules, size: int, loss: float, rows: float
+        self, model: Model, chosen: SplineEquation, size: int, loss: float, rows: float
     ) -> Model:
         """Return the model of this size, given the chosen one and its loss."""
         basis = self._factored(size)
@@ -78,9 +78,21 @@ class TermPath:
         if model.family.has_dispersion and loss > 0:
             dispersion = dispersion * self.rss[size - 1] / loss * model.residual_dof / dof
         variance = model.family.score_variance(dispersion) * self.complexity[size - 1] / size
+        if model.errors is None:  # saved by 0.1.0, whose other sizes stay as they were
+            chosen = unbounded(basis.terms, basis.solve(), chosen.rules)
+        rules = chosen.rules
+        bent = {j for term in basis.terms for factor in term.factors for j, _ in factor.knots}
+        if (horizon := model.errors and model.errors.horizon) and horizon.column in bent:
+            # Nothing steers this size's last segment, so it ends with the data.
+            rules = rules.within(horizon.column, horizon.start, horizon.end)
         return replace(
             model,
-            equation=unbounded(basis.terms, basis.solve(), rules),
+            equation=replace(
+                chosen,
+                terms=basis.terms[1:],
+                rules=rules,
+                coefs=np.ascontiguousarray(basis.solve()),
+            ),
             dispersion=dispersion,
             covariance=cho_solve((basis.factor, True), np.eye(size)) * variance[:, None, None],
             residual_dof=dof,
@@ -116,6 +128,7 @@ def make_path(
     working: Working,
     edf: Floats,
     null: float,
+    null_edf: float,
 ) -> TermPath:
     """Join linearisations, the last of which has every term."""
     *others, (whole, losses) = linearisations
@@ -135,6 +148,6 @@ def make_path(
         whole.projections,
         working.scale**2,
         null,
-        null * rows / (rows - 1) ** 2 if rows > 1 else np.inf,
+        float(gcv(null, null_edf, rows)),
         tuple((basis.factor, basis.projections) for basis, _ in others),
     )

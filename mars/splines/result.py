@@ -45,13 +45,17 @@ class SplineFit(FitResult):
     def used_columns(self) -> set[int]:
         """The columns that a prediction or its interval depends on, or that can refuse a row."""
         terms = *self.equation.terms, *(self.spread.terms if self.spread else ())
-        return {*self.strict_features, *used_columns(terms)}
+        timed = self.model.errors.columns if self.model.errors else ()
+        return {*self.strict_features, *used_columns(terms), *timed}
 
     @property
     def chosen_size(self) -> int:
         """The model's size on the backward path; for a mean of bags, that of the single fit."""
         if self.feature_stability is None:
-            return min(len(self.equation.coefs), len(self.backward_path.rss))
+            high = self.column_summary.high  # the terms that steer a forecast lie beyond the data
+            last = (term.factors[-1] for term in self.equation.terms)
+            steering = sum(any(f.trend > 0 and x >= high[j] for j, x in f.knots) for f in last)
+            return min(len(self.equation.coefs) - steering, len(self.backward_path.rss))
         return int(self.backward_path.gcv.argmin()) + 1
 
     def with_size(self, size: int, direction: str) -> "SplineFit":
@@ -72,7 +76,7 @@ class SplineFit(FitResult):
                 "not saved. Call with_size before saving. For a similar model, fit again with "
                 f"pruning='none' and max_{'final_' * (direction == 'backward')}terms={size}."
             )
-        model = path.resized(self.model, self.equation.rules, size, self.rss, self.n_rows)
+        model = path.resized(self.model, self.equation, size, self.rss, self.n_rows)
         return replace(
             self,
             model=model,

@@ -1,5 +1,6 @@
 """Choosing the terms: the forward pass, pruning and moving knots, and cross-validating them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from mars.splines.search.forward import Forward, forward_pass
 from mars.splines.settings import Settings
 from mars.splines.summary import refuse_extreme_columns, summarise
 from mars.splines.working import Factored, Working, spline_design, start_working
+from mars.stats.dependence import Dependence, dependent_folds
 from mars.stats.design import predictor
 from mars.stats.families import Family
 from mars.tables import Schema
@@ -65,7 +67,9 @@ def select_terms(start: Working) -> Selection:
         return found
     automatic = start.family.least_squares and settings.max_terms is None
     if automatic and (capped := capped_rows(start, found.chosen)):
-        found = _both_passes(start_working(capped, start.grid, start.family, settings))
+        found = _both_passes(
+            start_working(capped, start.grid, start.family, settings, start.charges)
+        )
     forward, backward = found.forward, shorten(found.backward)
     if found.start is not start:
         # Keep the terms and their order, and take the least squares from the rows' own weights.
@@ -92,8 +96,8 @@ def trace_paths(selection: Selection) -> tuple[TermPath, TermPath]:
     grown = [*forward.linearisations, linearise(forward.working, forward.basis)]
     shrunk = [*smaller, linearise(working, backward.basis)]
     return (
-        make_path(grown, working, forward.edf, null),
-        make_path(shrunk, working, backward.edf, null),
+        make_path(grown, working, forward.edf, null, backward.edf[0]),
+        make_path(shrunk, working, backward.edf, null, backward.edf[0]),
     )
 
 
@@ -108,18 +112,27 @@ def _smaller_fits(selection: Selection) -> list[Linearisation]:
     return [linearise(selection.start, selection.start.factorise([CONSTANT])), *reversed(found)]
 
 
-def choose_size_by_cv(rows: Partitioned, selection: Selection) -> Selection:
+def choose_size_by_cv(
+    rows: Partitioned, selection: Selection, dependences: Sequence[Dependence]
+) -> Selection:
     """Return the selection at its best size, with each size's mean held-out deviance."""
     working, backward = selection.working, selection.backward
     sizes, forced = len(backward.edf), backward.forced
     family, settings = working.family, replace(working.settings, verbose=False)
     losses, count = np.zeros(sizes), 0.0
-    for training, held_out in settings.folds:
-        training, grid = prepare(_taken(rows, training), working.grid.schema, settings)
-        _, path = trace_paths(select_terms(start_working(training, grid, family, settings)))
+    whole = Rows.joined(rows.parts)
+    folds = settings.n_folds and dependent_folds(whole, dependences, settings.n_folds)
+
+    def taken(index: Ints) -> Partitioned:
+        return Partitioned([whole.take(index)], rows.workers).split()
+
+    for training, held_out in folds or settings.folds:
+        training, grid = prepare(taken(training), working.grid.schema, settings)
+        start = start_working(training, grid, family, settings, working.charges)
+        _, path = trace_paths(select_terms(start))
         coefs = [path.coefs(size) for size in range(1, min(len(path.terms), sizes) + 1)]
         rules = bounded_rules(grid, settings.extrapolation)
-        design = spline_design(_taken(rows, held_out), path.terms[: len(coefs)], rules)
+        design = spline_design(taken(held_out), path.terms[: len(coefs)], rules)
         fold, weight = design.total(partial(_deviances, family, coefs))
         losses += (fold @ working.scale**2)[np.minimum(np.arange(sizes), len(fold) - 1)]
         count += weight
@@ -127,10 +140,6 @@ def choose_size_by_cv(rows: Partitioned, selection: Selection) -> Selection:
     allowed = errors[forced - 1 : max(settings.max_final_terms or sizes, forced)]
     backward = replace(backward, size=forced + int(allowed.argmin()))
     return selection._replace(backward=backward, cv_error=errors)
-
-
-def _taken(rows: Partitioned, index: Ints) -> Partitioned:
-    return Partitioned([rows.whole.take(index)], rows.workers).split()  # type: ignore[union-attr]
 
 
 def _deviances(family: Family, models: list[Floats], block: Rows) -> tuple:

@@ -35,6 +35,10 @@ class Settings:
     endspan: int | None = None
     pruning: str = "gcv"
     folds: tuple[Any, ...] = ()  # (training rows, held-out rows) for pruning="cv"
+    n_folds: int = 0  # if `cv` was a number, so that rows which err together may share a fold
+    dependence: int | str | None = None  # a column, or "auto"
+    frequencies: bool = False  # weight_type
+    weight_unit: float = 1.0  # the user's weight that became 1
     prior: str | None = "auto"  # None leaves the coefficients unshrunk
     noise_groups: int = 1
     response_weights: Floats | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dgeqrf, dpotrf, dtrtrs
@@ -13,17 +13,18 @@ from mars.arrays import Floats, Ints
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import ColumnRules, SplineEquation
+from mars.splines.charges import INDEPENDENT, Charges
 from mars.splines.complexity import Complexity, gcv
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.settings import Settings
-from mars.stats.design import Design, row_sum
+from mars.stats.design import TINY, Design, row_sum
 from mars.stats.glm import fit_linear
-from mars.stats.likelihood import Family, FitSummary
+from mars.stats.likelihood import Family
+from mars.stats.sandwich import ScoreMoments, score_moments
 from mars.stats.solvers import LinearFit
 from mars.terms import CONSTANT, Term, compile_terms
 
 IN_SPAN = 1e-12  # a column whose square falls by this factor on projection lies in the basis
-PLAIN_EFFECT = 1.25  # of weights on chance gains, up to which GCV needs no correction
 _BLOCK_VALUES = 1 << 16  # a cache's worth
 
 
@@ -79,7 +80,8 @@ class Working:
     fitted: SplineEquation | None = None  # what the likelihood was expanded about
     deviance: float = 0.0  # and its deviance
     labels: bool = False  # as in `Family.are_labels`
-    uneven_weights: bool = False  # rows have weights that are neither frequencies nor trials
+    level: float = 1.0  # the scores' variance over the mean deviance, where that is the estimate
+    charges: Charges = INDEPENDENT
 
     @property
     def separated(self) -> bool:
@@ -108,11 +110,11 @@ class Working:
 
     def noise(self, loss: float, edf: float) -> float:
         """Return the noise variance, which a fit's loss estimates unless it is known."""
-        return self.variance or loss / max(self.count - edf, self.count / 4)
+        return self.variance or self.level * loss / max(self.count - edf, self.count / 4)
 
     def inflation(self, term: Term) -> float:
         """Return roughly how much more chance gives this term than on independent rows."""
-        return 1.0
+        return self.level * self.charges.inflation(term)
 
     def coefs(self, basis: Factored) -> Floats:
         coefs = basis.solve() / self.scale
@@ -121,6 +123,11 @@ class Working:
 
     def design(self, terms: Sequence[Term]) -> Design:
         return spline_design(self.source, terms, self.grid.rules)
+
+    def residuals(self, basis: Factored) -> Partitioned:
+        """Return the working rows with the residuals of this basis as y."""
+        equation = unbounded(basis.terms, basis.solve(), self.grid.rules)
+        return self.rows.map(lambda part: part._replace(y=part.y - equation.evaluate(part.matrix)))
 
     def sums(self, terms: Sequence[Term]) -> tuple[Floats, Floats]:
         """Return BᵀWB and BᵀWz."""
@@ -169,28 +176,29 @@ class Working:
         centre = fit.coefs[0] if self.fitted is None else self.centre
         rows = self.source.map(partial(_expanded, equation, family, centre, scale))
         sums = partial(_expanded_sums, equation, centre, scale)
-        weight, squares, residual, size = rows.total(sums)
-        deviance = float(fit.deviance @ scale**2)
-        nominal = float(noise.mean() * self.importance.sum())
-        variance = family.null_gain(
-            FitSummary(
-                nominal, deviance, residual, self.count, size, len(terms), len(scale), self.labels
-            )
-        )
-        effect = _design_effect(self.source, equation, family) if self.uneven_weights else 1.0
-        if variance is not None:
-            variance *= effect
-        elif effect > PLAIN_EFFECT:
-            variance = effect * nominal
+        squares, *fields = rows.total(sums)
+        moments, deviance = ScoreMoments(*fields), float(fit.deviance @ scale**2)
+        variance, level = None, 1.0
+        if family.has_dispersion and not family.shapes:
+            level = max(moments.variance * self.count / max(deviance, TINY), 1.0)
+        else:
+            size, outputs = moments.observations, len(scale)
+            nominal = float(noise.mean() * self.importance.sum())
+            nominal *= family.free_outputs(outputs) / outputs
+            if family.weights_are_trials and not self.labels and self.count <= size:
+                nominal = 1e-12  # proportions without trials have no known scale
+            dof = size if self.labels else max(size - len(terms), size / 4)
+            variance = max(nominal, moments.variance * size / dof)
         return replace(
             self,
             family=family,
             rows=rows,
             centre=centre,
             scale=scale,
-            weight=weight,
+            weight=moments.information,
+            level=level,
             squares=squares,
-            empty_loss=deviance + squares.sum() - residual,
+            empty_loss=deviance + squares.sum() - moments.pearson,
             variance=variance,
             fitted=equation,
             deviance=deviance,
@@ -203,7 +211,13 @@ def unbounded(terms: Sequence[Term], coefs: Floats, rules: ColumnRules) -> Splin
     return SplineEquation(tuple(terms[1:]), np.ascontiguousarray(coefs), rules, -limit, limit)
 
 
-def start_working(rows: Partitioned, grid: KnotGrid, family: Family, settings: Settings) -> Working:
+def start_working(
+    rows: Partitioned,
+    grid: KnotGrid,
+    family: Family,
+    settings: Settings,
+    charges: Charges = INDEPENDENT,
+) -> Working:
     """Return the problem at the best constant."""
     count, total = rows.total(lambda p: (p.total_weight, row_sum(_target(p), p.weight)))
     centre = total / count
@@ -212,11 +226,8 @@ def start_working(rows: Partitioned, grid: KnotGrid, family: Family, settings: S
     complexity = Complexity(grid, settings, 1 + family.joint_outputs(len(centre)))
     given = rows, grid, settings, complexity, family, count, importance
     if not family.least_squares:
-        labels, uneven = zip(
-            *rows.gather(lambda p: (family.are_labels(p), _has_uneven_weights(p))), strict=True
-        )
-        blank = Working(*given, rows, centre, scale, 0, scale, 0)
-        blank = replace(blank, labels=all(labels), uneven_weights=any(uneven))
+        labels = all(rows.gather(family.are_labels))
+        blank = Working(*given, rows, centre, scale, 0, scale, 0, labels=labels, charges=charges)
         return blank.refit([CONSTANT], None, slack=1e-3)
     centred = rows.map(lambda p: p._replace(y=np.subtract(_target(p), centre, order="C")))
     (squares,) = centred.total(lambda p: (row_sum(p.y * p.y, p.weight),))
@@ -230,7 +241,9 @@ def start_working(rows: Partitioned, grid: KnotGrid, family: Family, settings: S
         )
         centred = centred.map(lambda p: p._replace(y=p.y * scale))
     squares = squares * scale**2 * varies
-    return Working(*given, centred, centre, scale, count, squares, float(squares.sum()))
+    return Working(
+        *given, centred, centre, scale, count, squares, float(squares.sum()), charges=charges
+    )
 
 
 def factorise(terms: Sequence[Term], gram: Floats, moments: Floats) -> Factored:
@@ -261,36 +274,7 @@ def _expanded(
 
 def _expanded_sums(equation: SplineEquation, centre: Floats, scale: Floats, part: Rows) -> tuple:
     residual = part.y - (equation.evaluate(part.matrix) - centre) * scale
-    return (
-        part.total_weight,
-        row_sum(part.y * part.y, part.weight),
-        float(row_sum(residual * residual, part.weight).sum()),
-        part.total_count,
-    )
-
-
-def _has_uneven_weights(part: Rows) -> bool:
-    """Frequencies and binomial trials stand for so many rows, each of weight 1."""
-    return part.weight is not None and bool((part.per_observation(part.weight) % 1).any())
-
-
-def _design_effect(rows: Partitioned, equation: SplineEquation, family: Family) -> float:
-    """Return the factor by which the weights raise what a useless term gains.
-
-    It is 1 where they are precisions, since heavy rows then have small residuals. A class label
-    is no surer for having more weight, so there it is the mean square of the weights.
-    """
-
-    def sums(part: Rows) -> tuple:
-        eta = part.with_offset(equation.evaluate(part.matrix))
-        information, step = family.working_residuals(eta, part)
-        squares = information * np.vecdot(step, step)
-        weight: Any = part.weight
-        totals = weight.sum(), part.total_count
-        return squares @ part.per_observation(weight), squares.sum(), *totals
-
-    weighted, plain, weight, copies = rows.total(sums)
-    return max(weighted / plain * copies / weight, 1.0) if plain > 0 else 1.0
+    return row_sum(part.y * part.y, part.weight), *score_moments(part._replace(y=residual))
 
 
 def _deviance(equation: SplineEquation, family: Family, part: Rows) -> tuple:

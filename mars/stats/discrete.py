@@ -15,7 +15,7 @@ from mars.rows import Rows
 from mars.stats.continuous import squared_cv
 from mars.stats.design import TINY, Quadratic, RowTotal, predictor, row_sum, weighted, weighted_gram
 from mars.stats.distributions import Categorical
-from mars.stats.likelihood import ClassFamily, Distribution, Family, FitSummary, Shape
+from mars.stats.likelihood import ClassFamily, Distribution, Family, Shape
 from mars.stats.linalg import Cholesky
 from mars.stats.links import LARGEST_EXPONENT
 from mars.stats.shapes import Shapes, maximise
@@ -156,6 +156,9 @@ class Binomial(ClassFamily):
     def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         return stats.bernoulli, (mean,)
 
+    def excess_variance(self, mean: Floats) -> Floats:
+        return self.variance(mean)  # so that the overdispersion is the trials' correlation
+
     def are_labels(self, rows: Rows) -> bool:
         return bool((rows.y * rows.y == rows.y).all())
 
@@ -226,6 +229,9 @@ class Multinomial(ClassFamily):
         log_odds, classes = logit(np.clip(self.mean(eta), TINY, 1 - 1e-16)), eta.shape[1]
         return Binomial().mean_bounds(log_odds, reach * classes / (classes - 1))
 
+    def mean_slope(self, mean: Floats) -> Floats:
+        return self.variance(mean) * mean.shape[1] / (mean.shape[1] - 1)  # as in `mean_bounds`
+
     def direction(self) -> int:
         raise ValueError(
             "monotonic_cst needs two classes: with more, no one probability is the one to rise."
@@ -233,9 +239,6 @@ class Multinomial(ClassFamily):
 
     def are_labels(self, rows: Rows) -> bool:
         return True
-
-    def null_gain(self, fit: FitSummary) -> float:
-        return fit.outputs - 1.0
 
     def joint_outputs(self, outputs: int) -> int:
         return outputs - 1

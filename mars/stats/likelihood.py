@@ -8,7 +8,7 @@ log-likelihood is -deviance / (2 * dispersion).
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -25,19 +25,6 @@ Shape = Any  # None until it is estimated, then a float, or a tuple with one for
 Distribution = tuple[Any, tuple[Any, ...]]  # one of SciPy's, not yet frozen, and its arguments
 
 _LONGEST_STEP = 8.0  # of a count's or a class's working residual, so that no one row dominates
-
-
-class FitSummary(NamedTuple):
-    """What a fit shows of the noise. Each figure is summed over the outputs."""
-
-    nominal: float  # the variance of the score, if the family is right
-    deviance: float
-    pearson: float  # the weighted sum of the squared working residuals
-    weight: float  # the sum of the rows' weights
-    observations: float
-    terms: int
-    outputs: int
-    labels: bool  # as in `Family.are_labels`
 
 
 @dataclass(frozen=True)
@@ -133,6 +120,15 @@ class Family(ABC):
         gradients *= slope.T[:, None]
         return gradients
 
+    def mean_slope(self, mean: Floats) -> Floats:
+        """Return the derivative of each output's mean by its eta."""
+        return self.link.slope(mean)
+
+    @property
+    def predicts_centre(self) -> bool:
+        """Whether predictions add up to a total, as an outer quantile's do not."""
+        return True
+
     def mean_bounds(self, eta: Floats, reach: Floats) -> list[Floats]:
         """Return the mean at both ends of eta ± reach."""
         return [self.mean(eta - reach), self.mean(eta + reach)]
@@ -226,20 +222,13 @@ class Family(ABC):
         """Return the noise variance in the units of `expected`."""
         return dispersion
 
-    def null_gain(self, fit: FitSummary) -> float | None:
-        """Return the mean fall in deviance from a useless term, or None to leave that to GCV."""
-        if self.shapes or fit.labels:
-            return fit.nominal
-        if self.has_dispersion:
-            return None
-        # Overdispersion would pass for signal. Proportions without trials have no known scale.
-        no_trials = self.weights_are_trials and fit.weight <= fit.observations
-        observed = fit.deviance / max(fit.observations - fit.terms, 1)
-        return max(0 if no_trials else fit.outputs, observed, 1e-12)
+    def noise_variance(self, mean: Floats, dispersion: Any) -> Floats:
+        """Return the variance of y."""
+        return dispersion * self.variance(mean)
 
-    def overdispersion(self, null_gain: float) -> float:
-        """Return the factor by which one output's `null_gain` exceeds what its likelihood has."""
-        return 1.0 if self.has_dispersion or self.shapes else null_gain
+    def excess_variance(self, mean: Floats) -> Floats:
+        """Return the variance that a row's own mean has under a unit of overdispersion."""
+        return mean * mean
 
     def are_labels(self, rows: Rows) -> bool:
         """Say whether each y names a class. Those can be separated, but not overdispersed."""
@@ -254,7 +243,7 @@ class Family(ABC):
         if self.discrete or (self.atom_at_zero and self.link.is_log):
             weight = np.maximum(weight, np.abs(score) / _LONGEST_STEP)
         # The spline kernel takes one weight a row, so several outputs share their mean.
-        shared = weight.sum(axis=1) / (weight.shape[1] - self._redundant_outputs)
+        shared = weight.sum(axis=1) / self.free_outputs(weight.shape[1])
         return shared, score / np.maximum(shared, TINY)[:, None]
 
     def working_response(self, rows: Rows, output: Floats | None = None) -> tuple[Floats, Floats]:
@@ -276,6 +265,10 @@ class Family(ABC):
         target = eta + quadratic.residual - rows.offset
         return target, np.sqrt(weights / weights.mean() * rows.weight)
 
+    def free_outputs(self, outputs: int) -> int:
+        """Return how many of the linear predictors the others do not determine."""
+        return outputs - self._redundant_outputs
+
     def joint_outputs(self, outputs: int) -> int:
         """Return how many free linear predictors make up one response."""
         return 1
@@ -287,7 +280,7 @@ class Family(ABC):
 
         Since the last one, the loss has fallen by `gain` from `deviance`, and the basis has grown
         by the factor `growth`. `weight` is the sum of the working weights, and `noise` that of the
-        rows' own weights times `null_gain`.
+        rows' own weights times the scores' variance.
         """
         moved = gain / (weight if self.link.is_unit_free else max(deviance, TINY))
         return moved > 0.05 and growth >= 1.6

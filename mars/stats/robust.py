@@ -21,7 +21,7 @@ from mars.stats.design import (
     weighted,
     weighted_gram,
 )
-from mars.stats.likelihood import Distribution, Family, FitSummary, Shape
+from mars.stats.likelihood import Distribution, Family, Shape
 from mars.stats.linalg import Cholesky
 from mars.stats.links import Link
 from mars.stats.shapes import Shapes, maximise
@@ -30,7 +30,6 @@ from mars.stats.solvers import Problem, Solution, newton, sums_of
 _SMALLEST_SCALE = LEAST_DISPERSION**0.5
 _RAMP = 0.2  # the width of the step in a quantile's score, over its `score_variance`
 _LEAST_SPARSITY = 1e-5  # of the spread of the fitted values
-_TERM_DOF = 4  # the degrees of freedom of a typical term, its search included
 _LEAST_DAMPING = 1e-3  # with none, rows far from the corner would have no weight at all
 _STEP_LENGTHS = np.array([0, 1 / 256, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1, 2])
 
@@ -48,9 +47,8 @@ class _Robust(Location):
         weight, score = self.link.chain(mean, *self._location_derivatives(rows.y - mean))
         return weight, score, self.unit_deviance(mean, rows)
 
-    def null_gain(self, fit: FitSummary) -> float:
-        """Take the scores' own variance, where the tails are not quite the family's."""
-        return max(fit.nominal, fit.pearson / fit.weight)
+    def noise_variance(self, mean: Floats, dispersion: Any) -> Floats:
+        return self.predictive(mean, dispersion, 0.0, np.inf).var()
 
     def is_stale(
         self, gain: float, growth: float, deviance: float, weight: float, noise: float
@@ -99,6 +97,10 @@ class Quantile(_Robust):
     @property
     def noise_parameters(self) -> int:
         return 1  # the sparsity is no part of the likelihood
+
+    @property
+    def predicts_centre(self) -> bool:
+        return self.quantile == 0.5
 
     @property
     def _balance(self) -> float:
@@ -233,11 +235,6 @@ class StudentT(_Robust):
         if rows.weight is not None:
             information *= rows.weight if rows.y.ndim == 1 else rows.weight[:, None]
         return self.quadratic(eta, rows)._replace(weight=information)
-
-    def null_gain(self, fit: FitSummary) -> float:
-        """The scale shrinks with each term that fits noise, so allow for those."""
-        dof = max(fit.weight - _TERM_DOF * fit.terms, fit.weight / 4)
-        return super().null_gain(fit) * (fit.weight / dof)
 
     def _solve(self, problem: Problem) -> Solution:
         found = newton(problem, self, shapes_each_step=True)

@@ -20,6 +20,8 @@ from mars.splines.paths import PathScores, TermPath
 from mars.splines.result import SplineFit
 from mars.splines.summary import ColumnSummary
 from mars.stats import families
+from mars.stats.dependence import Dependence
+from mars.stats.errors import Errors, Horizon, Weighting
 from mars.storage.codecs import (
     ARRAY,
     FLAG,
@@ -134,6 +136,33 @@ def _read_tree(data: list[Any]) -> Node:
 
 _TREE = Codec(_write_tree, _read_tree)
 _FORMULA = {"tree": _TREE, "values": ARRAY.at("params"), "names": list_of(TEXT)}
+_DEPENDENCE = record(
+    Dependence,
+    kind=TEXT,
+    columns=list_of(INTEGER),
+    shares=list_of(NUMBER),
+    scales=list_of(NUMBER),
+    cells=INTEGER,
+    step=NUMBER,
+    effect=NUMBER,
+)
+_HORIZON = record(
+    Horizon,
+    column=INTEGER,
+    start=NUMBER,
+    end=NUMBER,
+    distances=ARRAY,
+    variances=ARRAY,
+    slope_variance=ARRAY,
+)
+_ERRORS = record(
+    Errors,
+    dependences=list_of(_DEPENDENCE).optional(()),
+    weighting=record(Weighting, share=NUMBER, unit=NUMBER, typical=NUMBER, frequencies=FLAG),
+    overdispersion=NUMBER.optional(0.0),
+    pearson=NUMBER.optional(1.0),
+    horizon=_HORIZON.optional(),
+)
 _MODEL = record(
     Model,
     table=_TABLE.at("schema").optional(),
@@ -148,6 +177,7 @@ _MODEL = record(
     flat=FLAG,
     floors_mean=FLAG,
     selection_variance=NUMBER,
+    errors=_ERRORS.optional(),
 )
 
 _PATH = record(
@@ -267,6 +297,10 @@ def _checked(fit: Any) -> Any:
             model.mean(row, np.zeros(1))
             if model.spread is not None:
                 model.spread.evaluate(row)
+            if model.errors is not None:
+                model.errors.describe(model.schema)
+                if model.errors.horizon is not None:
+                    model.errors.horizon.variance(row)
         if not (
             model.covariance.shape == (outputs, size, size)
             and model.dispersion.shape == (outputs,)

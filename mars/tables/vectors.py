@@ -1,6 +1,7 @@
 """Checking what comes beside the table: responses, class labels, weights and offsets."""
 
 import warnings
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from mars.arrays import Floats, Ints
 from mars.tables.cells import factorize, is_missing
-from mars.tables.column import is_number_type
+from mars.tables.column import as_level, is_number_type
 from mars.tables.table import as_array
 
 NO_WEIGHT = "sample_weight is zero for every row: at least one must be positive."
@@ -33,7 +34,7 @@ def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, Ints]:
     """Return the sorted classes of y, and each row's index among them."""
     labels = _response(y, n_rows, multi_output=False)
     if labels.dtype.kind in "OT":
-        classes, codes = _object_classes(labels.tolist())
+        classes, codes = _object_classes(labels.tolist(), "y")
     else:
         classes, codes = np.unique(labels, return_inverse=True)
     if classes.dtype.kind in "Mm" and np.isnat(classes).any():
@@ -58,14 +59,14 @@ def response_names(y: Any) -> tuple[str, ...] | None:
     return names if all(isinstance(name, str) and name for name in names) else None
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
-    """Return None, or one float64 a row: none negative, and not all zero."""
+def check_weights(sample_weight: Any, n_rows: int, all_zero: bool = False) -> Floats | None:
+    """Return None, or one float64 a row: none negative, and unless allowed, not all zero."""
     if sample_weight is None:
         return None
     weights = _per_row(sample_weight, n_rows, "sample_weight")
     if weights.min() < 0:
         raise ValueError(f"sample_weight must not be negative, but it holds {weights.min():g}.")
-    if not weights.any():
+    if not (all_zero or weights.any()):
         raise ValueError(NO_WEIGHT)
     return weights
 
@@ -73,6 +74,34 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
 def check_offset(offset: Any, n_rows: int) -> Floats | None:
     """Return None or one finite float64 a row."""
     return None if offset is None else _per_row(offset, n_rows, "offset")
+
+
+def distinct_labels(labels: Any, n_rows: int, name: str) -> tuple[np.ndarray, Ints]:
+    """Return the distinct labels, sorted, and each row's index among them."""
+    values = as_array(labels, name)
+    if values.shape[1:] not in ((), (1,)) or not values.ndim:
+        raise ValueError(f"{name} must hold one label a row, but it has shape {values.shape}.")
+    check_length(len(values), n_rows, name)
+    if values.dtype.kind in "OT":
+        return _object_classes(values.ravel().tolist(), name)
+    distinct, codes = np.unique(values.ravel(), return_inverse=True)
+    if (distinct != distinct).any():
+        raise _missing(name)
+    return distinct, codes
+
+
+def group_keys(groups: Any, n_rows: int) -> Ints:
+    """Return a number for each row's label, which is the same in any partition and any dtype."""
+    distinct, codes = distinct_labels(groups, n_rows, "groups")
+    if distinct.dtype.kind in "iu":
+        return distinct.astype(np.int64)[codes]
+
+    def key(level: Any) -> int:
+        if isinstance(level, int) and abs(level) < 2**63:
+            return level
+        return int.from_bytes(blake2b(ascii(level).encode(), digest_size=8).digest(), signed=True)
+
+    return np.array([key(as_level(label)) for label in distinct], np.int64)[codes]
 
 
 def _response(y: Any, n_rows: int, multi_output: bool) -> np.ndarray:
@@ -138,10 +167,10 @@ def _refuse_other_objects(values: np.ndarray, name: str) -> None:
         raise ValueError(f"{name} must hold numbers, but it holds {str(example)[:40]!r}.{advice}")
 
 
-def _object_classes(labels: list[Any]) -> tuple[np.ndarray, Ints]:
-    codes, distinct = factorize(labels, "y")
+def _object_classes(labels: list[Any], name: str) -> tuple[np.ndarray, Ints]:
+    codes, distinct = factorize(labels, name)
     if any(map(is_missing, distinct)):
-        raise _missing("y")
+        raise _missing(name)
     try:
         order = sorted(range(len(distinct)), key=distinct.__getitem__)
     except TypeError:  # enums, or labels of several types

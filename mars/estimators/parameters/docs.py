@@ -73,6 +73,10 @@ new_variable_penalty : float, default=0.0
     The degrees of freedom that each column used costs in addition. More gives fewer columns.
 smooth : bool, default=False
     Round the corners of the hinges, so that the slope is continuous.
+dependence : "auto", None, str or int, default="auto"
+    "auto" looks for rows that err together: along a date, a time or a position, with a subject, or
+    as exact copies. A column's name or index gives the order along which they do. None takes the
+    rows to be independent, but for any `groups`.
 """
 
 _ATTRIBUTES = """
@@ -104,6 +108,8 @@ backward_path_ : TermPath
     The same for pruning: the terms that it would drop first come last.
 family_ : str
     The name of the response's distribution.
+dependence_ : str or None
+    How the rows were found to err together, if they were.
 family_probabilities_ : dict
     The posterior probability of each family that was tried.
 log_evidence_ : float

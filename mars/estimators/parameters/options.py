@@ -38,6 +38,9 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
         extrapolation=_extrapolation(estimator.extrapolation, schema),
         smooth=_choice(estimator, "smooth", False, True),
         n_bags=n_bags,
+        n_folds=int(estimator.cv) if isinstance(estimator.cv, Integral) else 0,
+        dependence=read_dependence(estimator.dependence, schema),
+        frequencies=estimator.weight_type == "frequency",
         seed=int(check_random_state(estimator.random_state).randint(2**31)) if n_bags > 1 else 0,
         verbose=bool(estimator.verbose),
         constraints=read_constraints(estimator, schema),
@@ -45,9 +48,23 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
     )
 
 
+def read_dependence(value: Any, schema: Schema) -> int | str | None:
+    """Return "auto", None, or the index of the column that gives the order."""
+    if _is_among(value, ("auto", None)):
+        return value
+    column = schema.columns[j := schema.column_index(value, "dependence")]
+    if column.kind == "category":
+        raise ValueError(
+            f"dependence names the column that orders the rows, but {column.name!r} is a category. "
+            "If its levels are subjects, pass it to fit as groups."
+        )
+    return j
+
+
 def read_folds(cv: Any, rows: Rows, groups: Any, classify: bool) -> tuple[Any, ...]:
     """Return the folds, with the rows numbered among those that have weight."""
     y = rows.y[:, 0] if rows.y.shape[1] == 1 or not classify else rows.y.argmax(axis=1)
+    groups = None if isinstance(cv, Integral) else groups  # the fit then splits by them itself
     folds = tuple(check_cv(cv, y, classifier=classify).split(rows.matrix, y, groups))
     if rows.weight is None or rows.weight.all():
         return folds

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mars.arrays import Floats
+from mars.partitioned import Partitioned
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.monotone.extrapolation import clamped_monotone
@@ -10,6 +11,7 @@ from mars.splines.working import Working
 
 # How many times the training range an input may go past each end.
 MARGINS = {"bounded": 1.0, "linear": np.inf, "clamp": 0.0, "error": 0.0}
+_NEAR_ZERO = 0.1  # times the y nearest to zero: a price is not zero either
 
 
 def bounded_rules(grid: KnotGrid, modes: tuple[str, ...]) -> ColumnRules:
@@ -23,7 +25,10 @@ def bounded_rules(grid: KnotGrid, modes: tuple[str, ...]) -> ColumnRules:
 
 
 def with_bounds(
-    equation: SplineEquation, low: Floats, high: Floats, working: Working
+    equation: SplineEquation,
+    low: Floats,
+    high: Floats,
+    working: Working,
 ) -> SplineEquation:
     """Bound the inputs, and the output by its least and greatest fitted values.
 
@@ -39,6 +44,21 @@ def with_bounds(
             (share,) = link(np.array([2.0]))
             floor = np.where(low > 0, np.maximum(floor, share * low), floor)
             ceiling = np.where(high < 0, np.minimum(ceiling, share * high), ceiling)
+        if link.is_identity and not working.family.positive:
+            floor, ceiling = _of_one_sign(working.source, floor, ceiling)
     rules = bounded_rules(working.grid, modes)
     equation = SplineEquation(equation.terms, equation.coefs, rules, floor, ceiling)
     return clamped_monotone(equation, working.grid.summary, working.directions)
+
+
+def _of_one_sign(rows: Partitioned, floor: Floats, ceiling: Floats) -> tuple[Floats, Floats]:
+    """Keep predictions on the side of zero where every y lies."""
+    if not ((floor < 0) & (ceiling > 0)).any():
+        return floor, ceiling
+    ends = rows.gather(lambda p: (p.y.min(axis=0), p.y.max(axis=0), p.offset is not None))
+    lows, highs, offsets = zip(*ends, strict=True)
+    if any(offsets):
+        return floor, ceiling
+    least, most = np.min(lows, axis=0), np.max(highs, axis=0)
+    floor = np.where(least >= 0, np.maximum(floor, _NEAR_ZERO * least), floor)
+    return floor, np.where(most <= 0, np.minimum(ceiling, _NEAR_ZERO * most), ceiling)

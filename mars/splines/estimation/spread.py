@@ -10,11 +10,11 @@ from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation, Spread
 from mars.splines.complexity import gcv
-from mars.splines.knots.grid import KnotGrid
 from mars.splines.search.forward import forward_pass
 from mars.splines.settings import Settings
-from mars.splines.working import start_working
+from mars.splines.working import Working, start_working
 from mars.stats.design import row_sum
+from mars.stats.errors import Weighting
 from mars.stats.families import Family, Gaussian
 from mars.terms import used_columns
 
@@ -35,25 +35,32 @@ class _Residuals(NamedTuple):
 
 
 def study_residuals(
-    rows: Partitioned, equation: SplineEquation, family: Family, grid: KnotGrid, deviance: Floats
+    rows: Partitioned,
+    equation: SplineEquation,
+    family: Family,
+    working: Working,
+    weighting: Weighting,
+    deviance: Floats,
 ) -> tuple[Floats, Floats, Spread | None, Floats]:
     """Return the least and greatest fitted eta, the spread if any, and the deviance under it."""
-    residuals = rows.map(partial(_residuals, equation, family))
+    residuals = rows.map(partial(_residuals, equation, family, Weighting(weighting.share)))
     lows, highs = zip(*residuals.gather(lambda p: (p.eta.min(0), p.eta.max(0))), strict=True)
     low, high, spread = np.min(lows, axis=0), np.max(highs, axis=0), None
-    if family.has_dispersion and len(grid.variables):
-        spread = _fit_spread(residuals, (low + high) / 2, equation, grid)
-    if spread:
+    if family.has_dispersion and len(working.grid.variables):
+        spread = _fit_spread(residuals, (low + high) / 2, equation, working)
+    if spread or (family.has_dispersion and weighting.typical != 1):
         (deviance,) = residuals.total(partial(_deviance_under, spread, family))
     return low, high, spread, deviance
 
 
-def _deviance_under(spread: Spread, family: Family, part: _Residuals) -> tuple:
-    factor = (spread.root.evaluate(part.rows.matrix) ** 2) ** family.dispersion_power
-    return (row_sum(part.deviance / factor, part.rows.weight),)
+def _deviance_under(spread: Spread | None, family: Family, part: _Residuals) -> tuple:
+    scale = 1.0 if spread is None else spread.root.evaluate(part.rows.matrix) ** 2
+    return (row_sum(part.deviance / scale**family.dispersion_power, part.rows.weight),)
 
 
-def _residuals(equation: SplineEquation, family: Family, rows: Rows) -> _Residuals:
+def _residuals(
+    equation: SplineEquation, family: Family, weighting: Weighting, rows: Rows
+) -> _Residuals:
     eta = np.asfortranarray(equation.evaluate(rows.matrix))  # for sums over rows
     if not family.has_dispersion:
         return _Residuals(rows, eta)
@@ -62,16 +69,22 @@ def _residuals(equation: SplineEquation, family: Family, rows: Rows) -> _Residua
     root = np.sqrt(np.abs(family.pearson_residual(mean, rows)), order="F")
     if np.abs(rows.y - mean).max() <= _ROUNDING * np.abs(mean).max():
         root[:] = 0  # a pattern in rounding errors would bring in columns that explain nothing
-    return _Residuals(rows, eta, root, family.unit_deviance(mean, rows))
+    deviance = family.unit_deviance(mean, rows)
+    if rows.weight is not None and rows.counts is None:  # what the weights explain is no spread
+        factor = weighting.factor(rows.weight)
+        root, deviance = root / factor**0.25, deviance / factor ** (family.dispersion_power / 2)
+        rows = rows._replace(weight=None)
+    return _Residuals(rows, eta, root, deviance)
 
 
 def _fit_spread(
-    residuals: Partitioned, centre: Floats, equation: SplineEquation, grid: KnotGrid
+    residuals: Partitioned, centre: Floats, equation: SplineEquation, fit: Working
 ) -> Spread | None:
     """Regress the roots on the fitted value, then on whatever terms the data support.
 
     `centre` is a typical fitted value.
     """
+    grid = fit.grid
     count, *sums = residuals.total(partial(_line_sums, centre))
     eta, root, eta_square, cross, root_square = np.array(sums) / count
     if not root.all():
@@ -84,9 +97,10 @@ def _fit_spread(
     def unexplained(part: _Residuals) -> Rows:
         return part.rows._replace(y=(part.root - slope * (part.eta - centre)) / root, offset=None)
 
-    working = start_working(residuals.map(unexplained), grid, _GAUSSIAN, _SEARCH)
+    working = start_working(residuals.map(unexplained), grid, _GAUSSIAN, _SEARCH, fit.charges)
     found = forward_pass(working, stop_early=True)
-    scores = gcv(working.losses(found.basis), found.edf, working.count)
+    charges = np.diff(found.edf, prepend=0) * list(map(working.inflation, found.basis.terms))
+    scores = gcv(working.losses(found.basis), charges.cumsum(), working.count)
     basis = found.basis.first(1 + int(scores.argmin()))
     if len(basis.terms) > 1 and (private := grid.summary.identifiers()):
         # The summary would call such a column unused, while the saved noise listed its labels.

@@ -82,8 +82,9 @@ def fit_monotone(working: Working, basis: Factored) -> MonotoneFit:
 
 def overdispersion(working: Working) -> float:
     """Return the noise variance in the units of `MonotoneFit.loss`."""
-    variance = working.variance
-    return working.family.overdispersion(variance / len(working.scale)) if variance else 1.0
+    if working.variance is None or working.family.has_dispersion:
+        return working.level
+    return working.variance / len(working.scale)
 
 
 def _fit_output(

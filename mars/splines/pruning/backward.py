@@ -1,13 +1,13 @@
 """The backward pass, and the choice of size along it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
 from mars.arrays import Floats
-from mars.splines.pruning.uneven_noise import measure_noise
+from mars.splines.pruning.uneven_noise import relative_noise
 from mars.splines.working import Factored, Working
 from mars.stats.evidence import path_evidence
 from mars.stats.linalg import eliminate
@@ -37,21 +37,37 @@ class Backward:
     def scores(self) -> Floats:
         return self.working.score(self.working.losses(self.basis), self.edf)
 
+    def shortened(self) -> "Backward":
+        """Return the path at the best of the sizes below the chosen one."""
+        best = self.scores()[self.forced - 1 : self.size - 1].argmin()
+        return replace(self, size=self.forced + int(best))
+
 
 def backward_pass(working: Working, basis: Factored, forced: int) -> Backward:
     """Order the terms so that dropping the last is always the cheapest step."""
-    prices = noise = None
+    prices = relative = None
     if working.complexity.penalty is None:
         prices = working.complexity.typical_costs(basis.terms)
-        if working.family.least_squares:
-            noise = measure_noise(working, basis)
-    relative = noise.relative if noise else None
+    if working.complexity.penalty is None or working.charges.dependences:
+        relative = relative_noise(working, basis)
+    least = _least_inflation(working, basis.terms)
+    if relative is not None and working.charges.order is not None:
+        prices = np.maximum(least / np.maximum(relative.diagonal(), 1), 1) * (
+            1 if prices is None else prices
+        )
     order = eliminate(basis.factor, basis.projections, forced, prices, relative).order
-    ordered, inflation = basis.take(order), np.ones(len(order))
-    if noise:
+    ordered, inflation = basis.take(order), np.full(len(order), working.level)
+    if relative is not None:
         directions = dtrtrs(ordered.factor, basis.factor[order], lower=1)[0]  # new in old terms
-        inflation[1:] = np.maximum(np.vecdot(directions @ relative, directions), 1)[1:]
+        inflation = np.maximum(np.vecdot(directions @ relative, directions), least[order])
     return Backward(working, ordered, forced, len(order), inflation)
+
+
+def _least_inflation(working: Working, terms: Sequence[Term]) -> Floats:
+    charges = working.charges
+    if charges.order is None:
+        return np.ones(len(terms))
+    return np.array([charges.inflation(t) if charges.is_changing(t) else 1 for t in terms])
 
 
 def _choose_size(path: Backward) -> int:
@@ -82,9 +98,10 @@ def prune(working: Working, basis: Factored, forced: int) -> Backward:
         path.size = _choose_size(path)
         return path
     working = working.extend(basis)
-    basis, dropped = working.factorise(basis.terms), basis.terms[:0]
+    basis, dropped, inflation = working.factorise(basis.terms), basis.terms[:0], {}
     for _ in range(_STAGES):
         path = backward_pass(working, basis, forced)
+        inflation |= dict(zip(path.basis.terms, path.inflation.tolist(), strict=True))
         size, working = _checked_cut(path, _choose_size(path))
         dropped = path.basis.terms[size:] + dropped
         if size == len(basis.terms):
@@ -93,7 +110,7 @@ def prune(working: Working, basis: Factored, forced: int) -> Backward:
         basis = working.factorise(path.basis.terms[:size])
     size = len(basis.terms)
     basis = working.factorise(basis.terms + dropped) if dropped else basis
-    return Backward(working, basis, forced, size, np.ones(len(basis.terms)))
+    return Backward(working, basis, forced, size, np.array([inflation[t] for t in basis.terms]))
 
 
 def _checked_cut(path: Backward, size: int) -> tuple[int, Working]:

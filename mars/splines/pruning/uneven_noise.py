@@ -9,7 +9,6 @@ squares capped. The coefficients are still least squares on every row, and so es
 """
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -18,55 +17,37 @@ from mars.arrays import Floats
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation
-from mars.splines.working import PLAIN_EFFECT, Factored, Working, gram_matrix, unbounded
+from mars.splines.working import Factored, Working, spline_design, unbounded
 from mars.stats.design import row_sum
+from mars.stats.sandwich import ScoreMoments, score_covariance, score_moments
 
-_EVEN_KURTOSIS = 4.0  # normal noise has 3
+_TRUST = 0.5  # in the rows' own scores: a search favours the terms for which they are least typical
 _CAP = 2.5  # standard deviations
 _MUCH = 0.15  # of the RSS; under normal noise the cap takes off 0.02
 _NORMAL_ROOT = 0.8222  # the mean of sqrt(|z|) for a standard normal z
 
 
-class UnevenNoise(NamedTuple):
-    relative: Floats  # the covariance of the projections, over what constant noise would give
-    variance: float  # that constant
-
-
-def measure_noise(working: Working, basis: Factored) -> UnevenNoise | None:
-    """Return the sandwich estimate, or None if the residuals look like constant normal noise."""
-    equation = unbounded(basis.terms, basis.solve(), working.grid.rules)
-    sandwich = working.rows.map(partial(_sandwich, equation))
-    total, fourth, weighted, copies = sandwich.total(_moments)
-    if is_exact(working, total):
+def relative_noise(working: Working, basis: Factored) -> Floats | None:
+    """Return the covariance of the projections over the criterion's, or None if it is that."""
+    dependences, residuals = working.charges.dependences, working.residuals(basis)
+    moments = ScoreMoments(*residuals.total(score_moments))
+    if working.family.least_squares and is_exact(working, moments.pearson):
         return None
-    effect = max(weighted / total * copies / working.count, 1.0)
-    if effect < PLAIN_EFFECT and fourth / total < _EVEN_KURTOSIS * total / working.count:
+    loss = moments.pearson if working.family.least_squares else working.deviance
+    nominal = working.variance or loss / working.count
+    if not nominal > 0:
         return None
-    size, whiten = len(basis.terms), dtrtri(basis.factor, lower=1)[0]
-    relative = whiten @ gram_matrix(sandwich, basis.terms, equation.rules)[:size, :size] @ whiten.T
-    # The residuals of a few rows are a rough guide, so meet constant noise halfway. Weights that
-    # are not precisions, as in a survey, add their design effect, which those residuals hide.
-    relative *= 0.5 * working.count / total
-    relative.flat[:: size + 1] += effect - 0.5
-    return UnevenNoise(relative, total / max(working.count - size, 1))
-
-
-def _moments(sandwich: Rows) -> tuple:
-    squares = sandwich.y[:, 0]
-    fourth = sandwich.per_observation(squares) @ squares
-    return squares.sum(), fourth, sandwich.total_weight, sandwich.total_count
+    if not dependences and (working.labels or moments.is_even(nominal)):
+        return None
+    design = spline_design(residuals, basis.terms, working.grid.rules)
+    covariance, _ = score_covariance(design, dependences, max(moments.variance, nominal), _TRUST)
+    whiten = dtrtri(basis.factor, lower=1)[0]
+    return whiten @ covariance @ whiten.T / nominal
 
 
 def is_exact(working: Working, rss: float) -> bool:
     """Say whether the residuals are mere rounding."""
     return not rss > 1e-12 * working.squares.sum()
-
-
-def _sandwich(equation: SplineEquation, part: Rows) -> Rows:
-    """Weight the rows for the middle of the sandwich, with the squared residuals as y."""
-    squares = squared_residuals(equation, part)
-    weight = squares if part.weight is None else squares * part.per_observation(part.weight)
-    return part._replace(y=squares[:, None], weight=weight)
 
 
 def squared_residuals(equation: SplineEquation, part: Rows) -> Floats:

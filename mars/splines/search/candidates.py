@@ -15,7 +15,7 @@ from mars.terms import Term
 class GrowingBasis:
     def __init__(self, working: Working, grid: KnotGrid, start: Factored, limits: Limits) -> None:
         self.rows, self.grid = working.rows, grid
-        self.permissions = Permissions(grid, working.settings)
+        self.permissions = Permissions(grid, working.settings, working.charges)
         self.terms, self.loss, self.limits = list(start.terms), working.loss(start), limits
         factor = np.concatenate([start.projections, start.factor], axis=1)
         self.kernel = _core.Candidates(

@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 
 from mars.arrays import Bools, Floats, Ints
+from mars.splines.charges import INDEPENDENT, Charges
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.settings import Constraints, Settings
 from mars.terms import Term
@@ -14,6 +15,8 @@ from mars.terms import Term
 # A term for the hierarchy: each of its variables, with what bends it, or None if nothing simpler
 # could stand in its place. A hinge is known by its knot, so that both sides count as one.
 Shape = frozenset[tuple[int, Hashable]]
+# Usual prices in noise variances, which dependent rows multiply. Pruning sets the exact ones.
+_HINGE_PRICE, _FACTOR_PRICE = 8.0, 3.0
 
 
 def partners(constraints: Constraints, own: set[int], columns: int) -> Bools:
@@ -30,7 +33,8 @@ def partners(constraints: Constraints, own: set[int], columns: int) -> Bools:
 
 
 class Permissions:
-    def __init__(self, grid: KnotGrid, settings: Settings) -> None:
+    def __init__(self, grid: KnotGrid, settings: Settings, charges: Charges = INDEPENDENT) -> None:
+        self.charges = charges
         self.grid, self.settings, self.constraints = grid, settings, settings.constraints
         # These depend on the terms so far, so their prices are set again after every step.
         self.changing = self.constraints.hierarchy or settings.new_variable_penalty > 0
@@ -67,7 +71,11 @@ class Permissions:
             allowed &= grid.slot_columns != column
         if parent.factors and self._restricted:
             allowed &= self._partners(parent.columns)[grid.slot_columns]
-        return np.where(allowed, 0.0, inf)
+        if not self.charges.dependences:
+            return np.where(allowed, 0.0, inf)
+        prices = np.full(len(allowed), _HINGE_PRICE + _FACTOR_PRICE * parent.degree)
+        prices[lines] = _FACTOR_PRICE * (1 + parent.degree)
+        return np.where(allowed, (self.charges.slot_inflations(parent, grid) - 1) * prices, inf)
 
     def changing_prices(self, parents: list[Term], terms: list[Term]) -> list[Floats]:
         used = [column for term in terms for column in term.columns]

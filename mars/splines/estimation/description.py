@@ -1,0 +1,140 @@
+"""The `Model` of a spline fit: its equation with bounds, its noise, and its covariance."""
+
+from dataclasses import replace
+from math import inf
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from mars.arrays import Bools, Floats
+from mars.model import Model
+from mars.partitioned import Partitioned
+from mars.residuals import weighting_of, with_errors
+from mars.rows import Rows
+from mars.spline_equation import SplineEquation, Spread
+from mars.splines.estimation.bagging import Estimate
+from mars.splines.estimation.bounds import with_bounds
+from mars.splines.estimation.forecast import continued, horizon_of
+from mars.splines.estimation.spread import study_residuals
+from mars.splines.knots.grid import KnotGrid
+from mars.splines.selection import Selection
+from mars.splines.working import Working, unbounded
+from mars.stats.bayes import BayesianFit
+from mars.stats.dependence import Dependence
+from mars.stats.errors import Errors
+from mars.terms import Linear, Term, used_columns
+
+
+class FamilyFit(NamedTuple):
+    selection: Selection
+    terms: tuple[Term, ...]
+    posterior: BayesianFit
+    rows: Partitioned  # with the cells of the dependences
+    dependences: tuple[Dependence, ...]
+
+    @property
+    def complexity(self) -> float:
+        """C of GCV. Shape constraints may have changed the number of terms since pruning."""
+        path, size = self.selection.backward, len(self.terms)
+        return float(max(path.edf[min(path.size, size) - 1], size))
+
+    @property
+    def estimate(self) -> Estimate:
+        fit = self.posterior.fit
+        return Estimate(self.terms, fit.coefs, fit.unscaled_covariance, fit.deviance)
+
+    @property
+    def score(self) -> float:
+        """The log evidence, and the log prior of a structure that took this much search."""
+        return self.posterior.log_evidence - (self.complexity - len(self.terms))
+
+
+def describe(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
+    fit, working, cv_error = best.posterior.fit, best.selection.working, best.selection.cv_error
+    family, grid, settings = fit.family, working.grid, working.settings
+    terms, coefs, unscaled = _plain_lines(estimate, grid)
+    equation = unbounded(terms, coefs, grid.rules)
+    weighting = weighting_of(sample, equation, family, settings.weight_unit, settings.frequencies)
+    low, high, spread, deviance = study_residuals(
+        best.rows, equation, family, working, weighting, estimate.deviance
+    )
+    # The search for the terms used degrees of freedom too.
+    edf = min(best.complexity, max(len(best.terms), fit.count / 2))
+    dof = max(fit.count - edf, 1.0)
+    dispersion = family.dispersion(deviance, dof)
+    if cv_error is not None and family.has_dispersion:
+        # Held-out rows may be worse than GCV expects.
+        expected = float(estimate.deviance @ working.scale**2) * fit.count / dof**2
+        if 0 < expected < (found := cv_error[best.selection.backward.size - 1]) < np.inf:
+            dispersion = dispersion * (found / expected)
+    covariance = unscaled * family.score_variance(dispersion)[:, None, None]
+    model = Model(grid.schema, equation, family, dispersion, covariance, dof, spread)
+    model = with_errors(model, best.rows, best.dependences, weighting, *_search_of(best, estimate))
+    equation = with_bounds(equation, low, high, working)
+    if times := _times(working, best.dependences):
+        model, equation = _forecasting(model, equation, best, times, sample, edf)
+    if spread:
+        spread = Spread(replace(spread.root, rules=equation.rules))
+    return replace(model, equation=equation, spread=spread)
+
+
+def _search_of(best: FamilyFit, estimate: Estimate) -> tuple[Bools, float]:
+    """Return which terms were searched for, and their degrees of freedom over their number."""
+    path, size = best.selection.backward, len(best.terms)
+    edf = (np.diff(path.edf, prepend=0) / path.inflation[: len(path.edf)])[:size].sum()
+    edf = min(max(edf, size), max(size, path.working.count / 2))
+    searched = np.arange(len(estimate.terms)) >= path.forced
+    return searched, (edf - path.forced) / max(size - path.forced, 1)
+
+
+def _times(working: Working, dependences: tuple[Dependence, ...]) -> list[int]:
+    """Return the column along which errors run, and then the dates."""
+    grid, summary = working.grid, working.grid.summary
+    if working.settings.dependence is None or (grid.schema.all_numbers and not dependences):
+        return []
+    orders = [each.columns[0] for each in dependences if each.kind == "order"]
+    dates = [j for j, column in enumerate(grid.schema.columns) if column.kind == "datetime"]
+    varied = (j for j in dict.fromkeys(orders + dates) if summary.low[j] < summary.high[j])
+    return [j for j in varied if not grid.rules.period[j] and summary.level_counts[j] is None]
+
+
+def _forecasting(
+    model: Model,
+    equation: SplineEquation,
+    best: FamilyFit,
+    times: list[int],
+    sample: Rows,
+    edf: float,
+) -> tuple[Model, SplineEquation]:
+    """Continue the equation beyond the ends of the times, and give the model its horizon."""
+    working, errors = best.selection.working, cast(Errors, model.errors)
+    settings, summary = working.settings, working.grid.summary
+    for j in (j for j in times if settings.extrapolation[j] == "bounded"):
+        given = settings.constraints
+        is_ruled = settings.classic or settings.smooth or j in given.knots or j in given.monotone
+        room = 0 if is_ruled else (settings.max_final_terms or inf) - len(equation.coefs)
+        equation = continued(equation, j, (summary.low[j], summary.high[j]), sample.matrix, room)
+    added = (0, len(equation.coefs) - model.covariance.shape[1])
+    if used := [j for j in times if j in errors.columns | used_columns(equation.terms)]:
+        horizon = horizon_of(working, best.selection.chosen, equation, used[0], edf, errors.effect)
+        errors = replace(errors, horizon=horizon)
+    covariance = np.pad(model.covariance, [(0, 0), added, added])
+    return replace(model, covariance=covariance, errors=errors), equation
+
+
+def _plain_lines(estimate: Estimate, grid: KnotGrid) -> tuple[tuple[Term, ...], Floats, Floats]:
+    """Write a * (x - origin) as a * x, unless the intercept would then cancel it."""
+    terms, shift = list(estimate.terms), np.zeros(len(estimate.terms))
+    for m, term in enumerate(terms):
+        if term.degree != 1 or not term.factors[0].is_line:
+            continue
+        origin, (j,) = term.factors[0].origin, term.columns
+        span = grid.summary.high[j] - grid.summary.low[j]
+        if origin and grid.schema.columns[j].kind == "number" and abs(origin) <= 100 * span:
+            terms[m], shift[m] = Term((Linear(j),)), -origin
+    if not shift.any():
+        return estimate[:3]
+    change = np.eye(len(terms))
+    change[0] += shift
+    covariance = change @ estimate.unscaled_covariance @ change.T
+    return tuple(terms), change @ estimate.coefs, covariance

@@ -1,0 +1,151 @@
+"""What chance gives a term: the variance of its score, Σ_g (Σ_{i∈g} qᵢ sᵢ)².
+
+q is the term's unit direction, s the rows' scores, and g a cluster of rows that err together. With
+a row a cluster, this covers uneven noise, weights, overdispersion and skew. The same matrix gives
+the charges of a search and the standard errors. The rows are residual rows, as in `dependence`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+
+from mars.arrays import Bools, Floats
+from mars.partitioned import add_up
+from mars.rows import Rows
+from mars.stats.dependence import Dependence, add_to_cells
+from mars.stats.design import Design, weighted_gram
+from mars.stats.linalg import Cholesky
+
+_EVEN_KURTOSIS = 4.0  # normal noise has 3
+_PLAIN_EFFECT = 1.25  # of weights on chance gains, up to which they need no correction
+_CLUSTERS_A_TERM = 5  # at which their own sums and the even errors deserve equal weight
+_BLOCK_REACHES = 8  # the length of a block of an order whose errors are summed
+
+
+class ScoreMoments(NamedTuple):
+    """Sums over the observations, and over the outputs."""
+
+    squares: float  # of the scores
+    information: float
+    pearson: float  # the squared scores over their information
+    fourth: float  # the squares of those
+    observations: float
+
+    @property
+    def variance(self) -> float:
+        """The variance of a typical term's score."""
+        return self.squares / max(self.information, 1e-300)
+
+    def is_even(self, nominal: float) -> bool:
+        """Say whether every term's score has about the `nominal` variance."""
+        kurtosis_is_low = self.fourth * self.observations <= _EVEN_KURTOSIS * self.pearson**2
+        return kurtosis_is_low and self.variance <= _PLAIN_EFFECT * nominal
+
+
+def score_moments(residuals: Rows) -> tuple:
+    """Return the fields of `ScoreMoments`."""
+    weight, pearson = residuals.weight, np.einsum("ij,ij->i", residuals.y, residuals.y)
+    if weight is None:
+        total = pearson.sum()
+        return total, len(pearson), total, pearson @ pearson, len(pearson)
+    pearson *= weight
+    each = residuals.per_observation(pearson)
+    return each @ weight, weight.sum(), pearson.sum(), each @ pearson, residuals.total_count
+
+
+def score_covariance(
+    design: Design, dependences: Sequence[Dependence], variance: float, trust: float | None = None
+) -> tuple[Floats, Floats]:
+    """Return the covariance of the columns' scores, and their Gram matrix.
+
+    The clusters' own sums are a rough guide for a term that rests on few of them, and are zero
+    where a term fits one alone. So they get the weight `trust`. The rest goes to errors of one
+    `variance`, with the correlations of the `dependences`.
+    """
+    job = partial(_sums, design.blocks, dependences)
+    gram, own, units, *cells = design.rows.reduce(job, add_up)
+    size = len(gram)
+    expected, observed = gram.copy(), own.copy()
+    for dependence, sums in zip(dependences, cells, strict=True):
+        roots, scores = sums[:-1, :size], sums[:-1, size:]
+        half = roots.T @ dependence.spread(roots)
+        expected += half + half.T - dependence.share * gram
+        if dependence.step:
+            length = 1 + int(_BLOCK_REACHES * dependence.reach / dependence.step)
+            scores = np.add.reduceat(scores, np.arange(0, len(scores), length))
+        units = min(units, np.count_nonzero(scores.any(axis=1)))
+        scores = scores.reshape(-1, size)  # the outputs one after another
+        observed += scores.T @ scores - own
+    if trust is None:
+        trust = units / (units + _CLUSTERS_A_TERM * size)
+    return trust * observed + (1 - trust) * variance * expected, gram
+
+
+def _sums(
+    blocks: Callable[[Rows], Iterable[Rows]],
+    dependences: Sequence[Dependence],
+    parts: list[Any],
+    workers: Any,
+) -> tuple:
+    """The cells' sums are large, so all parts add to one array, and take their turns."""
+    cells: list[Floats] = []
+
+    def block_sums(block: Rows) -> tuple:
+        basis, weight = block.matrix, block.weight
+        scores = block.y if weight is None else block.y * weight[:, None]
+        if dependences:
+            roots = np.ones(len(basis)) if weight is None else np.sqrt(weight)
+            roots = roots if block.counts is None else roots * np.sqrt(block.counts)
+            factors = np.column_stack([roots, scores])
+            values = (factors[:, :, None] * basis[:, None]).reshape(len(basis), -1)
+            if not cells:
+                cells.extend(np.zeros((each.cells + 1, values.shape[1])) for each in dependences)
+            for dependence, sums in zip(dependences, cells, strict=True):
+                add_to_cells(sums, dependence, block, values)
+        squares = block.per_observation(np.einsum("ij,ij->i", scores, scores))
+        return weighted_gram(basis, weight), weighted_gram(basis, squares), block.total_count
+
+    def part_sums(part: Any) -> tuple:
+        return add_up(map(block_sums, blocks(part)))
+
+    return *add_up(map(part_sums, parts) if dependences else workers.map(part_sums, parts)), *cells
+
+
+def with_score_covariance(covariance: Floats, relative: Floats, gram: Floats) -> Floats:
+    """Turn covariances that take the scores' to be `gram` into those for `relative`.
+
+    For the inverse of `gram` this is the sandwich. It also serves a shrunk or constrained fit.
+    """
+    scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    unit = np.outer(scale, scale)
+    factor, failed = dpotrf(gram * unit + 1e-11 * np.eye(len(gram)), lower=1, clean=1)
+    if failed or not np.isfinite(relative).all():
+        return covariance
+    whiten = dtrtri(factor, lower=1)[0]
+    excess, axes = np.linalg.eigh(whiten @ ((relative - gram) * unit) @ whiten.T)
+    root = (axes * np.sqrt(np.maximum(1 + excess, 0))) @ axes.T
+    change = scale[:, None] * (whiten.T @ root @ factor.T) / scale
+    return change @ covariance @ change.T
+
+
+def with_selection(covariance: Floats, searched: Bools, factor: float) -> Floats:
+    """Multiply the variance along the directions that only the `searched` columns span.
+
+    `factor` is their degrees of freedom, the search's included, over their number. A column that
+    was given keeps its standard error, but for what it shares with those.
+    """
+    if factor <= 1 or not searched.any():
+        return covariance
+    if searched.all():
+        return factor * covariance
+    result = covariance * factor
+    given = np.flatnonzero(~searched)
+    for own, whole in zip(result, covariance, strict=True):
+        cross = whole[np.ix_(searched, given)]
+        explained = cross.T @ Cholesky(whole[np.ix_(searched, searched)]).solve(cross)
+        block = whole[np.ix_(given, given)]
+        own[np.ix_(given, given)] = block + (factor - 1) * explained
+    return result

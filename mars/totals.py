@@ -1,0 +1,124 @@
+"""The total of the response over new rows, with its interval."""
+
+import numpy as np
+from scipy import stats
+from scipy.sparse import csr_array
+
+from mars.arrays import Floats, Ints
+from mars.model import Model
+from mars.rows import Rows
+from mars.stats.dependence import Dependence
+from mars.stats.errors import Errors, Horizon
+
+_BLOCK_ROWS = 4096
+_APART = 50.0  # scales, beyond which the correlation is nothing
+
+
+def totals(model: Model, rows: Rows, by: Ints, level: float) -> tuple[Floats, Floats, Floats]:
+    """Return Σ weight · y for each value of `by`, and its bounds, of shape (values, outputs).
+
+    `by` counts from 0, and `rows.cluster` holds the keys of the groups, if they are known.
+    """
+    family, errors, matrix = model.family, model.errors or Errors(), rows.matrix
+    if not family.predicts_centre:
+        raise ValueError("Quantiles do not add up to a total. Fit the mean, without `quantile`.")
+    weight = np.ones(len(matrix)) if rows.weight is None else rows.weight
+    members = csr_array((np.ones(len(by)), (by, np.arange(len(by)))))
+    eta = model.linear_predictor(matrix, rows.offset).reshape(len(matrix), -1)
+    mean = family.mean(eta)
+    total, slope = members @ (mean * weight[:, None]), family.mean_slope(mean) * weight[:, None]
+    noise = _noise_variance(model, rows, mean) * errors.pearson * weight[:, None] ** 2
+    variance = members @ noise + _of_the_mean(model, matrix, members, slope)
+    # The errors of a row's copies are independent, but all follow what their neighbours share.
+    copies = np.sqrt(weight)[:, None] if errors.weighting.frequencies else 1.0
+    for dependence in errors.dependences:
+        for output, roots in enumerate((np.sqrt(noise) * copies).T):
+            shared = _shared(dependence, rows, by, roots)
+            variance[:, output] += shared - dependence.share * (members @ noise[:, output])
+    if errors.horizon:
+        variance += _of_the_drift(errors.horizon, matrix, by, slope)
+    if model.selection_variance:
+        variance += (members @ (slope * np.sqrt(model.structure_variance(matrix, eta)))) ** 2
+    # A long-run variance rests on far fewer observations than there are rows.
+    effect = errors.effect
+    dof = model.residual_dof / (2 * effect - 1) if family.has_dispersion or effect > 1 else np.inf
+    return total, *_bounds(total, np.maximum(variance, 0), level, max(dof, 3.0), family.positive)
+
+
+def _noise_variance(model: Model, rows: Rows, mean: Floats) -> Floats:
+    """Return the variance of each row's y about its true mean."""
+    family, errors = model.family, model.errors or Errors()
+    factor = errors.weighting.factor(rows.weight)
+    excess = errors.overdispersion * family.excess_variance(mean)
+    if rows.weight is not None and (errors.weighting.frequencies or family.weights_are_trials):
+        factor = 1 / np.maximum(rows.weight, 1e-300)[:, None]
+    plain = family.noise_variance(mean, model.row_dispersion(rows.matrix))
+    return plain * factor + excess * (
+        np.maximum(1 - factor, 0) if family.weights_are_trials else factor
+    )
+
+
+def _of_the_mean(model: Model, matrix: Floats, members: csr_array, slope: Floats) -> Floats:
+    """Return the variance from the coefficients, which all rows share."""
+    gradients = np.zeros((len(model.covariance), members.shape[0], model.covariance.shape[1]))
+    columns = members.tocsc()
+    for start in range(0, len(matrix), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        jacobian = model.equation.jacobian(matrix[block])
+        for output, own in enumerate(gradients):
+            own += columns[:, block] @ (jacobian * slope[block, output, None])
+    return np.einsum("ogi,ogi->go", gradients @ model.covariance, gradients)
+
+
+def _shared(dependence: Dependence, rows: Rows, by: Ints, roots: Floats) -> Floats:
+    """Return Σ roots[i] · roots[j] · the shared correlation, over all i and j of each total."""
+    squares = np.bincount(by, roots * roots)
+    if dependence.kind == "order":
+        return _along(dependence, rows.matrix[:, dependence.columns[0]], by, roots)
+    if dependence.kind == "copies":  # an accident of the training table
+        return dependence.share * squares
+    if rows.cluster is not None:
+        pairs, cell = np.unique(np.column_stack([by, rows.cluster]), axis=0, return_inverse=True)
+        return dependence.share * np.bincount(pairs[:, 0], np.bincount(cell.ravel(), roots) ** 2)
+    # Unknown groups are taken to be whole, and as large as those of the training rows.
+    whole = dependence.share * np.bincount(by, roots) ** 2
+    return np.minimum(whole, (dependence.effect - 1 + dependence.share) * squares)
+
+
+def _along(dependence: Dependence, time: Floats, by: Ints, roots: Floats) -> Floats:
+    order = np.lexsort((time, by))
+    time, by, roots = time[order], by[order], roots[order]
+    gaps = np.where(np.diff(by) == 0, np.nan_to_num(np.diff(time), nan=np.inf), np.inf)
+    result = dependence.share * np.bincount(by, roots * roots)
+    for share, scale in zip(dependence.shares, dependence.scales, strict=True):
+        steps = np.minimum(gaps / scale, _APART) if scale else _APART * (gaps > 0)
+        clock = np.append(0, steps.cumsum())
+        with np.errstate(divide="ignore"):
+            earlier = np.exp(np.logaddexp.accumulate(np.log(roots) + clock)[:-1] - clock[1:])
+        result += 2 * share * np.bincount(by, roots * np.append(0, earlier))
+    return result
+
+
+def _of_the_drift(horizon: Horizon, matrix: Floats, by: Ints, slope: Floats) -> Floats:
+    """Two rows beyond the data share the drift up to the nearer one, as in a random walk."""
+    distance, count = np.abs(horizon.beyond(matrix)), by.max() + 1
+    order = np.lexsort((distance, by))
+    distance, by, slope = distance[order], by[order], slope[order]
+    drift, lasts = horizon.drift(distance), np.bincount(by).cumsum()[by] - 1
+    later = slope.cumsum(axis=0)[lasts] - slope.cumsum(axis=0)
+    walk = [np.bincount(by, each, count) for each in (drift * slope * (slope + 2 * later)).T]
+    trend = [np.bincount(by, each * distance, count) ** 2 for each in slope.T]
+    return np.transpose(walk) + np.transpose(trend) * horizon.slope_variance
+
+
+def _bounds(
+    total: Floats, variance: Floats, level: float, dof: float, positive: bool
+) -> tuple[Floats, Floats]:
+    reach = stats.t.ppf((1 + level) / 2, min(dof, 1e12))
+    if not positive:
+        return total - reach * np.sqrt(variance), total + reach * np.sqrt(variance)
+    # A sum of amounts or counts is skewed, as is the gamma distribution of the same two moments.
+    size, tail = np.maximum(total, 1e-150), stats.norm.sf(reach)
+    shape = np.clip(size**2 / np.maximum(variance, 1e-300), 0.05, 1e15)
+    law = stats.gamma(shape, scale=size / shape)
+    return law.ppf(tail), law.isf(tail)
