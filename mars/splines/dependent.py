@@ -1,12 +1,10 @@
 """Choosing terms when rows err charges: the search and the errors' correlation, in turn."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
 
-from mars.arrays import Floats
 from mars.partitioned import Partitioned
 from mars.residuals import residual_rows
 from mars.rows import Rows
@@ -14,14 +12,16 @@ from mars.splines.charges import Charges
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.selection import Selection, select_terms
 from mars.splines.settings import Settings
-from mars.splines.working import start_working, unbounded
+from mars.splines.working import Factored, Working, start_working, unbounded
 from mars.stats.dependence import Dependence, measured, whitened_loss, with_order
 from mars.stats.families import Family
-from mars.stats.recognition import recognised
+from mars.stats.recognition import is_evenly_spaced, recognised
+from mars.stats.repeats import SUBJECT_SHARE
+from mars.terms import used_columns
 
 _NEARLY_EXACT = 1e-3  # of the constant's loss
-_LEAST_KNOTS = 4
-_WANDERING_PRICE = 3.0
+_LEAST_KNOTS = 4  # along an order: what so few can follow is the level, and not errors that run
+_WANDERING_PRICE = 3.0  # of a degree of freedom, above the usual 2: the knots went where they fit
 
 
 def select_with_dependence(
@@ -32,51 +32,84 @@ def select_with_dependence(
     family: Family,
     settings: Settings,
 ) -> tuple[Selection, Partitioned, tuple[Dependence, ...]]:
-    """Return the selection, the rows with their cells, and the dependences that were found."""
+    """Return the selection, the rows with their cells, and the dependences that were found.
+
+    A first search allows for the `known` ones as guessed. Its residuals show any others, and how
+    strong each is. A second search then pays the charges that follow.
+    """
 
     def search(dependences: Sequence[Dependence]) -> Selection:
         charges = Charges.of(_charged(dependences, grid, settings), rows, grid)
         return select_terms(start_working(rows, grid, family, settings, charges))
 
-    found, dependences = search([each for each in known if each.share]), known
+    first, dependences = search([each for each in known if each.share]), known
     if settings.dependence == "auto":
-        working, basis = found.working, found.chosen
-        equation = unbounded(basis.terms, working.coefs(basis), grid.rules)
-        residuals = residual_rows(equation, working.family, working.scale**-2, sample)
-        null = found.start.empty_loss if family.least_squares else found.start.deviance
-        exact = working.loss(basis) < _NEARLY_EXACT * null
-        rows, dependences = recognised(rows, residuals, grid.schema, known, _spent(found), exact)
-    clear = any(each.kind == "order" for each in dependences)
-    dates = [
-        j for j, c in enumerate(grid.schema.columns) if c.kind == "datetime" and _spent(found)[j]
-    ]
-    if not clear and dates and settings.dependence == "auto":
-        rows, order = with_order(rows, dates[0])
-        dependences += (order,)
+        rows, dependences = _recognised(first, rows, sample, known)
     if not _charged(dependences, grid, settings):
-        return found, rows, dependences
-    if any(each.kind == "subjects" for each in dependences):  # they were learnt by heart
-        found = search([each for each in dependences if each.share])
-    cautious = _with_cells(found, rows)
-    if clear:
-        cautious = _without_wandering(cautious, dependences[-1])
-    dependences = _measured(dependences, cautious)
-    found = search(dependences)
-    return found, rows, dependences
+        return first, rows, dependences
+    if dependences[0].kind == "subjects":  # the first search may have learnt them by heart
+        cautious = search(dependences[:1])
+        working, basis = cautious.working, cautious.chosen
+    else:
+        cautious, (working, basis) = first, _on_rows(first, rows)
+    if dependences[-1].kind == "order":
+        basis = _without_wandering(working, basis, cautious.forward.forced, dependences[-1])
+    residuals = working.residuals(basis)
+    lost = min(cautious.backward.edf[len(basis.terms) - 1] / working.count, 0.5)
+    dependences = tuple(measured(each, residuals, lost) for each in dependences)
+    if dependences[0].kind == "subjects" and dependences[0].share < SUBJECT_SHARE and not known:
+        dependences = dependences[1:]
+    return search(dependences) if dependences else first, rows, dependences
 
 
-def _without_wandering(selection: Selection, order: Dependence) -> Selection:
+def _recognised(
+    found: Selection, rows: Partitioned, sample: Rows, known: tuple[Dependence, ...]
+) -> tuple[Partitioned, tuple[Dependence, ...]]:
+    working, basis, start = found.working, found.chosen, found.start
+    schema = working.grid.schema
+    equation = unbounded(basis.terms, working.coefs(basis), working.grid.rules)
+    residuals = residual_rows(equation, working.family, working.scale**-2, sample)
+    null = start.empty_loss if working.family.least_squares else start.deviance
+    spent = np.zeros(len(schema.columns))
+    for term in basis.terms:
+        for factor in term.factors:  # a product's parameters take little from one column's runs
+            for j in factor.columns:
+                spent[j] += (1 + len(factor.knots)) / term.degree**2
+    exact = working.loss(basis) < _NEARLY_EXACT * null
+    rows, dependences = recognised(rows, residuals, schema, known, spent, exact)
+    if schema.all_numbers or any(each.kind == "order" for each in dependences):
+        return rows, dependences
+    # Products with the date of a series can soak up all that its residuals would have shown.
+    for j in sorted(used_columns([term for term in basis.terms if term.degree > 1])):
+        if schema.columns[j].kind == "datetime" and is_evenly_spaced(sample.matrix[:, j]):
+            rows, order = with_order(rows, j)
+            return rows, (*dependences, order)
+    return rows, dependences
+
+
+def _on_rows(found: Selection, rows: Partitioned) -> tuple[Working, Factored]:
+    """Return the chosen terms, the weakest last, on the rows now that they have their cells."""
+    old, basis = found.working, found.backward.basis.first(found.backward.size)
+    working = start_working(rows, old.grid, old.family, old.settings)
+    if old.family.least_squares:
+        return working, basis
+    working = working.refit(basis.terms, old.coefs(basis))
+    return working, working.factorise(basis.terms)
+
+
+def _without_wandering(
+    working: Working, basis: Factored, forced: int, order: Dependence
+) -> Factored:
     """Drop the knots along the order that only follow the errors, and so hide their correlation."""
-    working, backward, basis = selection.working, selection.backward, selection.chosen
     bends = [any(j in order.columns for f in t.factors for j, _ in f.knots) for t in basis.terms]
-    bends[: backward.forced] = [False] * backward.forced
+    bends[:forced] = [False] * forced
     rank, best, most = np.cumsum(bends) * bends, (np.inf, basis), _LEAST_KNOTS
-    while most < 2 * rank.max():
+    while rank.max() > max(most / 2, _LEAST_KNOTS):
         kept = basis.take(np.flatnonzero(rank <= most))
         loss = whitened_loss(order, working.residuals(kept))
         loss += _WANDERING_PRICE * working.complexity.along(kept.terms)[-1]
         best, most = min(best, (loss, kept), key=itemgetter(0)), 2 * most
-    return selection._replace(backward=replace(backward, basis=best[1], size=len(best[1].terms)))
+    return best[1]
 
 
 def _charged(
@@ -93,30 +126,3 @@ def _charged(
         kinds = ["groups", "copies", "subjects", *["order"] * (grid.column_count > 1)]
     named = isinstance(settings.dependence, int)
     return tuple(d for d in dependences if d.kind in kinds or (named and d.kind == "order"))
-
-
-def _spent(selection: Selection) -> Floats:
-    """Return the coefficients and knots that the model gives to each column."""
-    spent = np.zeros(len(selection.working.grid.schema.columns))
-    for term in selection.chosen.terms:
-        for factor in term.factors:
-            spent[list(factor.columns)] += (1 + len(factor.knots)) / term.degree**2
-    return spent
-
-
-def _with_cells(selection: Selection, rows: Partitioned) -> Selection:
-    """Return the selection on the same rows, now that they have their cells."""
-    old, basis = selection.working, selection.backward.basis.first(selection.backward.size)
-    working = start_working(rows, old.grid, old.family, old.settings)
-    if not old.family.least_squares:
-        working = working.refit(basis.terms, old.coefs(basis))
-    kept = working.factorise(basis.terms)
-    backward = replace(selection.backward, working=working, basis=kept, size=len(kept.terms))
-    return selection._replace(backward=backward)
-
-
-def _measured(dependences: Sequence[Dependence], selection: Selection) -> tuple[Dependence, ...]:
-    working, backward = selection.working, selection.backward
-    residuals = working.residuals(selection.chosen)
-    lost = min(backward.edf[backward.size - 1] / working.count, 0.5)
-    return tuple(measured(each, residuals, lost) for each in dependences)

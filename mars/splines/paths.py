@@ -11,7 +11,7 @@ from mars.arrays import Floats
 from mars.model import Model
 from mars.spline_equation import SplineEquation
 from mars.splines.complexity import gcv
-from mars.splines.working import Factored, Working
+from mars.splines.working import Factored, Working, unbounded
 from mars.terms import Term
 
 

@@ -18,7 +18,6 @@ from mars.partitioned import Partitioned
 from mars.rows import Rows
 
 MOST_CELLS = 1 << 13  # sums over a cell travel from the workers, once for each term
-_AUTOREGRESSIVE_LAGS = 1
 _LONGEST_SCALE = 0.125  # of the span: a longer one cannot be told from the mean, which is fitted
 
 
@@ -195,7 +194,7 @@ def _counts_and_errors(residuals: Rows) -> Floats:
 
 
 def whitened_loss(order: Dependence, residuals: Partitioned) -> float:
-    """Return −2 log-likelihood, up to a constant, if the cells' mean errors are autoregressive.
+    """Return −2 log-likelihood, up to a constant, if the cells' mean errors are AR(1).
 
     Unlike the RSS, it gives a term no credit for following errors that run on anyway.
     """
@@ -209,10 +208,8 @@ def whitened_loss(order: Dependence, residuals: Partitioned) -> float:
     cells = cells[cells[:, 0] > 0]
     series = cells[:, 1:] / np.sqrt(cells[:, :1])
     count, others = len(series), cells[:, 0].sum() - len(series)
-    lags = min(_AUTOREGRESSIVE_LAGS, count // 5)
-    past = np.column_stack([series[lags - k : count - k].ravel() for k in range(lags + 1)])
-    innovations = np.linalg.qr(past[:, ::-1], "r")[-1, -1] ** 2
-    within = max(squares - np.vdot(series, series), 1e-12 * squares)
+    between, lagged = np.vdot(series, series) + 1e-300, np.vdot(series[1:], series[:-1])
+    innovations, within = between - lagged**2 / between, max(squares - between, 1e-12 * squares)
     return float(count * np.log(innovations + 1e-300) + max(others, 0) * np.log(within + 1e-300))
 
 

@@ -1,0 +1,38 @@
+# Whether the errors of neighbours along a column go together. Every fit asks this of every column.
+
+def neighbour_products(
+    const double[:, ::1] columns, const Py_ssize_t[:, ::1] orders, const double[:, ::1] errors
+):
+    """Pair the rows of the same value, or of adjacent values, in each row of `columns`.
+
+    `orders` sort them, with NaN last. Return, for each column: the number of distinct values, the
+    number of pairs, the sum of their errors' products, and the sum of that sum's squared parts.
+    """
+    cdef Py_ssize_t rows = columns.shape[1], outputs = errors.shape[1], j, i, r, row
+    cdef double value, size, last_size, squares, within, onward
+    found = np.zeros((4, columns.shape[0]))
+    cdef double[:, ::1] totals = found
+    cdef double[:, ::1] sums = np.zeros((2, outputs))  # over this value's rows, and the last one's
+    with nogil:
+        for j in range(columns.shape[0]):
+            i, last_size = 0, 0
+            while i < rows and columns[j, orders[j, i]] == columns[j, orders[j, i]]:
+                value, size, squares = columns[j, orders[j, i]], 0, 0
+                for r in range(outputs):
+                    sums[1, r], sums[0, r] = sums[0, r] if i else 0, 0
+                while i < rows and columns[j, orders[j, i]] == value:
+                    row = orders[j, i]
+                    for r in range(outputs):
+                        sums[0, r] += errors[row, r]
+                        squares += errors[row, r] * errors[row, r]
+                    i, size = i + 1, size + 1
+                within, onward = -squares / 2, 0
+                for r in range(outputs):
+                    within += sums[0, r] * sums[0, r] / 2
+                    onward += sums[0, r] * sums[1, r]
+                totals[0, j] += 1
+                totals[1, j] += size * (last_size + (size - 1) / 2)
+                totals[2, j] += within + onward
+                totals[3, j] += within * within + onward * onward
+                last_size = size
+    return found
