@@ -78,6 +78,19 @@ def read_numbers(given: Rows, weight_type: str) -> tuple[Rows, Description]:
     return whole._replace(y=np.ascontiguousarray(whole.y[:, 0])), about
 
 
+def read_dependence(value: Any, schema: Schema) -> int | str | None:
+    """Return "auto", None, or the index of the column that gives the order."""
+    if value is None or (isinstance(value, str) and value == "auto"):
+        return value
+    column = schema.columns[j := schema.column_index(value, "dependence")]
+    if column.kind == "category":
+        raise ValueError(
+            f"dependence names the column that orders the rows, but {column.name!r} is a category. "
+            "If its levels are subjects, pass it to fit as groups."
+        )
+    return j
+
+
 def check_companions(given: Rows, count: int, response: Response) -> tuple[Rows, Any, bool]:
     """Check all but X. Return the rows, the classes if y holds labels, and whether y is flat."""
     classes, flat = None, True

@@ -10,6 +10,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 
 from mars.estimators.parameters.constraints import read_constraints
+from mars.reading import read_dependence
 from mars.rows import Rows
 from mars.splines.estimation.bounds import MARGINS
 from mars.splines.settings import Settings
@@ -46,19 +47,6 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
         constraints=read_constraints(estimator, schema),
         **from_fit,
     )
-
-
-def read_dependence(value: Any, schema: Schema) -> int | str | None:
-    """Return "auto", None, or the index of the column that gives the order."""
-    if _is_among(value, ("auto", None)):
-        return value
-    column = schema.columns[j := schema.column_index(value, "dependence")]
-    if column.kind == "category":
-        raise ValueError(
-            f"dependence names the column that orders the rows, but {column.name!r} is a category. "
-            "If its levels are subjects, pass it to fit as groups."
-        )
-    return j
 
 
 def read_folds(cv: Any, rows: Rows, groups: Any, classify: bool) -> tuple[Any, ...]:
