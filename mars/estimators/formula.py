@@ -14,18 +14,19 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
 from mars.arrays import Floats
+from mars.error_study import ErrorStudy
 from mars.estimators.base import EquationEstimator, fields_of
 from mars.expressions.custom import resolve_functions
 from mars.expressions.equation import FormulaEquation, compile_tree
 from mars.expressions.functions import FUNCTIONS
 from mars.expressions.node import Node, leaf_indices
 from mars.expressions.parser import parse
-from mars.reading import Description, read_numbers
+from mars.reading import read_dependence, read_numbers
 from mars.rows import Rows
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family, resolve
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate
-from mars.symbolic.result import FormulaFit
+from mars.symbolic.result import FormulaFit, plain_model, total_squares
 from mars.symbolic.starts import approach, explore
 from mars.tables import Schema
 from mars.threads import one_blas_thread
@@ -58,10 +59,11 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
         ]
         text = self.equation_.text(model.schema.names, 6) + " + offset" * model.has_offset
         table = "\n".join([header, *rows, "", ""]) if rows else ""
-        return (
+        figures = (
             f"{self._output_names()[0]} = {text}\n\n{table}Family: {self.family_}   "
             f"R²: {self.rsq_:.6g}   RSS: {self.rss_:.6g}   log evidence: {self.log_evidence_:.6g}"
         )
+        return "\n".join([figures, *self._dependence_lines()])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Return R² of the predictions."""
@@ -72,22 +74,23 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
         """The formula's tree, with the names and values of its parameters."""
         return self._fitted().equation
 
-    def _read(
-        self, X: Any, y: Any, sample_weight: Any, offset: Any
-    ) -> tuple[Description, Rows, tuple[Family, ...]]:
-        read, about = read_numbers(Rows(X, y, sample_weight, offset=offset), self.weight_type)
+    def _read(self, given: Rows) -> tuple[ErrorStudy, Rows, tuple[Family, ...]]:
+        read, about = read_numbers(given, self.weight_type)
+        read = read._replace(matrix=np.asarray(read.matrix, float))
+        if read.weight is not None and not read.weight.all():  # a formula need not hold there
+            read = read.take(read.weight.nonzero()[0])
         sample = Rows(
-            np.asarray(read.matrix, float),
+            read.matrix,
             read.y,
             np.ones(len(read.y)) if read.weight is None else read.weight,
-            offset=np.zeros(len(read.y)) if offset is None else read.offset,
+            offset=read.offset if about.has_offset else np.zeros(len(read.y)),
         )
-        if not sample.weight.all():  # a formula need not hold there
-            sample = sample.take(sample.weight.nonzero()[0])
         families = resolve(self.family, self.link, sample.y)
         if self.link is None:
-            families = tuple(self._on_mean_scale(family, offset is not None) for family in families)
-        return about, sample, families
+            families = tuple(self._on_mean_scale(family, about.has_offset) for family in families)
+        dependence = read_dependence(self.dependence, about.schema)
+        study = ErrorStudy.of(read, about, dependence, self.weight_type == "frequency")
+        return study, sample, families
 
     def _on_mean_scale(self, family: Family, has_offset: bool) -> Family:
         """Let the formula be the mean itself, unless the user's own object says otherwise."""
@@ -125,6 +128,10 @@ class FormulaRegressor(FormulaEstimator):
         Your own functions for the formula to call, such as `{"softplus": "log(1 + exp(u))"}`.
     weight_type : {"relative", "frequency"}, default="relative"
         Whether `sample_weight` holds relative weights or counts of repeated rows.
+    dependence : "auto", None, str or int, default="auto"
+        "auto" looks for rows that err together: along a date, a time or a position, with a
+        subject, or as exact copies. A column's name or index gives the order along which they do.
+        None takes the rows to be independent, but for any `groups`.
     random_state : int, RandomState or None, default=0
         Draws the starts, if `start` is not given.
 
@@ -159,10 +166,13 @@ class FormulaRegressor(FormulaEstimator):
         functions: Any = None,
         weight_type: str = "relative",
         random_state: Any = 0,
+        dependence: str | int | None = "auto",
     ) -> None:
         self._keep_parameters(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
+    ) -> Self:
         """Fit the parameters.
 
         Parameters
@@ -173,9 +183,13 @@ class FormulaRegressor(FormulaEstimator):
         sample_weight : array of shape (rows,), optional
         offset : array of shape (rows,), optional
             Added to the formula.
+        groups : array of shape (rows,), optional
+            A label for each row's subject or cluster. The model is then for new groups.
         """
-        about, sample, families = self._read(X, y, sample_weight, offset)
-        tree, names = self._parse(about.schema)
+        study, sample, families = self._read(
+            Rows(X, y, sample_weight, offset=offset, cluster=groups)
+        )
+        tree, names = self._parse(study.about.schema)
         program, prior = compile_tree(tree, len(names)), self._prior(names)
         fits = []
         with one_blas_thread(), np.errstate(all="ignore"):
@@ -188,10 +202,12 @@ class FormulaRegressor(FormulaEstimator):
                 except UndefinedError:
                     if family is families[-1] and not fits:
                         raise
-        chances = np.nan_to_num(probabilities([fit.log_evidence for fit in fits]))
-        best = fits[int(chances.argmax())]
+            chances = np.nan_to_num(probabilities([fit.log_evidence for fit in fits]))
+            best, total = fits[int(chances.argmax())], total_squares(sample)
+            equation = FormulaEquation(tree, best.params, names)
+            study = study.recognising(plain_model(equation, best, study.about), best.rsq(total))
+            result = FormulaFit.of(equation, best, total, study, 0)
         tried = {fit.family.name: float(p) for fit, p in zip(fits, chances, strict=True)}
-        result = FormulaFit.of(FormulaEquation(tree, best.params, names), best, sample, about, 0)
         self._adopt(replace(result, family_probabilities=tried))
         _warn_if_unreliable(best, names)
         return self

@@ -9,14 +9,16 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_scalar
 
+from mars.error_study import ErrorStudy
 from mars.estimators.base import EquationEstimator
 from mars.expressions.printer import to_text
+from mars.gmdh.fit import fit_polynomial
 from mars.gmdh.front import PolynomialFit
 from mars.gmdh.inputs import choose_inputs, given_inputs
-from mars.gmdh.search import MAX_DEGREE, Search, layer_degrees
+from mars.gmdh.search import MAX_DEGREE, Proposals, Search, layer_degrees
 from mars.gmdh.selection import criterion_weights
-from mars.gmdh.split import split_in_two
-from mars.reading import read_numbers
+from mars.gmdh.split import rows_with_weight, split_in_two
+from mars.reading import read_dependence, read_numbers
 from mars.rows import Rows
 from mars.threads import one_blas_thread
 
@@ -51,11 +53,16 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
     max_terms : int, default=100
         The most terms in a model, with the intercept.
     split : boolean mask, row numbers or a pair of either, optional
-        The rows A, or the rows A and B. By default the rows are sorted by y and dealt in turn.
+        The rows A, or the rows A and B. By default the rows are sorted by y and dealt in turn,
+        but those that err together stay in one half.
     terms : list of str, optional
         Fit these terms, written as in `terms_`, and skip the search.
     weight_type : {"relative", "frequency"}, default="relative"
         Whether `sample_weight` holds relative weights or counts of repeated rows.
+    dependence : "auto", None, str or int, default="auto"
+        "auto" looks for rows that err together: along a date, a time or a position, with a
+        subject, or as exact copies. A column's name or index gives the order along which they do.
+        None takes the rows to be independent, but for any `groups`.
 
     Attributes
     ----------
@@ -94,10 +101,11 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
         split: Any = None,
         terms: Sequence[str] | None = None,
         weight_type: str = "relative",
+        dependence: str | int | None = "auto",
     ) -> None:
         self._keep_parameters(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the terms and fit their coefficients.
 
         Parameters
@@ -106,22 +114,29 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
             Numbers, booleans, dates or durations, with no missing values.
         y : array of shape (rows,)
         sample_weight : array of shape (rows,), optional
+        groups : array of shape (rows,), optional
+            A label for each row's subject or cluster. The model is then for new groups.
         """
         self._check_parameters()
         alpha, layers = criterion_weights(self.criterion), self.max_layers
         degrees = layer_degrees(int(self.max_degree), layers if self.search == "multilayer" else 1)
-        rows, about = read_numbers(Rows(X, y, sample_weight), self.weight_type)
+        rows, about = read_numbers(Rows(X, y, sample_weight, cluster=groups), self.weight_type)
+        rows, in_a = rows_with_weight(rows, self.split)
+        dependence = read_dependence(self.dependence, about.schema)
         with one_blas_thread():
-            rows, in_a = split_in_two(rows, self.split, self.weight_type)
+            study = ErrorStudy.of(rows, about, dependence, self.weight_type == "frequency")
             if self.terms is None:
                 functions = [] if self.functions is None else self.functions
                 inputs, values = choose_inputs(rows, about.schema, functions, degrees[-1])
             else:
                 inputs, values = given_inputs(rows.matrix, about.schema, self.terms)
-            rows = rows._replace(matrix=values.T)
-            search = Search(rows, in_a, inputs, float(self.ridge), self.max_terms, alpha)
-            front, best = search.run(self.search, degrees) if self.terms is None else search.given()
-            return self._adopt(PolynomialFit.of(front, best, about.schema, about.response_names))
+
+            def propose(study: ErrorStudy) -> Proposals:
+                halves = split_in_two(study, values.T, in_a)
+                search = Search(*halves, inputs, float(self.ridge), self.max_terms, alpha)
+                return search.run(self.search, degrees) if self.terms is None else search.given()
+
+            return self._adopt(fit_polynomial(propose, study))
 
     def _attributes(self, result: PolynomialFit) -> dict[str, Any]:
         equation: Any = result.model.equation
@@ -145,7 +160,9 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
 
     def _member(self, fit: PolynomialFit) -> "GMDHRegressor":
         options: Any = {"terms": list(fit.terms), "weight_type": self.weight_type}
-        return GMDHRegressor(ridge=fit.front.ridge, **options)._adopt(fit)
+        return GMDHRegressor(ridge=fit.front.ridge, dependence=self.dependence, **options)._adopt(
+            fit
+        )
 
     def summary(self) -> str:
         """Return the fitted polynomial, one term a line, and its figures."""
@@ -163,6 +180,7 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
                 f"Terms: {self.n_terms_}   R²: {self.rsq_:.6g}   RSS: {self.rss_:.6g}   "
                 f"log evidence: {self.log_evidence_:.6g}",
                 f"Criteria: {criteria.replace('_', ' ')}",
+                *self._dependence_lines(),
             ]
         )
 

@@ -15,17 +15,18 @@ from tqdm import tqdm
 
 from mars.estimators.base import fields_of
 from mars.estimators.formula import FormulaEstimator, FormulaRegressor, generator
-from mars.expressions.equation import FormulaEquation
 from mars.expressions.parser import parse
 from mars.expressions.printer import to_text
+from mars.rows import Rows
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family, as_argument
+from mars.symbolic.charges import charged
 from mars.symbolic.form import Form
 from mars.symbolic.front import CRITERIA, distinct, numbered, pareto_members
 from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar, with_unround_constants_freed
 from mars.symbolic.hypothesis import FittedFormula
 from mars.symbolic.joint import JointSearch
-from mars.symbolic.result import FormulaFit, SearchFit
+from mars.symbolic.result import FormulaFit, SearchFit, total_squares
 from mars.symbolic.simplify import simplify
 from mars.symbolic.starts import explore
 from mars.symbolic.trees import to_form, to_tree
@@ -80,6 +81,10 @@ class SymbolicRegressor(FormulaEstimator):
         Whether `sample_weight` holds relative weights or counts of repeated rows.
     warm_start : bool, default=False
         Let `fit` go on from the last search, with a fresh budget.
+    dependence : "auto", None, str or int, default="auto"
+        "auto" looks for rows that err together: along a date, a time or a position, with a
+        subject, or as exact copies. A column's name or index gives the order along which they do.
+        None takes the rows to be independent, but for any `groups`.
 
     Attributes
     ----------
@@ -123,17 +128,23 @@ class SymbolicRegressor(FormulaEstimator):
         link: str | None = None,
         weight_type: str = "relative",
         warm_start: bool = False,
+        dependence: str | int | None = "auto",
     ) -> None:
         self._keep_parameters(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
+    ) -> Self:
         """Search. On Ctrl-C, stop and keep the best models so far.
 
         The parameters are those of `FormulaRegressor.fit`.
         """
         self._check_parameters()
         deadline = time.perf_counter() + (self.max_time or math.inf) - _WRAP_UP
-        about, sample, families = self._read(X, y, sample_weight, offset)
+        study, sample, families = self._read(
+            Rows(X, y, sample_weight, offset=offset, cluster=groups)
+        )
+        about = study.about
         functions = DEFAULT_FUNCTIONS if self.functions is None else self.functions
         grammar = Grammar(functions, sample.matrix, self.max_size)
         earlier = self.n_evaluations_ if self.warm_start and hasattr(self, "model_") else 0
@@ -143,13 +154,14 @@ class SymbolicRegressor(FormulaEstimator):
             search = JointSearch(grammar, sample, families, workers, rng)
             first = self._first_models(search, about.schema, continued=earlier > 0)
             self._run(search, first, deadline, about.schema)
-            fits = search.final_fits(deadline)
-            members = pareto_members(fits, sample, about, self.criteria)
+            fits, study = charged(search.final_fits(deadline), study, total_squares(sample))
+            members = pareto_members(fits, sample, study, self.criteria)
             kept = distinct([member.model for member in members], sample, self.min_distance)
         front: list[Any] = [members[index] for index in kept]
         trees = [to_tree(form, grammar) for form in search.survivors(_POPULATION)]
+        chances = _family_probabilities(fits, families)
         result = SearchFit(
-            **vars(replace(front[0], family_probabilities=_family_probabilities(fits, families))),
+            **vars(replace(front[0], family_probabilities=chances, optimism=0.0)),
             front=tuple(sorted(front, key=lambda member: member.criteria["size"])),
             n_evaluations=earlier + search.budget.used,
             population=tuple(numbered(tree, values, about.schema.names) for tree, values in trees),
@@ -208,7 +220,7 @@ class SymbolicRegressor(FormulaEstimator):
             try:
                 for _ in search.run(first, evaluations or math.inf, deadline):
                     if self.verbose and (best := search.ranked()[0].best):
-                        equation = FormulaEquation(best.tree, best.estimate.params, ())
+                        equation = best.equation
                         text = f"{best.estimate.family.name}: {equation.text(schema.names, 3)}"
                         bar.set_postfix_str(text, refresh=False)
                     bar.update(search.budget.used - bar.n)
@@ -223,6 +235,7 @@ class SymbolicRegressor(FormulaEstimator):
             as_argument(family),
             link=family.link.name,
             weight_type=self.weight_type,
+            dependence=self.dependence,
         )._adopt(fit)
 
 

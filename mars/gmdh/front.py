@@ -7,7 +7,8 @@ from math import frexp, log
 import numpy as np
 from scipy.linalg import lapack
 
-from mars.arrays import Floats
+from mars.arrays import Bools, Floats
+from mars.error_study import search_dof
 from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import Node, apply, param
 from mars.expressions.printer import to_text
@@ -16,6 +17,7 @@ from mars.model import FitResult, Model
 from mars.stats.criteria import Criteria
 from mars.stats.evidence import Expansion, posterior
 from mars.stats.families import Gaussian
+from mars.stats.sandwich import with_score_covariance, with_selection
 from mars.tables import Schema
 
 _GAUSSIAN = Gaussian()
@@ -32,6 +34,17 @@ class Front:
     ridge: float
     subsets: tuple[Subset, ...]
     criteria: Floats  # (members, 3)
+    candidates: int = 0  # the terms that a search chose among, with the intercept
+    optimism: Floats | None = None  # of each member, in nats
+    score_covariance: Floats | None = None  # of [1, terms], unless it is their Gram matrix
+
+    def search_dof(self, size: int) -> float:
+        """Return what the search adds to the degrees of freedom of a member with `size` terms."""
+        return min(search_dof(size - 1, size, self.n_rows), max(self.candidates - size, 0))
+
+    def search_factor(self, size: int) -> tuple[Bools, float]:
+        """Return which terms were searched for, and their degrees of freedom over their number."""
+        return np.arange(size) > 0, 1 + self.search_dof(size) / max(size - 1, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +52,13 @@ class PolynomialFit(FitResult):
     terms: tuple[str, ...]
     criteria: dict[str, float]
     front: Front
+    optimism: float = 0.0  # of a front's member, in nats
 
     @classmethod
     def of(
         cls, front: Front, member: int, schema: Schema, response_names: tuple[str, ...] | None
     ) -> "PolynomialFit":
+        """Return a member's fit, with a covariance for independent rows and given terms."""
         subset, rows = front.subsets[member], front.n_rows
         plain = triangular(front.factor[:, [*subset, -1]])
         # The evidence works with 1 / σ², so an extreme y is brought nearer to 1 by a power of two.
@@ -56,7 +71,8 @@ class PolynomialFit(FitResult):
         inverse = lapack.dtrtri(penalized[:-1, :-1])[0]
         residual = y - design @ coefs
         rss, total = float(residual @ residual), float(y[1:] @ y[1:])
-        dof = max(rows - float(((design @ inverse) ** 2).sum()), 1.0)
+        edf = float(((design @ inverse) ** 2).sum()) + front.search_dof(len(subset))
+        dof = max(rows - edf, 1.0)
         dispersion = _GAUSSIAN.dispersion(np.array([rss]), dof)
 
         deviance = max(rss, 1e-30 * total, 1e-200)  # exact data have no finite likelihood
@@ -85,8 +101,18 @@ class PolynomialFit(FitResult):
             factor=triangular(front.factor[:, [*subset, -1]]),
             subsets=(tuple(range(len(subset))),),
             criteria=front.criteria[[index]],
+            optimism=None if front.optimism is None else front.optimism[[index]],
         )
-        return self.of(alone, 0, self.model.schema, self.response_names)
+        if (scores := front.score_covariance) is not None:
+            alone = replace(alone, score_covariance=(scores := scores[np.ix_(subset, subset)]))
+        fit = self.of(alone, 0, self.model.schema, self.response_names)
+        covariance, design = fit.model.covariance, alone.factor[:, :-1]
+        if scores is not None:
+            covariance = with_score_covariance(covariance, scores, design.T @ design)
+        covariance = with_selection(covariance, *front.search_factor(len(subset)))
+        model = replace(fit.model, covariance=covariance, errors=self.model.errors)
+        flattered = 0.0 if alone.optimism is None else float(alone.optimism[0])
+        return replace(fit, model=model, optimism=flattered)
 
 
 def _weighted_sum(terms: Sequence[Node]) -> Node:

@@ -37,7 +37,7 @@ def choose_inputs(
             )
         applied = (function(column(j)) for j in range(matrix.shape[1]))
         trees += [tree for tree in applied if not _has_pole(tree, matrix)]
-    values = _values(trees, matrix)
+    values = values_of(trees, matrix)
     ranges = zip(values.min(axis=1).tolist(), values.max(axis=1).tolist(), strict=True)
     dates = {column(j) for j, own in enumerate(schema.columns) if own.kind == "datetime"}
     decades = min(_TERM_DECADES, _COEFFICIENT_DECADES - abs(log10(y_size or 1)))
@@ -57,14 +57,15 @@ def choose_inputs(
 def given_inputs(matrix: Floats, schema: Schema, terms: Sequence[str]) -> tuple[list[Node], Floats]:
     """Return the user's own terms as inputs, in the form of `choose_inputs`."""
     inputs = [parse(term, schema.names, params=())[0] for term in terms]
-    values = _values(inputs, matrix)
+    values = values_of(inputs, matrix)
     for term, row in zip(terms, values, strict=False):
         if not np.isfinite(row).all():
             raise ValueError(f"The term {term!r} is undefined or infinite on some rows of X.")
     return inputs, values
 
 
-def _values(trees: Sequence[Node], matrix: Floats) -> Floats:
+def values_of(trees: Sequence[Node], matrix: Floats) -> Floats:
+    """Return each tree's values in a row, above a last row of ones."""
     values = np.ones((len(trees) + 1, len(matrix)))
     for row, tree in zip(values, trees, strict=False):
         row[:] = matrix[:, tree.value] if tree.op == "column" else evaluate(tree, matrix)

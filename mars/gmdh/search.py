@@ -1,20 +1,29 @@
 """The three searches: combinatorial, stepwise and multilayer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from math import comb
 
 import numpy as np
 
 from mars.arrays import Bools, Floats
+from mars.error_study import ErrorStudy
 from mars.expressions.node import Node, apply
 from mars.gmdh.factors import DEPENDENT, Factors, Subset, triangular
 from mars.gmdh.front import Front
-from mars.gmdh.inputs import Monomial, all_monomials, input_table, multiply, simplest_first
+from mars.gmdh.inputs import (
+    Monomial,
+    all_monomials,
+    input_table,
+    multiply,
+    simplest_first,
+    values_of,
+)
 from mars.gmdh.screening import screen_products
 from mars.gmdh.selection import TOLERANCE, Selector
-from mars.gmdh.stepwise import nested, propose
+from mars.gmdh.stepwise import nested, propose, thinned
+from mars.model import Model
 from mars.rows import Rows
 
 MAX_DEGREE = 32
@@ -32,7 +41,7 @@ def layer_degrees(max_degree: int, layers: int) -> list[int]:
 
 @dataclass
 class Search:
-    """A search returns the Pareto front, and the position in it of the chosen polynomial."""
+    """A search returns the structures that it has scored."""
 
     rows: Rows  # with weights, and a column for each input before a last one of ones
     in_a: Bools
@@ -47,7 +56,7 @@ class Search:
         self.mean = float(np.clip(self.rows.weight @ y / self.rows.total_weight, y.min(), y.max()))
         self.rows = self.rows._replace(y=y - self.mean)
 
-    def run(self, method: str, degrees: list[int]) -> tuple[Front, int]:
+    def run(self, method: str, degrees: list[int]) -> "Proposals":
         small = self._count_candidates(degrees[0]) <= _SMALL
         if method == "combinatorial" or (method == "auto" and small):
             return self._combinatorial(degrees[0])
@@ -62,7 +71,7 @@ class Search:
     def _selector(self, degree: int) -> Selector:
         return Selector(self.rows, self.in_a, self._count_candidates(degree) + 1, self.max_terms)
 
-    def _front(self, factors: Factors, subsets: list[Subset], scores: Floats) -> Front:
+    def front(self, factors: Factors, subsets: list[Subset], scores: Floats) -> Front:
         used = sorted(set().union(*subsets))
         factor = triangular(factors.plain[2][:, [*used, -1]]) * [*factors.norms[used], 1]
         terms = tuple(_product_tree(factors.terms[j], self.inputs) for j in used[1:])
@@ -70,18 +79,18 @@ class Search:
         n_rows = self.rows.total_weight
         return Front(terms, factor, self.mean, n_rows, self.ridge, members, scores[:, 1:])
 
-    def given(self) -> tuple[Front, int]:
+    def given(self) -> "Proposals":
         """Score the one structure whose terms are the inputs, less any that earlier ones span."""
         factors = self._factors(all_monomials(range(self.n_inputs), 1))
         subset = tuple(range(len(factors.terms)))
         while True:
             lengths = np.abs(triangular(factors.penalized[2][:, subset]).diagonal())
             if lengths.min() > DEPENDENT:
-                return self._front(factors, [subset], factors.score_subsets([subset])), 0
+                return Proposals(self, factors, None, [subset], factors.score_subsets([subset]))
             first = (lengths <= DEPENDENT).argmax()
             subset = subset[:first] + subset[first + 1 :]
 
-    def _combinatorial(self, degree: int) -> tuple[Front, int]:
+    def _combinatorial(self, degree: int) -> "Proposals":
         if (count := self._count_candidates(degree)) > _MAX_COMBINATORIAL:
             raise ValueError(
                 f"search='combinatorial' takes at most {_MAX_COMBINATORIAL} candidate terms, but "
@@ -89,13 +98,9 @@ class Search:
                 "Use search='stepwise'."
             )
         factors = self._factors(all_monomials(range(self.n_inputs), degree))
-        scores = score_all_subsets(factors)
-        sizes = np.bitwise_count(np.arange(len(scores))).astype(int) + 1
-        linear = np.arange(len(scores)) < 2**self.n_inputs
-        front, best = self._selector(degree).choose(sizes, linear, scores, self.alpha)
-        return self._front(factors, [subset_at(row) for row in front], scores[front]), best
+        return Proposals(self, factors, self._selector(degree), None, score_all_subsets(factors))
 
-    def _stepwise(self, degrees: list[int]) -> tuple[Front, int]:
+    def _stepwise(self, degrees: list[int]) -> "Proposals":
         """Search one layer per degree, each from the terms of the last, while the fit improves."""
         layers: list[_Layer] = []
         for degree in degrees:
@@ -110,11 +115,9 @@ class Search:
             factors = self._factors(simplest_first(set().union(*found)))
             column = {term: j for j, term in enumerate(factors.terms)}
             subsets = sorted(tuple(column[term] for term in terms) for terms in found)
-        scores = factors.score_subsets(subsets)
-        sizes = np.array([len(subset) for subset in subsets])
-        linear = np.array([len(factors.terms[subset[-1]]) <= 1 for subset in subsets])
-        front, best = layers[-1].selector.choose(sizes, linear, scores, self.alpha)
-        return self._front(factors, [subsets[row] for row in front], scores[front]), best
+        return Proposals(
+            self, factors, layers[-1].selector, subsets, factors.score_subsets(subsets)
+        )
 
     def _layer(self, degree: int, last: "_Layer | None") -> "_Layer":
         selector = self._selector(degree)
@@ -128,6 +131,85 @@ class Search:
             if not wider.improves_on(layer, selector):
                 return layer if layer.improves_on(wider, selector) else wider
             layer = wider
+
+
+@dataclass
+class Proposals:
+    """Scored structures, among which the choice can be made again at other charges."""
+
+    search: Search
+    factors: Factors
+    selector: Selector | None  # None if the one structure was given
+    subsets: list[Subset] | None  # None for all, in the order of `subset_at`
+    scores: Floats
+    chosen: Subset = (0,)  # by the last call to `choose`
+
+    def choose(self, inflations: Floats | None = None) -> tuple[Front, int]:
+        """Return the Pareto front and the chosen one's position, given each term's inflation."""
+        search, factors, subsets, scores = self.search, self.factors, self.subsets, self.scores
+        if self.selector is None:
+            return search.front(factors, subsets or [], scores), 0
+        if subsets is None:
+            sizes = np.bitwise_count(np.arange(len(scores))).astype(int) + 1
+            linear = np.arange(len(scores)) < 2**search.n_inputs
+        else:
+            sizes = np.array([len(subset) for subset in subsets])
+            linear = np.array([len(factors.terms[subset[-1]]) <= 1 for subset in subsets])
+        extra = None if inflations is None else self._extra_terms(inflations)
+        rows, best, flattered = self.selector.choose(sizes, linear, scores, search.alpha, extra)
+        chosen = [subsets[row] if subsets else subset_at(row) for row in rows]
+        self.chosen = chosen[best]
+        front = search.front(factors, chosen, scores[rows])
+        return replace(front, candidates=self.selector.n_candidates, optimism=flattered), best
+
+    def _extra_terms(self, inflations: Floats) -> Floats:
+        """Return the terms that each structure is charged beside its own, less the chosen one's.
+
+        One that swaps terms is let off nothing, since the new ones may stand in for the old.
+        """
+        inside = np.isin(np.arange(len(inflations)), self.chosen)
+        values = np.array([(inflations - 1) * inside, (inflations - 1) * ~inside, ~inside])
+        values[:, 0] = 0
+        if self.subsets is None:
+            sums = np.zeros((3, 1))
+            for term in values.T[1:, :, None]:
+                sums = np.hstack([sums, sums + term])
+        else:
+            sums = np.transpose([values[:, list(each)].sum(axis=1) for each in self.subsets])
+        kept, added, swapped = sums
+        return np.where(swapped, added, kept - values[0].sum())
+
+    def inflations(self, study: ErrorStudy, model: Model) -> Floats:
+        """Return what chance gives each term beside the chosen others, over the usual penalty.
+
+        The structures that these charges favour join the proposals.
+        """
+        factors, chosen = self.factors, list(self.chosen)
+        used = sorted(set().union(*self.subsets)) if self.subsets else range(len(factors.terms))
+        factor, inside = factors.penalized[2][:, used], np.searchsorted(used, chosen)
+        # A term that is out adds what the chosen ones do not span; one that is in, its dual.
+        inverse = np.linalg.pinv(factor[:, inside], DEPENDENT)
+        steps = np.eye(len(used))
+        steps[inside] -= inverse @ factor
+        duals = inverse @ inverse.T
+        steps[np.ix_(inside, inside)] = duals / np.sqrt(duals.diagonal())
+        steps /= factors.norms[used, None]
+        table, inputs = input_table([factors.terms[j] for j in used]), self.search.inputs
+        found = np.ones(len(factors.terms))
+        found[used] = study.inflations(
+            model, lambda X: multiply(values_of(inputs, X), table).T @ steps
+        )
+        # The selector already counts copies as one observation.
+        counted = self.search.rows.total_count / study.rows.parts[0].total_count
+        found = np.maximum(found * counted, 1)
+        if self.subsets and (
+            new := sorted(
+                set(thinned(factors.penalized[2], self.chosen, found)) - set(self.subsets)
+            )
+        ):
+            self.subsets = self.subsets + new
+            self.scores = np.vstack([self.scores, factors.score_subsets(new)])
+        return found
 
 
 class _Layer:

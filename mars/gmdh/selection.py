@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Bools, Floats, Ints
+from mars.error_study import optimism
 from mars.rows import Rows
 from mars.stats.criteria import Criteria, pareto_front
 
@@ -38,6 +39,7 @@ class Selector:
         count_a = float(in_a.sum() if rows.counts is None else rows.counts @ in_a)
         # With more inputs than this, a linear model is itself one of very many.
         self.few_rows = 2 * self._n_inputs <= self.n_rows < _FEW_ROWS
+        self.n_candidates = n_candidates
         self.max_terms = max(1, int(min(max_terms, n_candidates, count_a)))
         self._null_gain = 2 * (1 + np.log(float(n_candidates)))  # in units of σ²
         self._dof = np.maximum(self.n_rows - np.arange(self.max_terms + 1), 1)
@@ -66,24 +68,27 @@ class Selector:
         return np.cumsum(less / self._dof)[sizes], np.cumsum(less / self._null_gain)[sizes]
 
     def choose(
-        self, sizes: Ints, linear: Bools, scores: Floats, alpha: Floats
-    ) -> tuple[list[int], int]:
-        """Return the rows of `scores` on the front, in order of size, and the best one's position.
+        self, sizes: Ints, linear: Bools, scores: Floats, alpha: Floats, extra: Floats | None
+    ) -> tuple[list[int], int, Floats]:
+        """Return the front's rows of `scores` by size, the best's position, and their optimism.
 
         `linear` marks the structures without products. The rows are those of `Factors.score`.
-        Of equal ones, the first is taken.
+        Of equal ones, the first is taken. Each is charged for `extra` terms beside its own.
         """
         reduction, free_terms = self._reductions(sizes, linear)
         internal = self.internal_criterion(scores[:, 0], sizes) - reduction
+        if extra is not None:
+            internal += extra * self._null_gain / self._dof.take(sizes, mode="clip")
+            free_terms = free_terms - extra
         reference, allowed = internal.argmin(), np.isfinite(internal)
         rss, criteria = (np.maximum(s, self._least_rss) for s in (scores[:, 0], scores[:, 1:]))
         dof = self._dof[sizes[reference]]
         penalty = alpha[0] * self._null_gain_on_b * (rss[reference] / dof)
         external = criteria @ alpha + penalty * (sizes - free_terms)
         # The more the choice rests on criteria that favour the empty model, the better it must fit.
-        # So it must on few rows, where the halves are too small to be trusted alone.
+        # So it must on few rows, or under uneven or shared noise: a half is then too poor a guide.
         excess = np.where(allowed, internal - internal[reference], np.nan)
-        strictness = 1 if self.few_rows else 1 - alpha[0] / alpha.sum()
+        strictness = 1 if self.few_rows or extra is not None else 1 - alpha[0] / alpha.sum()
         fits = excess * strictness <= self._null_gain / dof / 2
         best = _first_least(np.where(fits, external, np.inf))
 
@@ -96,7 +101,8 @@ class Selector:
         # One that dominates the best was rejected for its fit to all rows, or by the penalty.
         kept = (rows == best) | (table > table[rows == best]).any(axis=1)
         front = rows[kept][pareto_front(table[kept])].tolist()
-        return front, front.index(best)
+        flattered = optimism(-self.n_rows / 2 * np.log(rss[front]), -dof / 2 * internal[front])
+        return front, front.index(best), flattered
 
 
 def _best_of_each_size(sizes: Ints, largest: int, *rankings: Floats) -> set[int]:

@@ -4,21 +4,38 @@ from typing import Any
 
 import numpy as np
 
-from mars.arrays import Bools, Ints
+from mars.arrays import Bools, Floats, Ints
+from mars.error_study import ErrorStudy
 from mars.rows import Rows
 from mars.stats.criteria import deal, refuse_empty_half, sort_rows, split_rows
+from mars.stats.dependence import measured
 
 
-def split_in_two(rows: Rows, given: Any, weight_type: str) -> tuple[Rows, Bools]:
-    """Return the rows of positive weight, and the mask of A: as `given`, or alternating by y."""
-    in_a = np.ones(len(rows.y), bool) if given is None else split_rows(given, rows.matrix, rows.y)
-    if rows.weight is None:
-        rows = rows._replace(weight=np.ones(len(rows.y)))
-    elif not rows.weight.all():
-        rows, in_a = rows.take(np.flatnonzero(rows.weight)), in_a[rows.weight > 0]
-    if given is None:
-        order, distinct = sort_rows(rows.matrix, rows.y)
-        if weight_type == "frequency" or not distinct.all():
+def rows_with_weight(rows: Rows, split: Any) -> tuple[Rows, Bools | None]:
+    """Return the rows of positive weight, and among them the mask of the user's A."""
+    in_a = None if split is None else split_rows(split, rows.matrix, rows.y)
+    if rows.weight is None or rows.weight.all():
+        return rows, in_a
+    kept = np.flatnonzero(rows.weight)
+    return rows.take(kept), None if in_a is None else in_a[kept]
+
+
+def split_in_two(study: ErrorStudy, inputs: Floats, in_a: Bools | None) -> tuple[Rows, Bools]:
+    """Return the rows with `inputs` for their columns, and the mask of A.
+
+    Unless it is given, rows that err together share a half, and independent ones alternate by y.
+    """
+    (whole,) = study.rows.parts
+    weight = np.ones(len(whole.y)) if whole.weight is None else whole.weight
+    rows = Rows(inputs, whole.y[:, 0], weight, whole.counts)
+    for copies in (each for each in study.dependences if each.kind == "copies"):
+        # Each is a part of one observation, and leaves that part of a degree of freedom.
+        centred = study.rows.map(lambda part: part._replace(y=part.y - part.y.mean(), weight=None))
+        rows = rows._replace(counts=np.full(len(weight), 1 / measured(copies, centred).effect))
+    if in_a is None and (in_a := study.halves()) is None:
+        order, distinct = sort_rows(whole.matrix, rows.y)
+        # On a small table, the copies are too few to be recognised but enough to be learnt.
+        if study.frequencies or (study.automatic and not distinct.all()):
             rows = _merge_copies(rows, order, np.flatnonzero(distinct))
             order = np.arange(len(rows.y))
         in_a = deal(order)

@@ -46,6 +46,15 @@ def nested(factor: Floats, selector: Selector) -> list[Subset]:
     return [subset for _, subset in path[: selector.max_terms]]
 
 
+def thinned(factor: Floats, subset: Subset, inflations: Floats) -> Iterator[Subset]:
+    """Yield ever smaller subsets, without the term that gains the least for its inflation."""
+    while len(subset) > 1:
+        rss = _rss_of_neighbours(factor, subset)[:, -1]
+        out = 1 + int(((rss[1:] - rss[0]) / inflations[list(subset[1:])]).argmin())
+        subset = subset[:out] + subset[out + 1 :]
+        yield subset
+
+
 def _project_out(rest: Floats, column: int) -> Floats:
     """Project one column out of all the columns, in place."""
     pivot = rest[:, column].copy()

@@ -32,6 +32,11 @@ class Estimate(NamedTuple):
     log_evidence: float
     alpha: Floats
     converged: bool
+    log_likelihood: float
+
+    def rsq(self, total: float) -> float:
+        """Return R², given the sum of squares of y about its mean."""
+        return 1 - self.rss / total if total else 1.0
 
 
 class _Point(NamedTuple):
@@ -203,7 +208,7 @@ class _Fitter:
         params, count = self.point.params, self.count
         self.information = self.triangle(self.point, True)
         log_likelihood, cost = self._log_likelihood(), evidence.noise_cost(self.family, count)
-        self.beta = 1 / self._dispersion(count)
+        self.beta, self.log_likelihood = 1 / self._dispersion(count), log_likelihood
         if not len(params):
             self.alpha, self.log_evidence = np.empty(0), log_likelihood - cost
             return
@@ -242,4 +247,5 @@ class _Fitter:
             self.log_evidence,
             self.alpha,
             self.converged,
+            self.log_likelihood,
         )

@@ -6,33 +6,40 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mars.arrays import Bools
+from mars.error_study import ErrorStudy, optimism
 from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import Node
 from mars.model import Model
-from mars.reading import Description
 from mars.rows import Rows
 from mars.stats.criteria import Criteria, criteria_of_predictions, pareto_front, split_rows
 from mars.stats.divergence import jensen_shannon
 from mars.symbolic.fitting import UndefinedError, estimate
 from mars.symbolic.hypothesis import FittedFormula
-from mars.symbolic.result import FormulaFit
+from mars.symbolic.result import FormulaFit, total_squares
 
 CRITERIA = ("size", "n_params", "posterior", "evidence", "rss", *Criteria._fields)
 _DISTANCE_ROWS = 48
 
 
 def pareto_members(
-    formulas: Sequence[FittedFormula], sample: Rows, about: Description, criteria: Sequence[str]
+    formulas: Sequence[FittedFormula], sample: Rows, study: ErrorStudy, criteria: Sequence[str]
 ) -> list[FormulaFit]:
     """Return the formulas that no other beats on all the criteria, in their given order."""
-    external = bool(set(criteria) & set(Criteria._fields))
-    scores = [_criteria(formula, sample, external) for formula in formulas]
+    in_a, total = None, total_squares(sample)
+    if set(criteria) & set(Criteria._fields) and (in_a := study.halves()) is None:
+        in_a = split_rows(None, sample.matrix, sample.y)
+    scores = [_criteria(formula, sample, in_a) for formula in formulas]
+    front = pareto_front([[own[name] for name in criteria] for own in scores]).tolist()
+    by_size = sorted(front, key=lambda index: formulas[index].size)
+    steps = [(formulas[i].estimate.log_likelihood, formulas[i].log_posterior) for i in by_size]
+    flattered = dict(zip(by_size, optimism(*np.transpose(steps)).tolist(), strict=True))
     members = []
-    for index in pareto_front([[own[name] for name in criteria] for own in scores]):
+    for index in front:
         formula = formulas[index]
-        equation = numbered(formula.tree, formula.estimate.params, about.schema.names)
-        member = FormulaFit.of(equation, formula.estimate, sample, about, formula.choices)
-        members.append(replace(member, criteria=scores[index]))
+        equation = numbered(formula.tree, formula.estimate.params, study.about.schema.names)
+        member = FormulaFit.of(equation, formula.estimate, total, study, formula.choices)
+        members.append(replace(member, criteria=scores[index], optimism=flattered[index]))
     return members
 
 
@@ -44,8 +51,8 @@ def numbered(tree: Node, values: ArrayLike, columns: Sequence[str]) -> FormulaEq
     return FormulaEquation(tree, params, names)
 
 
-def _criteria(formula: FittedFormula, sample: Rows, external: bool) -> dict[str, float]:
-    """Return scores of which the lower is the better. The `external` ones take two more fits."""
+def _criteria(formula: FittedFormula, sample: Rows, in_a: Bools | None) -> dict[str, float]:
+    """Return scores of which the lower is the better. Given the half A, add the external ones."""
     found = formula.estimate
     scores = {
         "size": formula.size,
@@ -54,12 +61,11 @@ def _criteria(formula: FittedFormula, sample: Rows, external: bool) -> dict[str,
         "evidence": -found.log_evidence,
         "rss": found.rss,
     }
-    return scores | _external(formula, sample)._asdict() if external else scores
+    return scores if in_a is None else scores | _external(formula, sample, in_a)._asdict()
 
 
-def _external(formula: FittedFormula, sample: Rows) -> Criteria:
+def _external(formula: FittedFormula, sample: Rows, in_a: Bools) -> Criteria:
     program, family, params = formula.program, formula.estimate.family, formula.estimate.params
-    in_a = split_rows(None, sample.matrix, sample.y)
     halves = [sample.take(rows.nonzero()[0]) for rows in (in_a, ~in_a)]
     try:
         fits = [estimate(program, params, half, family, tolerance=1e-5).params for half in halves]

@@ -8,8 +8,8 @@ import numpy as np
 
 from mars._evaluate import Program
 from mars.arrays import Floats
-from mars.expressions.equation import compile_tree
-from mars.expressions.node import Node, leaf_indices
+from mars.expressions.equation import FormulaEquation, compile_tree
+from mars.expressions.node import Node
 from mars.rows import Rows
 from mars.stats.families import Family
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate
@@ -18,8 +18,6 @@ from mars.symbolic.pool import Candidate
 from mars.symbolic.search import Search
 from mars.symbolic.starts import approach
 from mars.symbolic.trees import to_tree
-
-_RUN = 16  # neighbouring rows whose errors are summed
 
 
 class FittedFormula(NamedTuple):
@@ -31,45 +29,21 @@ class FittedFormula(NamedTuple):
     cost: float  # minus the log of the prior on its structure
     pole_cost: float
     estimate: Estimate
+    charge: float = 0.0  # for uneven or dependent noise, relative to the best formula's
 
     @property
     def log_posterior(self) -> float:
-        return self.estimate.log_evidence - self.cost - self.pole_cost
+        return self.estimate.log_evidence - self.cost - self.pole_cost - self.charge
 
     @property
     def choices(self) -> int:
         """The elements that the search picked, beside the parameters that were fitted."""
         return max(self.size - len(self.estimate.params), 0)
 
-    def noise_inflation(self, sample: Rows, share: float) -> float:
-        """Return how much noisier the rows that set the parameters are than the family allows.
-
-        This is Takeuchi's trace per parameter. `sample` is a `share` of the rows that were fitted.
-        """
-        found, size = self.estimate, len(self.estimate.params)
-        output, jacobian = self.program.linearise(sample.matrix, found.params)
-        unweighted = sample._replace(weight=None)
-        weight, score, _ = found.family.expected(output + sample.offset, unweighted)
-        noise = found.family.score_variance(found.dispersion)
-        variance = np.einsum("ij,ij->i", jacobian @ found.covariance, jacobian) / noise
-        free = np.maximum(1 - variance * weight * np.minimum(sample.weight, 1), 1e-3)
-        return float(sample.weight @ (variance * score**2 / free) / (noise * share * max(size, 1)))
-
-    def dependence(self, sample: Rows) -> float:
-        """Return how many rows tell as much as one, if neighbours along a column err together.
-
-        This is the variance of sums over runs of rows, against that for independent errors.
-        """
-        eta = self.program.evaluate(sample.matrix, self.estimate.params) + sample.offset
-        weight, score, _ = self.estimate.family.expected(eta, sample)
-        errors, starts = np.nan_to_num(score / np.sqrt(weight)), np.arange(0, len(eta), _RUN)
-        factor = 1.0
-        for j in leaf_indices("column", self.tree):
-            along = errors[np.argsort(sample.matrix[:, j], kind="stable")]
-            sums, squares = np.add.reduceat(along, starts), np.add.reduceat(along**2, starts)
-            by_chance = 3 * np.sqrt(2 * squares @ squares)
-            factor = max(factor, float((sums @ sums - by_chance) / squares.sum()))
-        return factor
+    @property
+    def equation(self) -> FormulaEquation:
+        """The formula, with no names for its parameters."""
+        return FormulaEquation(self.tree, self.estimate.params, ())
 
 
 class Hypothesis:

@@ -5,7 +5,6 @@ mimics their likelihood. Between stages the best structures are fitted exactly u
 hypothesis, which renews the weights and decides which go on.
 """
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -28,7 +27,6 @@ _EARLY_SHARE = 0.75  # of the budget
 _LONGEST_STAGE = 6000  # evaluations
 _FINAL_FIT_SECONDS = 0.04  # at least, so that a pause of the machine does not cost the front
 _SIMPLIFY_EVALUATIONS = 100  # kept for the winner
-_USUAL_INFLATION = 2.0  # chance reaches this when few rows set the parameters
 
 Pair = tuple[Candidate, Hypothesis]
 
@@ -169,7 +167,7 @@ class JointSearch:
         return list({(c.fit.measure.shape, id(h)): (c, h) for c, h in pairs}.values())
 
     def final_fits(self, deadline: float) -> list[FittedFormula]:
-        """Fit the best pairs to all rows, as time allows but at least one, and rank them."""
+        """Fit the best pairs to all rows, as time allows but at least one."""
         deadline = max(deadline, time.perf_counter() + _FINAL_FIT_SECONDS)
         seconds: list[float] = []
 
@@ -185,16 +183,7 @@ class JointSearch:
         formulas = list(filter(None, workers.map(fit, self._pairs())))
         if not formulas:
             raise ValueError("No formula has a finite likelihood. Rescale y, or change the family.")
-        factor = self._cost_factor(max(formulas, key=lambda formula: formula.log_posterior))
-        formulas = [formula._replace(cost=factor * formula.cost) for formula in formulas]
-        return sorted(formulas, key=lambda formula: -formula.log_posterior)
-
-    def _cost_factor(self, best: FittedFormula) -> float:
-        """Charge more for structure under uneven or dependent noise, which evidence would fit."""
-        rows = self.shuffled
-        inflation = best.noise_inflation(rows, rows.total_weight / self.sample.total_weight)
-        factor = inflation / _USUAL_INFLATION if _USUAL_INFLATION < inflation < math.inf else 1
-        return factor * best.dependence(rows.take(slice(_FIRST_ROWS)))
+        return formulas
 
     def survivors(self, count: int) -> list[Form]:
         """Return the models from which a later search can go on."""

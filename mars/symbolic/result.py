@@ -1,18 +1,29 @@
 """All that fitting a formula, or searching for one, leaves behind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
 
 from mars.arrays import Floats
+from mars.error_study import ErrorStudy, search_dof, with_fewer_dof
 from mars.expressions.equation import FormulaEquation
 from mars.model import FitResult, Model
 from mars.reading import Description
 from mars.rows import Rows
+from mars.stats.errors import Errors
+from mars.stats.sandwich import with_selection
 from mars.symbolic.fitting import Estimate
 
-_CHOICE_COST = 2  # the best of many elements errs about as much as two fitted parameters
+
+def plain_model(equation: FormulaEquation, fit: Estimate, about: Description) -> Model:
+    """Return the model for independent rows, with the formula taken as given."""
+    noise = np.array([fit.dispersion]), fit.covariance[None], fit.residual_dof
+    return Model(about.schema, equation, fit.family, *noise, has_offset=about.has_offset)
+
+
+def total_squares(rows: Rows) -> float:
+    return float(rows.weight @ (rows.y - rows.weight @ rows.y / rows.total_weight) ** 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,32 +32,30 @@ class FormulaFit(FitResult):
     alpha: Floats
     family_probabilities: dict[str, float]
     criteria: dict[str, float] | None  # on a search's front
+    optimism: float = field(default=0.0, kw_only=True)  # of a front's member, in nats
 
     @classmethod
     def of(
-        cls, equation: FormulaEquation, fit: Estimate, rows: Rows, about: Description, choices: int
+        cls, equation: FormulaEquation, fit: Estimate, total: float, study: ErrorStudy, choices: int
     ) -> "FormulaFit":
-        """`choices` is the degrees of freedom of the structure, beside those of its parameters."""
-        share = choices / max(fit.residual_dof - choices, 1)
-        model = Model(
-            about.schema,
-            equation,
-            fit.family,
-            np.array([fit.dispersion * (1 + share * fit.family.has_dispersion)]),
-            fit.covariance[None],
-            fit.residual_dof,
-            has_offset=about.has_offset,
-            floors_mean=False,
-            selection_variance=_CHOICE_COST * choices / (fit.residual_dof + len(fit.params)),
-        )
-        total = float(rows.weight @ (rows.y - np.average(rows.y, weights=rows.weight)) ** 2)
+        """`total` is from `total_squares`, and a search picked `choices` elements."""
+        size = len(fit.params)
+        count, every = fit.residual_dof + size, np.ones(size, bool)
+        extra = search_dof(choices, size, count)
+        model = study.with_errors(plain_model(equation, fit, study.about), every)
+        variances = model.covariance[0].diagonal()  # standard errors take the formula as given
+        if extra:
+            model = with_fewer_dof(model, extra)
+            covariance = with_selection(model.covariance, every, 1 + extra / max(size, 1))
+            unborne = 0.0 if size else extra * cast(Errors, model.errors).effect / count
+            model = replace(model, covariance=covariance, selection_variance=unborne)
         return cls(
             model,
-            about.response_names,
+            study.about.response_names,
             fit.rss,
-            1 - fit.rss / total if total else 1.0,
+            fit.rsq(total),
             fit.log_evidence,
-            np.where(fit.undetermined, np.inf, np.sqrt(fit.covariance.diagonal())),
+            np.where(fit.undetermined, np.inf, np.sqrt(variances)),
             fit.alpha,
             family_probabilities={fit.family.name: 1.0},
             criteria=None,

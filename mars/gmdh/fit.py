@@ -1,0 +1,69 @@
+"""A whole polynomial fit: the choice of terms and the study of the errors, in turn."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.error_study import ErrorStudy
+from mars.expressions.equation import FormulaEquation
+from mars.expressions.node import leaf_indices
+from mars.gmdh.front import PolynomialFit
+from mars.gmdh.inputs import values_of
+from mars.gmdh.search import Proposals
+from mars.stats.errors import Errors
+
+
+def fit_polynomial(propose: Callable[[ErrorStudy], Proposals], study: ErrorStudy) -> PolynomialFit:
+    """`propose` splits the rows as a study says, and searches them."""
+    about, known = study.about, study
+
+    def chosen(inflations: Floats | None = None) -> PolynomialFit:
+        return PolynomialFit.of(*proposals.choose(inflations), about.schema, about.response_names)
+
+    proposals = propose(study)
+    fit = chosen()
+    searched = proposals.selector is not None
+    study = study.recognising(fit.model, fit.rsq, _spent(fit) if searched else None)
+    if study is not known:
+        proposals = propose(study)
+    if searched and not study.is_plain(fit.model):
+        fit, seen = chosen(np.ones(len(proposals.factors.terms))), set()
+        # An overfitted polynomial hides how the rows err. So clusters are first charged at a guess,
+        # and each winner's residuals set the charges anew, until it wins again.
+        if any(each.kind in ("groups", "subjects") for each in study.dependences):
+            fit = chosen(proposals.inflations(study, fit.model))
+        while fit.terms not in seen:
+            seen.add(fit.terms)
+            study = study.measuring(fit.model)
+            fit = chosen(proposals.inflations(study, fit.model))
+    elif study is not known:
+        fit = chosen()
+    return _with_errors(fit, study)
+
+
+def _spent(fit: PolynomialFit) -> Floats:
+    """Return the coefficients that the polynomial gives to each column."""
+    spent, tree = (
+        np.zeros(len(fit.model.schema.names)),
+        cast(FormulaEquation, fit.model.equation).tree,
+    )
+    for term in tree.args[1:]:
+        columns = sorted(leaf_indices("column", term))
+        spent[columns] += 1 / max(len(columns), 1)
+    return spent
+
+
+def _with_errors(fit: PolynomialFit, study: ErrorStudy) -> PolynomialFit:
+    """The front keeps what its members need to do the same without the rows."""
+    front = fit.front
+    model = study.with_errors(fit.model, *front.search_factor(len(fit.terms) + 1))
+    errors = cast(Errors, model.errors)
+    if errors.dependences or (errors.weighting.share < 1 and not study.frequencies):
+        scores, _ = replace(study, dependences=errors.dependences).score_covariance(
+            fit.model, lambda matrix: np.roll(values_of(front.terms, matrix), 1, axis=0).T
+        )
+        front = replace(front, score_covariance=scores)
+    return replace(fit, model=model, front=front)
