@@ -256,6 +256,7 @@ _FORMULA_FIT = _FIT | {
     "alpha": ARRAY,
     "family_probabilities": dict_of(NUMBER),
     "criteria": dict_of(VALUE).optional(),
+    "optimism": NUMBER.optional(0.0),
 }
 _SEARCH_FIT = _FORMULA_FIT | {
     "front": list_of(record(FormulaFit, **_FORMULA_FIT)),
@@ -265,6 +266,7 @@ _SEARCH_FIT = _FORMULA_FIT | {
 _POLYNOMIAL_FIT = _FIT | {
     "terms": list_of(TEXT),
     "criteria": dict_of(NUMBER),
+    "optimism": NUMBER.optional(0.0),
     "front": record(
         Front,
         terms=list_of(_TREE),
@@ -274,6 +276,9 @@ _POLYNOMIAL_FIT = _FIT | {
         ridge=NUMBER,
         subsets=list_of(list_of(INTEGER)),
         criteria=ARRAY,
+        candidates=INTEGER.optional(0),
+        optimism=ARRAY.optional(),
+        score_covariance=ARRAY.optional(),
     ),
 }
 
