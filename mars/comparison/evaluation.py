@@ -7,23 +7,21 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
-from mars.arrays import Floats, Ints
+from mars.arrays import Bools, Floats
 from mars.comparison import checks, scoring
 from mars.comparison.average import AveragedModel
+from mars.comparison.folds import Split, find_clusters, make_splits
 from mars.comparison.members import Member
 from mars.comparison.result import Comparison, check_criteria
 from mars.comparison.scoring import Fold, checked_rows, fit_clone, take
+from mars.error_study import halves
 from mars.partitioned import Partitioned
 from mars.reading import with_unit_weights
 from mars.rows import Rows
 from mars.stats.criteria import Criteria, criteria_of_predictions, deal
 from mars.stats.evidence import probabilities
-from mars.tables import encode_labels
-
-Split = tuple[Ints | None, Ints]  # rows to fit to, or None for the model as it is; rows to score
 
 
 def compare(
@@ -35,6 +33,7 @@ def compare(
     sample_weight: Any = None,
     offset: Any = None,
     groups: Any = None,
+    dependence: str | int | None = "auto",
     criteria: Sequence[str] | None = None,
     tolerance: float = 0.07,
     random_state: Any = 0,
@@ -52,12 +51,18 @@ def compare(
     X : array or data frame of shape (rows, features)
     y : array of shape (rows,)
     cv : int, splitter, iterable of splits or "prefit", default=5
-        A number gives shuffled folds, stratified for classes. With "prefit", nothing is fitted:
-        X and y are rows that the models have not seen.
+        A number gives folds that keep rows which err together, or else shuffled ones, stratified
+        for classes. With "prefit", nothing is fitted: X and y are rows that the models have not
+        seen.
     sample_weight, offset : array of shape (rows,), optional
         Passed to every fit. The weights also apply to the scores and the divergence.
     groups : array of shape (rows,), optional
-        For a splitter such as `GroupKFold`.
+        A label for each row's subject or cluster. A number of folds then holds out whole groups.
+        They also go to a splitter, and to each fit that takes them.
+    dependence : "auto", None, str or int, default="auto"
+        Without `groups`, "auto" looks for rows that err together, as the estimators do. A column's
+        name or index gives the order along which they do. None takes them to be independent. This
+        sets the folds and the standard errors; each model keeps its own `dependence`.
     criteria : sequence of str, optional
         The columns of the table on which `front` is the Pareto front. By default "log_density",
         with "nodes" if all models are formulas and "size" otherwise.
@@ -84,17 +89,21 @@ def compare(
     if not isinstance(tolerance, Real) or not float(tolerance) >= 0:
         raise ValueError(f"tolerance must be a number, 0 or more; got {tolerance!r}.")
     labels = is_classifier(next(iter(estimators.values())))
-    rows = checked_rows(X, y, sample_weight, offset, labels)
-    splits = _splits(cv, rows, groups, labels, random_state)
+    rows = checked_rows(Rows(X, y, sample_weight, offset=offset, cluster=groups), labels)
+    clusters = find_clusters(rows, dependence, labels)
+    splits = make_splits(cv, rows, groups, clusters, labels, random_state)
+    in_a = halves(clusters.cells, clusters.dependences)
     entries = Parallel(n_jobs)(
-        delayed(_evaluate_by_name)(name, estimator, rows, splits)
+        delayed(_evaluate_by_name)(name, estimator, rows, splits, in_a)
         for name, estimator in estimators.items()
     )
     members, folds, on_rows, external = zip(*entries, strict=True)
     families = [m.family for m in members] + [fold.family for own in folds for fold in own]
     resolution = 0.0 if labels else scoring.cell_width(families, rows)
-    scores, mix = scoring.held_out_scores(folds, rows, resolution, labels)
-    pairs = zip(members, on_rows, strict=True)
+    pairs = list(zip(members, on_rows, strict=True))
+    # A front's member had its structure chosen on these rows, the held-out ones included.
+    optimism = np.array([_optimism(member, rows) if fit is member else 0 for member, fit in pairs])
+    scores, mix = scoring.held_out_scores(folds, rows, resolution, labels, clusters, optimism)
     evidence = np.array([_log_evidence(member, fit, rows, resolution) for member, fit in pairs])
     table = {
         "model": list(estimators),
@@ -109,21 +118,8 @@ def compare(
     }
     chosen = chosen or ("size" if np.isnan(table["nodes"]).any() else "nodes", "log_density")
     by_name = dict(zip(estimators, members, strict=True))
-    return Comparison(table, AveragedModel(by_name, mix), rows, chosen, float(tolerance))
-
-
-def _splits(cv: Any, rows: Rows, groups: Any, labels: bool, random_state: Any) -> list[Split]:
-    if isinstance(cv, str):
-        if cv != "prefit":
-            raise ValueError(f"cv must be a number, a splitter, splits or 'prefit'; got {cv!r}.")
-        return [(None, np.arange(len(rows.y)))]
-    if isinstance(cv, Integral):
-        if groups is not None:
-            raise ValueError("groups needs a splitter that uses them: pass cv=GroupKFold().")
-        cv = (StratifiedKFold if labels else KFold)(cv, shuffle=True, random_state=random_state)
-    every = np.arange(len(rows.y))
-    target = encode_labels(rows.y, len(every))[1] if labels else rows.y
-    return [(every[a], every[b]) for a, b in check_cv(cv).split(every, target, groups)]
+    found = clusters.describe(len(splits) if isinstance(cv, Integral) else None)
+    return Comparison(table, AveragedModel(by_name, mix), rows, chosen, float(tolerance), found)
 
 
 def _evaluate_by_name(name: Any, *arguments: Any) -> Any:
@@ -135,7 +131,7 @@ def _evaluate_by_name(name: Any, *arguments: Any) -> Any:
 
 
 def _evaluate(
-    name: Any, estimator: Any, rows: Rows, splits: list[Split]
+    name: Any, estimator: Any, rows: Rows, splits: list[Split], in_a: Bools | None
 ) -> tuple[Member, list[Fold], Member | None, Criteria]:
     """Return the member, its folds, its fit to all rows if there is one, and its criteria."""
     fitted, prefit = checks.is_fitted(estimator), splits[0][0] is None
@@ -161,7 +157,7 @@ def _evaluate(
     if prefit or member.model is None:
         return member, folds, None, unknown
     on_rows = member if not fitted or _has_seen(member, rows) else fit_clone(estimator, rows)
-    external = _external(on_rows, rows) if member.model.family.squared_loss else unknown
+    external = _external(on_rows, rows, in_a) if member.model.family.squared_loss else unknown
     return member, folds, on_rows, external
 
 
@@ -175,18 +171,26 @@ def _has_seen(member: Member, rows: Rows) -> bool:
     return bool(np.isclose(rss, member.estimator.rss_, rtol=1e-7, atol=1e-20 * rows.y @ rows.y))
 
 
+def _optimism(member: Member, rows: Rows) -> float:
+    weight = _own_weights(member, rows)
+    return member.optimism / (len(rows.y) if weight is None else weight.sum())
+
+
 def _own_weights(member: Member, rows: Rows) -> Floats | None:
     if rows.weight is None or member.estimator.weight_type == "frequency":
         return rows.weight
     return with_unit_weights(Partitioned([rows]))[0].parts[0].weight
 
 
-def _external(member: Member, rows: Rows) -> Criteria:
+def _external(member: Member, rows: Rows, in_a: Bools | None) -> Criteria:
     """Return GMDH's criteria, on one split for all models."""
-    rows = rows if rows.weight is None else take(rows, np.flatnonzero(rows.weight))
-    in_a = deal(np.argsort(rows.y, kind="stable"))
-    halves = [fit_clone(member.estimator, rows, np.flatnonzero(m)) for m in (in_a, ~in_a)]
-    from_a, from_b, from_all = (fit.predict(rows.matrix, rows.offset) for fit in (*halves, member))
+    if rows.weight is not None:
+        kept = np.flatnonzero(rows.weight)
+        rows, in_a = take(rows, kept), None if in_a is None else in_a[kept]
+    if in_a is None or in_a.all() or not in_a.any():
+        in_a = deal(np.argsort(rows.y, kind="stable"))
+    fits = [fit_clone(member.estimator, rows, np.flatnonzero(m)) for m in (in_a, ~in_a)]
+    from_a, from_b, from_all = (fit.predict(rows.matrix, rows.offset) for fit in (*fits, member))
     return criteria_of_predictions(rows.y, from_a, from_b, from_all, in_a, rows.weight)
 
 

@@ -54,12 +54,22 @@ class Member:
             return "classes"
         return self.family.name + " residuals" * (self.model is None)
 
+    @property
+    def optimism(self) -> float:
+        """The nats by which the rows that chose a front's member flatter it when held out."""
+        return getattr(self.estimator._fitted(), "optimism", 0.0) if self.model else 0.0
+
     def predict(self, X: Any, offset: Any = None) -> Floats:
         return np.ravel(self.estimator.predict(X, **self._options(offset=offset)))
 
-    def distribution(self, X: Any, offset: Any = None, trials: Any = None) -> Any:
+    def distribution(
+        self, X: Any, offset: Any = None, trials: Any = None, weight: Any = None
+    ) -> Any:
         options = self._options(offset=offset, trials=trials)
         if self.model:
+            errors = self.model.errors
+            if errors and errors.weighting.typical != 1:  # its fit saw noise fall with the weight
+                options["weight"] = weight
             # A response given as one column must give the same shapes as a flat one.
             matrix = self.model.schema.encode(X)
             return replace(self.model, flat=True).distribution(matrix, **options)

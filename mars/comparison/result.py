@@ -45,6 +45,8 @@ class Comparison:
         One row for each model, in the order given; `pandas.DataFrame(table)` makes a frame of it.
         A figure that does not apply is NaN.
     average : AveragedModel
+    dependence : str or None
+        How the rows err together and how the folds were made, if they do.
     """
 
     table: dict[str, Any]
@@ -52,6 +54,7 @@ class Comparison:
     rows: Rows
     criteria: tuple[str, ...]
     tolerance: float
+    dependence: str | None = None
 
     @property
     def names(self) -> list[Any]:
@@ -200,4 +203,5 @@ def _findings(result: Comparison) -> list[str]:
         f"Best by held-out density: {result.best}",
         f"Pareto front ({', '.join(result.criteria)}): {', '.join(map(str, result.front))}",
         f"Practically the same: {'; '.join(alike) or 'none'}",
+        *filter(None, [result.dependence]),
     ]

@@ -1,6 +1,7 @@
 """Fitting models to some rows, and scoring their predictions of the others."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
 from mars.arrays import Floats, Ints
+from mars.comparison.folds import Clusters
 from mars.comparison.members import Member
 from mars.reading import check_companions
 from mars.rows import Rows
@@ -20,9 +22,9 @@ from mars.tables.table import open_table
 _LEAST_CHANCE = np.log(1e-15)  # of a class, as trees give exact zeros
 
 
-def checked_rows(X: Any, y: Any, weight: Any, offset: Any, labels: bool) -> Rows:
+def checked_rows(given: Rows, labels: bool) -> Rows:
     """X stays as it was given, and so do the weights: each model has its own `weight_type`."""
-    given, count = Rows(X, y, weight, offset=offset), open_table(X).shape[0]
+    count = open_table(given.matrix).shape[0]
     rows, classes, _ = check_companions(given, count, "labels" if labels else "several")
     if not labels and rows.y.shape[1] > 1:
         raise ValueError(f"compare takes one response, but y has {rows.y.shape[1]} columns.")
@@ -50,6 +52,8 @@ def fit_clone(estimator: Any, rows: Rows, index: Ints | None = None) -> Member:
     for name in options:
         if not has_fit_parameter(estimator, name):
             raise ValueError(f"{type(estimator).__name__}.fit takes no {name}.")
+    if rows.cluster is not None and has_fit_parameter(estimator, "groups"):
+        options["groups"] = rows.cluster
     return Member(fresh.fit(rows.matrix, rows.y, **options))
 
 
@@ -70,7 +74,7 @@ def predict_fold(member: Member, rows: Rows, index: Ints) -> Fold:
             if test.weight is None:
                 raise ValueError("Proportions need their numbers of trials, as sample_weight.")
             trials = np.maximum(test.weight, 1)
-        distribution = member.distribution(test.matrix, test.offset, trials)
+        distribution = member.distribution(test.matrix, test.offset, trials, test.weight)
     return Fold(index, member.predict(test.matrix, test.offset), distribution, member.family)
 
 
@@ -87,9 +91,17 @@ def cell_width(families: Sequence[Family | None], rows: Rows) -> float:
 
 
 def held_out_scores(
-    folds: Sequence[list[Fold]], rows: Rows, resolution: float, labels: bool
+    folds: Sequence[list[Fold]],
+    rows: Rows,
+    resolution: float,
+    labels: bool,
+    clusters: Clusters,
+    optimism: Floats,
 ) -> tuple[dict[str, Floats], Floats]:
-    """Return the table's held-out columns, and the models' weights in their average."""
+    """Return the table's held-out columns, and the models' weights in their average.
+
+    Each model's `optimism`, in nats an observation, counts against it.
+    """
     count = len(rows.y)
     weight = np.ones(count) if rows.weight is None else rows.weight
     used = (weight > 0) & np.isin(np.arange(count), np.concatenate([f.places for f in folds[0]]))
@@ -101,17 +113,20 @@ def held_out_scores(
         y = rows.y[fold.places]
         return (fold.prediction != y).astype(float) if labels else (fold.prediction - y) ** 2
 
-    columns = _means("error", collect(loss), weight[used])
+    effect = partial(clusters.effect, used=np.flatnonzero(used))
+    charges = optimism[:, None]
+    columns = _means("error", collect(loss) * np.exp(2 * charges), weight[used], effect)
     if not labels:
         columns["error"] = np.sqrt(columns["error"])
         columns["error_se"] /= 2 * np.maximum(columns["error"], 1e-300)
     if has_trials(folds[0][0].family, rows):
         weight = np.ones(count)  # the density of the successes already counts the trials
-    densities = collect(lambda fold: _log_density(fold, rows, resolution))
-    columns |= _means("log_density", densities, weight[used])
+    densities = collect(lambda fold: _log_density(fold, rows, resolution)) - charges
+    columns |= _means("log_density", densities, weight[used], effect)
     with np.errstate(invalid="ignore"):
         gaps = densities[np.argmax(columns["log_density"])] - densities
-    return columns | _means("gap", gaps, weight[used]), _stacking_weights(densities, weight[used])
+    columns |= _means("gap", gaps, weight[used], effect)
+    return columns, _stacking_weights(densities, weight[used])
 
 
 def _log_density(fold: Fold, rows: Rows, resolution: float) -> Floats:
@@ -134,12 +149,16 @@ def by_row(folds: Sequence[Fold], values: Sequence[Floats], count: int) -> Float
         return np.bincount(index, np.concatenate(values), count) / np.bincount(index, None, count)
 
 
-def _means(name: str, values: Floats, weight: Floats) -> dict[str, Floats]:
+def _means(
+    name: str, values: Floats, weight: Floats, effect: Callable[[Floats], float]
+) -> dict[str, Floats]:
     """Return two columns of the table: each model's weighted mean, and its standard error."""
     share = weight / weight.sum()
     with np.errstate(all="ignore"):
         mean = np.array([share @ own for own in values])  # singly, so that equal models tie
-        variance = (values - mean[:, None]) ** 2 @ share**2 / (1 - share @ share)
+        deviations = (values - mean[:, None]) * share
+        variance = np.vecdot(deviations, deviations) / (1 - share @ share)
+        variance *= list(map(effect, deviations))
         return {name: mean, f"{name}_se": np.sqrt(variance)}
 
 
