@@ -2,6 +2,7 @@
 
 import warnings
 from importlib import import_module
+from inspect import signature
 from os import PathLike
 from typing import Any, NoReturn
 
@@ -165,6 +166,9 @@ def pickled_state(estimator: Any) -> dict[str, Any]:
 def restore_state(estimator: Any, state: dict[str, Any]) -> None:
     saved = state.pop(_PICKLED, None)
     vars(estimator).update(state)
+    for name, parameter in signature(type(estimator)).parameters.items():
+        if parameter.default is not parameter.empty:  # it may be newer than the pickle
+            vars(estimator).setdefault(name, parameter.default)
     if saved is not None:
         files.refuse_newer("This pickle", saved["version"])
         parameters = saved["parameters"].items()
