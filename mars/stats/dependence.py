@@ -229,7 +229,7 @@ def measured(dependence: Dependence, residuals: Partitioned, lost: float = 0.0) 
     sums, count, squares = residuals.total(
         lambda p: (*cell_sums(dependence, _counts_and_errors, p), *own(p))
     )
-    if not squares > 0:
+    if not 1e-290 < squares < 1e290:  # an exact fit, or products out of range
         return replace(dependence, shares=(0.0,), scales=dependence.scales[:1])
     lags = max(int(2 * _LONGEST_SCALE * dependence.cells), 1) if dependence.step else 1
     size = next_fast_len(dependence.cells + lags)
