@@ -16,8 +16,9 @@ from mars.residuals import residual_rows, weighting_of, with_errors
 from mars.rows import Rows
 from mars.stats.dependence import Dependence, blocks_of, measured
 from mars.stats.design import TINY, Design
+from mars.stats.errors import Errors
 from mars.stats.recognition import declared, recognised, sample_of
-from mars.stats.sandwich import ScoreMoments, score_covariance, score_moments
+from mars.stats.sandwich import ScoreMoments, score_covariance, score_moments, with_selection
 
 Columns = Callable[[Floats], Floats]  # of the table
 
@@ -25,7 +26,8 @@ _NEARLY_EXACT = 1e-3  # of the constant's loss
 _BLOCK_ROWS = 4096
 _STRETCHES = 10  # of an order, dealt to two halves in turn, so that each half spans its range
 _TRUST = 0.5  # in the rows' own scores: a search favours the terms for which they are least typical
-_LEAST_FREE = 1e-3  # of a row's variance that a fit leaves in its residual, against rounding
+_LEAST_FREE = 0.01  # of a row's variance: a residual that keeps less says nothing of the error
+_COLLINEAR = 1e-9  # a smaller share of a covariance is too inexact to divide by
 _CHOICE_DOF = 2  # the best of many elements errs about as much as two fitted parameters
 
 
@@ -71,18 +73,17 @@ class ErrorStudy:
         return halves(self.rows.parts[0], self.dependences)
 
     def with_errors(self, model: Model, searched: Bools, search_factor: float = 1.0) -> Model:
-        if self.dependences and len(searched):
-            model = self._with_shared_dof(model)
+        """Return the model with its `errors`, as `residuals.with_errors` does."""
         unit = self.about.weight_unit
         weighting = weighting_of(self.sample, model.equation, model.family, unit, self.frequencies)
-        return with_errors(model, self.rows, self.dependences, weighting, searched, search_factor)
-
-    def _with_shared_dof(self, model: Model) -> Model:
-        """A parameter that follows errors which rows share takes more than one row's worth."""
-        study, dof = self.measuring(model), model.residual_dof
-        scores, gram = study.score_covariance(model, model.equation.jacobian, trust=0)
-        taken = np.vdot(model.covariance[0], scores - gram) / _noise(model)[0]
-        return with_fewer_dof(model, float(np.clip(np.nan_to_num(taken), 0, dof / 2)))
+        found = with_errors(model, self.rows, self.dependences, weighting, searched, 1.0)
+        if found.errors and found.errors.dependences and model.family.has_dispersion:
+            # A parameter that follows errors which rows share takes more than one row's worth.
+            taken = _trace_of_ratio(found.covariance[0], model.covariance[0]) - len(searched)
+            found = with_fewer_dof(found, min(max(taken, 0), model.residual_dof / 2))
+        if search_factor == 1:
+            return found
+        return replace(found, covariance=with_selection(found.covariance, searched, search_factor))
 
     def is_plain(self, model: Model) -> bool:
         """Say whether chance gives every term what the model's family expects."""
@@ -96,21 +97,26 @@ class ErrorStudy:
         self, model: Model, columns: Columns, trust: float | None = None
     ) -> tuple[Floats, Floats]:
         """Return the covariance of the columns' scores in units of the noise, and their Gram."""
-        rows = _residuals(model, self.rows.parts[0])
-        # A model that was bent to pass through a row hides that row's error.
-        leverage = model.eta_variance(rows.matrix) / _noise(model)
-        if rows.weight is not None:
-            leverage *= rows.per_observation(rows.weight)[:, None]
-        rows = rows._replace(y=rows.y / np.sqrt(np.maximum(1 - leverage, _LEAST_FREE)))
+        rows = _studentised(model, _residuals(model, self.rows.parts[0]))
         design = Design(Partitioned([rows]), partial(_blocks, columns))
         variance = ScoreMoments(*score_moments(rows)).variance
         return score_covariance(design, self.dependences, variance, trust)
 
-    def inflations(self, model: Model, directions: Columns) -> Floats:
-        """Return what chance gives a step in each direction, over what the family expects."""
+    def inflations(self, model: Model, directions: Columns, prices: Floats | float) -> Floats:
+        """Return the factor on the price, in nats, of a step in each direction.
+
+        It is the variance of the step's score over the family's. But a step that is left out also
+        raises the dispersion, and so gains only n/2 · log(1 + z²/n) for its z-score. The price
+        bends likewise, with n the independent observations.
+        """
         covariance, gram = self.score_covariance(model, directions, _TRUST)
         ratios = covariance.diagonal() / np.maximum(gram.diagonal(), TINY)
-        return np.where(np.isfinite(ratios), np.maximum(ratios, 1), 1)
+        ratios = np.where(np.isfinite(ratios), np.maximum(ratios, 1), 1)
+        if not model.family.has_dispersion:
+            return ratios
+        shared = np.minimum(ratios, Errors(self.dependences).effect)
+        rise = 2 * shared * np.maximum(np.abs(prices), 1) / self.rows.parts[0].total_count
+        return shared * (1 + np.log1p((1 - ratios / shared) * np.expm1(-rise)) / rise)
 
 
 def halves(cells: Rows, dependences: Sequence[Dependence]) -> Bools | None:
@@ -125,6 +131,30 @@ def _noise(model: Model) -> Floats:
 
 def _residuals(model: Model, rows: Rows) -> Rows:
     return residual_rows(model.equation, model.family, _noise(model), rows)
+
+
+def _studentised(model: Model, residuals: Rows) -> Rows:
+    """Give back to each residual the share that the fit took, by the row's leverage.
+
+    A row that the model passes through hides its error, which may be as large as any other.
+    """
+    weight = (
+        1.0 if residuals.weight is None else residuals.per_observation(residuals.weight)[:, None]
+    )
+    free = 1 - weight * model.eta_variance(residuals.matrix) / _noise(model)
+    errors = residuals.y / np.sqrt(np.maximum(free, _LEAST_FREE))
+    if (hidden := free < _LEAST_FREE).any():
+        largest = (weight * errors**2).max(where=~hidden, initial=0)
+        errors = np.where(hidden, np.sqrt(largest / np.maximum(weight, TINY)), errors)
+    return residuals._replace(y=errors)
+
+
+def _trace_of_ratio(above: Floats, below: Floats) -> float:
+    scale = np.sqrt(np.maximum(below.diagonal(), TINY))
+    above, below = (each / scale / scale[:, None] for each in (above, below))
+    if not (np.isfinite(above).all() and np.isfinite(below).all()):
+        return 0.0
+    return float(np.vdot(np.linalg.pinv(below, _COLLINEAR, hermitian=True), above))
 
 
 def _blocks(columns: Columns, part: Rows) -> Iterator[Rows]:
