@@ -2,7 +2,7 @@
 
 import warnings
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
@@ -80,7 +80,7 @@ def find_clusters(rows: Rows, dependence: Any, labels: bool) -> Clusters:
                 return independent
             raise
     if not automatic:
-        kinds = [("order", (read_dependence(dependence, about.schema),))]
+        kinds = [("order", (cast(int, read_dependence(dependence, about.schema)),))]
     dependences = []
     for kind, columns in kinds:
         is_order = kind == "order"

@@ -15,6 +15,8 @@ from mars.gmdh.inputs import values_of
 from mars.gmdh.search import Proposals
 from mars.stats.errors import Errors
 
+_SMOOTH = 0.03  # of the span: what a polynomial of degree 8 misses is correlated over about this
+
 
 def fit_polynomial(propose: Callable[[ErrorStudy], Proposals], study: ErrorStudy) -> PolynomialFit:
     """`propose` splits the rows as a study says, and searches them."""
@@ -27,10 +29,13 @@ def fit_polynomial(propose: Callable[[ErrorStudy], Proposals], study: ErrorStudy
     fit = chosen()
     searched = proposals.selector is not None
     study = study.recognising(fit.model, fit.rsq, _spent(fit) if searched else None)
-    if study is not known:
+    if study is not known and _is_a_curve(study, fit):
+        return _with_errors(fit, study)
+    if study is not known:  # the split has changed
         proposals = propose(study)
+        fit = chosen(np.ones(len(proposals.factors.terms)))
     if searched and not study.is_plain(fit.model):
-        fit, seen = chosen(np.ones(len(proposals.factors.terms))), set()
+        seen = set()
         # An overfitted polynomial hides how the rows err. So clusters are first charged at a guess,
         # and each winner's residuals set the charges anew, until it wins again.
         if any(each.kind in ("groups", "subjects") for each in study.dependences):
@@ -39,9 +44,16 @@ def fit_polynomial(propose: Callable[[ErrorStudy], Proposals], study: ErrorStudy
             seen.add(fit.terms)
             study = study.measuring(fit.model)
             fit = chosen(proposals.inflations(study, fit.model))
-    elif study is not known:
-        fit = chosen()
     return _with_errors(fit, study)
+
+
+def _is_a_curve(study: ErrorStudy, fit: PolynomialFit) -> bool:
+    """Say whether the residuals are the rest of a curve along a lone column that is no date."""
+    first, *others = study.about.schema.columns
+    if others or first.kind == "datetime":
+        return False
+    order = study.measuring(fit.model).dependences[-1]
+    return order.reach > _SMOOTH * order.step * order.cells
 
 
 def _spent(fit: PolynomialFit) -> Floats:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from math import comb
+from typing import cast
 
 import numpy as np
 
@@ -195,10 +196,12 @@ class Proposals:
         steps[np.ix_(inside, inside)] = duals / np.sqrt(duals.diagonal())
         steps /= factors.norms[used, None]
         table, inputs = input_table([factors.terms[j] for j in used]), self.search.inputs
-        found = np.ones(len(factors.terms))
-        found[used] = study.inflations(
-            model, lambda X: multiply(values_of(inputs, X), table).T @ steps
-        )
+
+        def directions(matrix: Floats) -> Floats:
+            return multiply(values_of(inputs, matrix), table).T @ steps
+
+        found, price = np.ones(len(factors.terms)), cast(Selector, self.selector).null_gain / 2
+        found[used] = study.inflations(model, directions, price)
         # The selector already counts copies as one observation.
         counted = self.search.rows.total_count / study.rows.parts[0].total_count
         found = np.maximum(found * counted, 1)

@@ -41,15 +41,15 @@ class Selector:
         self.few_rows = 2 * self._n_inputs <= self.n_rows < _FEW_ROWS
         self.n_candidates = n_candidates
         self.max_terms = max(1, int(min(max_terms, n_candidates, count_a)))
-        self._null_gain = 2 * (1 + np.log(float(n_candidates)))  # in units of σ²
+        self.null_gain = 2 * (1 + np.log(float(n_candidates)))  # in units of σ²
         self._dof = np.maximum(self.n_rows - np.arange(self.max_terms + 1), 1)
-        self._penalty = np.append(np.cumsum(self._null_gain / self._dof), np.inf)
+        self._penalty = np.append(np.cumsum(self.null_gain / self._dof), np.inf)
         # Below this an RSS is rounding error, which must not admit terms on exact data.
         self._least_rss = max(1e-27 * float(rows.weight @ rows.y**2), 1e-300)
         # A null term with z-scores a and b on the halves lowers Δ² by 2ab√ρ − ρa², where
         # ρ = |B|/|A|. Its tail is that of a χ² times this form's larger eigenvalue.
         ratio = self.n_rows / count_a - 1
-        self._null_gain_on_b = self._null_gain * (np.sqrt(ratio**2 + 4 * ratio) - ratio) / 2
+        self._null_gain_on_b = self.null_gain * (np.sqrt(ratio**2 + 4 * ratio) - ratio) / 2
 
     def internal_criterion(self, rss: Any, size: Any) -> Any:
         """Return log RSS on all rows, plus the penalty on `size` terms: infinite past the limit."""
@@ -63,9 +63,9 @@ class Selector:
         """
         k = np.arange(1, self.max_terms)
         candidates = np.maximum((self._n_inputs - k + 1) / k, 1)
-        less = np.append([0, 0], np.maximum(self._null_gain - 2 * (1 + np.log(candidates)), 0))
+        less = np.append([0, 0], np.maximum(self.null_gain - 2 * (1 + np.log(candidates)), 0))
         sizes = np.minimum(sizes, self.max_terms) * (linear & self.few_rows)
-        return np.cumsum(less / self._dof)[sizes], np.cumsum(less / self._null_gain)[sizes]
+        return np.cumsum(less / self._dof)[sizes], np.cumsum(less / self.null_gain)[sizes]
 
     def choose(
         self, sizes: Ints, linear: Bools, scores: Floats, alpha: Floats, extra: Floats | None
@@ -78,7 +78,7 @@ class Selector:
         reduction, free_terms = self._reductions(sizes, linear)
         internal = self.internal_criterion(scores[:, 0], sizes) - reduction
         if extra is not None:
-            internal += extra * self._null_gain / self._dof.take(sizes, mode="clip")
+            internal += extra * self.null_gain / self._dof.take(sizes, mode="clip")
             free_terms = free_terms - extra
         reference, allowed = internal.argmin(), np.isfinite(internal)
         rss, criteria = (np.maximum(s, self._least_rss) for s in (scores[:, 0], scores[:, 1:]))
@@ -89,7 +89,7 @@ class Selector:
         # So it must on few rows, or under uneven or shared noise: a half is then too poor a guide.
         excess = np.where(allowed, internal - internal[reference], np.nan)
         strictness = 1 if self.few_rows or extra is not None else 1 - alpha[0] / alpha.sum()
-        fits = excess * strictness <= self._null_gain / dof / 2
+        fits = excess * strictness <= self.null_gain / dof / 2
         best = _first_least(np.where(fits, external, np.inf))
 
         largest = min(max(sizes[best], sizes[reference]) + _SIZES_PAST_THE_BEST, self.max_terms)

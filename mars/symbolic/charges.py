@@ -32,8 +32,10 @@ def charged(
         if len(seen) == 1 and study.is_plain(model):
             break
         study = study.measuring(model)
-        inflations = study.inflations(model, partial(_differences, formulas, best))
-        extras = (inflations - 1) * [_price(each) - _price(best) for each in formulas]
+        prices = np.array([_price(each) - _price(best) for each in formulas])
+        extras = prices * (
+            study.inflations(model, partial(_differences, formulas, best), prices) - 1
+        )
         repriced = (f._replace(charge=c) for f, c in zip(formulas, extras.tolist(), strict=True))
         ranked = sorted(repriced, key=_POSTERIOR, reverse=True)
     return ranked, study
