@@ -228,7 +228,8 @@ def test_bad_input_is_named():
         ([GMDHRegressor], {}, "must be an estimator"),
         ([line()], {"cv": "prefit"}, "not fitted"),
         ([line()], {"criteria": ["speed"]}, "criteria must be"),
-        ([line()], {"groups": y}, "GroupKFold"),
+        ([line()], {"groups": 0 * y}, "two groups"),
+        ([line()], {"dependence": "day"}, "dependence"),
         ([LinearRegression()], {"offset": y}, "takes no offset"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):

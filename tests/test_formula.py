@@ -116,6 +116,8 @@ def test_scikit_learn_checks(estimator, check):
 def test_values_and_errors_match_curve_fit():
     X, y = saturating()
     weights = np.random.default_rng(1).uniform(0.2, 3, len(y))
+    mean = 240 * (1 - np.exp(-0.004 * X[:, 0]))
+    y = mean + (y - mean) / np.sqrt(weights)  # so that the weights are precisions
     model = FormulaRegressor("b1*(1-exp(-b2*x))", {"b1": 500, "b2": 1e-4}).fit(X, y, weights)
     values, covariance = curve_fit(
         lambda x, a, k: a * (1 - np.exp(-k * x)), X[:, 0], y, (240, 0.004), weights**-0.5
@@ -260,7 +262,7 @@ def test_an_offset_on_counts_needs_a_link():
         FormulaRegressor("a*x", family="poisson").fit([[1], [2]], [1, 2], offset=[0, 1])
 
 
-def test_a_positive_family_predicts_and_exports_the_printed_formula():
+def test_a_positive_family_predicts_and_exports_nothing_below_zero():
     x = np.linspace(1, 5, 200)[:, None]
     counts = np.random.default_rng(0).poisson(1 + 2 * x[:, 0])
     model = FormulaRegressor("a + b*x", family="poisson").fit(x, counts)
@@ -268,7 +270,8 @@ def test_a_positive_family_predicts_and_exports_the_printed_formula():
     exec(model.to_python(), exported)
     printed = eval(model.expression_, {"x0": new[:, 0]})
     assert printed[0] < 0
-    np.testing.assert_allclose([model.predict(new), exported["predict"](new)], [printed] * 2)
+    for found in model.predict(new), exported["predict"](new):
+        assert found.min() >= 0 and found == pytest.approx(printed.clip(0))
     assert model.predict_interval(new)[0].tolist() == [0, 0]
 
 

@@ -12,7 +12,6 @@ from mars import GMDHRegressor
 from mars.gmdh.factors import Factors
 from mars.gmdh.inputs import all_monomials
 from mars.gmdh.search import score_all_subsets, subset_at
-from mars.gmdh.split import split_in_two
 from mars.rows import Rows
 from mars.stats.criteria import linear_criteria
 
@@ -70,7 +69,7 @@ def test_every_subset_scores_as_the_public_criteria_say():
     X, y = quadratic(rows=60, noise=0.3)
     weights = np.random.default_rng(0).uniform(0.5, 2, 60)
     inputs = np.column_stack([X[:, :4], np.ones(60)])
-    rows, in_a = split_in_two(Rows(inputs, y, weights), None, "relative")
+    rows, in_a = Rows(inputs, y, weights), np.arange(60) % 2 == 0
     terms = all_monomials(range(4), 2)
     factors = Factors(rows, in_a, terms, 0.0)
     scores = score_all_subsets(factors)
@@ -128,8 +127,9 @@ def test_ridge_matches_its_closed_form():
 def test_weights():
     X, y = quadratic(rows=200, noise=0.2)
     counts = np.arange(200) % 4
-    repeated = GMDHRegressor().fit(X.repeat(counts, axis=0), y.repeat(counts))
-    counted = GMDHRegressor(weight_type="frequency").fit(X, y, counts)
+    repeated, counted = (GMDHRegressor(weight_type="frequency") for _ in range(2))
+    repeated.fit(X.repeat(counts, axis=0), y.repeat(counts))
+    counted.fit(X, y, counts)
     np.testing.assert_allclose(counted.predict_interval(X), repeated.predict_interval(X))
     assert counted.log_evidence_ == pytest.approx(repeated.log_evidence_)
     small, large = (GMDHRegressor().fit(X, y, counts * scale) for scale in (1e-9, 1e9))
@@ -227,12 +227,14 @@ def test_front_members_predict_and_refit_their_own_terms():
     assert model.fit(X, X[:, 7]).front_[-1].terms_ == ["x7"]
 
 
-def test_intervals_match_ordinary_least_squares():
+def test_intervals_of_given_terms_match_ordinary_least_squares():
     sm = pytest.importorskip("statsmodels.api")
     X, y = quadratic(rows=80, noise=0.1)
-    model = pickle.loads(pickle.dumps(GMDHRegressor().fit(X, y)))
+    searched = GMDHRegressor().fit(X, y)
+    model = pickle.loads(pickle.dumps(GMDHRegressor(terms=searched.terms_).fit(X, y)))
     expected = sm.OLS(y, design_of(model, X)).fit().get_prediction().conf_int(obs=True)
     np.testing.assert_allclose(model.predict_interval(X), expected, atol=1e-9)
+    assert (np.diff(searched.predict_interval(X)) > np.diff(expected)).all()
 
 
 def test_constant_data():

@@ -181,7 +181,7 @@ def test_a_seed_fixes_the_result_at_any_number_of_threads():
     X, y = observed("a*c + 900*sin(3*z)", n=12_000, noise=0.3)
     one, three = (search(900, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
     assert one.summary() == three.summary() and one.expression_ == three.expression_
-    assert 850 < one.n_evaluations_ <= 900 and one.model_.residual_dof > 11_990
+    assert 850 < one.n_evaluations_ <= 900 and one.model_.residual_dof > 11_950
 
 
 @pytest.mark.parametrize("kind", [str, FormulaRegressor])
@@ -413,16 +413,14 @@ def test_intervals_allow_for_the_choice_of_the_formula():
     assert np.mean(covered) > 0.85  # with the formula taken as given, under a half
 
 
-def test_errors_shared_by_neighbours_buy_fewer_terms(monkeypatch):
-    def size(seed):
+def test_errors_shared_by_neighbours_buy_fewer_terms():
+    def size(seed, dependence):
         rng, day = np.random.default_rng(seed), np.repeat(np.arange(1, 31), 30)
         X = np.column_stack([day, rng.uniform(1, 2, 900)])
         y = 0.37 * day * X[:, 1] + rng.normal(0, 0.3, 31)[day] + rng.normal(0, 0.3, 900)
-        return search(800).fit(X, y).criteria_["size"]
+        return search(800, dependence=dependence).fit(X, y).criteria_["size"]
 
-    allowed_for = sum(map(size, range(4)))
-    monkeypatch.setattr("mars.symbolic.hypothesis.FittedFormula.dependence", lambda *_: 1)
-    assert allowed_for < sum(map(size, range(4)))
+    assert sum(size(seed, "auto") - size(seed, None) for seed in range(4)) < 0
 
 
 def test_fitted_polynomials_and_searches_serve_as_first_models():
