@@ -14,10 +14,11 @@ from mars.partitioned import Partitioned
 from mars.reading import Description
 from mars.residuals import residual_rows, weighting_of, with_errors
 from mars.rows import Rows
-from mars.stats.dependence import Dependence, blocks_of, measured
+from mars.stats.dependence import Dependence, blocks_of, measured, standardised, with_clusters
 from mars.stats.design import TINY, Design
 from mars.stats.errors import Errors
 from mars.stats.recognition import declared, recognised, sample_of
+from mars.stats.repeats import LEAST_VALUES, SUBJECT_ROWS, first_copies, subjects_differ
 from mars.stats.sandwich import ScoreMoments, score_covariance, score_moments, with_selection
 
 Columns = Callable[[Floats], Floats]  # of the table
@@ -28,6 +29,7 @@ _STRETCHES = 10  # of an order, dealt to two halves in turn, so that each half s
 _TRUST = 0.5  # in the rows' own scores: a search favours the terms for which they are least typical
 _LEAST_FREE = 0.01  # of a row's variance: a residual that keeps less says nothing of the error
 _COLLINEAR = 1e-9  # a smaller share of a covariance is too inexact to divide by
+_WILD = 3.0  # mean absolute errors, near which they level off: one wild row is no shared error
 _CHOICE_DOF = 2  # the best of many elements errs about as much as two fitted parameters
 
 
@@ -58,6 +60,9 @@ class ErrorStudy:
             return self
         residuals, exact = _residuals(model, self.sample), 1 - rsq < _NEARLY_EXACT
         rows, found = recognised(self.rows, residuals, model.schema, self.dependences, spent, exact)
+        if not found and not exact and (columns := _levels_that_differ(residuals)):
+            rows, levels = with_clusters(rows, "subjects", columns)
+            found = (levels,)
         return self if found == self.dependences else replace(self, rows=rows, dependences=found)
 
     def measuring(self, model: Model) -> Self:
@@ -125,6 +130,23 @@ def halves(cells: Rows, dependences: Sequence[Dependence]) -> Bools | None:
     return None if blocks is None else blocks % 2 == 0
 
 
+def _levels_that_differ(residuals: Rows) -> tuple[int, ...]:
+    """Return a column, such as a day, whose rows of one value share an error; or nothing.
+
+    Splines would learn such levels one by one, but a formula cannot.
+    """
+    ordered = np.sort(residuals.matrix.T)
+    distinct = 1 + (ordered[:, 1:] > ordered[:, :-1]).sum(axis=1)
+    repeat = (distinct >= LEAST_VALUES) & (SUBJECT_ROWS * distinct <= len(residuals.y))
+    if len(repeat) < 2 or not repeat.any():
+        return ()
+    table, errors = first_copies(np.asarray(residuals.matrix, float), standardised(residuals)[0])
+    errors = np.tanh(errors / (_WILD * np.abs(errors).mean() + TINY))
+    errors, none = errors - errors.mean(), np.zeros(len(repeat), bool)
+    columns = ((j,) for j in np.flatnonzero(repeat).tolist())
+    return next((j for j in columns if subjects_differ(table, errors, j, none, 0.0 * none)), ())
+
+
 def _noise(model: Model) -> Floats:
     return np.maximum(model.family.score_variance(model.dispersion), TINY)
 
@@ -179,8 +201,13 @@ def search_dof(choices: float, size: float, count: float) -> float:
 def optimism(log_likelihoods: Floats, log_posteriors: Floats) -> Floats:
     """Return the nats by which cross-validation on the same rows flatters each model of a front.
 
-    The smallest comes first. A step that gained g nats by chance loses about g on new rows, so it
-    counts 2g, times the posterior probability that the smaller model was right.
+    The smallest comes first, and each is a step from the most probable of those before it. A step
+    that gained g nats by chance loses about g on new rows. So it counts 2g, times the posterior
+    probability that the smaller model was right.
     """
-    steps = 2 * np.maximum(np.diff(log_likelihoods), 0) * expit(-np.diff(log_posteriors))
-    return np.append(0, np.nan_to_num(steps).cumsum())
+    found, start = np.zeros(len(log_posteriors)), 0
+    for k in range(1, len(found)):
+        gain = max(log_likelihoods[k] - log_likelihoods[start], 0)
+        found[k] = found[start] + 2 * gain * expit(log_posteriors[start] - log_posteriors[k])
+        start = k if log_posteriors[k] > log_posteriors[start] else start
+    return found
