@@ -20,13 +20,12 @@ _SMOOTH = 0.03  # of the span: what a polynomial of degree 8 misses is correlate
 
 def fit_polynomial(propose: Callable[[ErrorStudy], Proposals], study: ErrorStudy) -> PolynomialFit:
     """`propose` splits the rows as a study says, and searches them."""
-    about, known = study.about, study
+    about, known, proposals = study.about, study, propose(study)
+    fit = PolynomialFit.of(*proposals.choose(), about.schema, about.response_names)
 
-    def chosen(inflations: Floats | None = None) -> PolynomialFit:
-        return PolynomialFit.of(*proposals.choose(inflations), about.schema, about.response_names)
+    def chosen(inflations: Floats) -> PolynomialFit:
+        return fit.moved_to(*proposals.choose(inflations))
 
-    proposals = propose(study)
-    fit = chosen()
     searched = proposals.selector is not None
     study = study.recognising(fit.model, fit.rsq, _spent(fit) if searched else None)
     if study is not known and _is_a_curve(study, fit):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import frexp, log
+from typing import cast
 
 import numpy as np
 from scipy.linalg import lapack
@@ -37,6 +38,9 @@ class Front:
     candidates: int = 0  # the terms that a search chose among, with the intercept
     optimism: Floats | None = None  # of each member, in nats
     score_covariance: Floats | None = None  # of [1, terms], unless it is their Gram matrix
+
+    def criteria_of(self, member: int) -> dict[str, float]:
+        return dict(zip(Criteria._fields, self.criteria[member].tolist(), strict=True))
 
     def search_dof(self, size: int) -> float:
         """Return what the search adds to the degrees of freedom of a member with `size` terms."""
@@ -89,8 +93,15 @@ class PolynomialFit(FitResult):
         covariance = dispersion * (inverse @ inverse.T)[None]
         model = Model(schema, equation, _GAUSSIAN, dispersion, covariance, dof)
         texts = tuple(to_text(term, schema.names) for term in terms)
-        criteria = dict(zip(Criteria._fields, front.criteria[member].tolist(), strict=True))
+        criteria = front.criteria_of(member)
         return cls(model, response_names, rss, rsq, evidence, texts, criteria, front)
+
+    def moved_to(self, front: Front, member: int) -> "PolynomialFit":
+        """Like `of` on the same rows, but without fitting again if the terms are the same."""
+        terms = [front.terms[j - 1] for j in front.subsets[member][1:]]
+        if _weighted_sum(terms) != cast(FormulaEquation, self.model.equation).tree:
+            return self.of(front, member, self.model.schema, self.response_names)
+        return replace(self, front=front, criteria=front.criteria_of(member))
 
     def member(self, index: int) -> "PolynomialFit":
         """Return one model of the front as a fit of its own, without the others' terms."""

@@ -32,18 +32,13 @@ def charged(
         if len(seen) == 1 and study.is_plain(model):
             break
         study = study.measuring(model)
-        prices = np.array([_price(each) - _price(best) for each in formulas])
+        prices = np.array([each.price - best.price for each in formulas])
         extras = prices * (
             study.inflations(model, partial(_differences, formulas, best), prices) - 1
         )
         repriced = (f._replace(charge=c) for f, c in zip(formulas, extras.tolist(), strict=True))
         ranked = sorted(repriced, key=_POSTERIOR, reverse=True)
     return ranked, study
-
-
-def _price(formula: FittedFormula) -> float:
-    """Return the nats that the formula must gain on independent rows; a parameter costs one."""
-    return formula.cost + len(formula.estimate.params)
 
 
 def _spent(formula: FittedFormula, count: int) -> Floats:

@@ -32,8 +32,10 @@ def pareto_members(
     scores = [_criteria(formula, sample, in_a) for formula in formulas]
     front = pareto_front([[own[name] for name in criteria] for own in scores]).tolist()
     by_size = sorted(front, key=lambda index: formulas[index].size)
-    steps = [(formulas[i].estimate.log_likelihood, formulas[i].log_posterior) for i in by_size]
-    flattered = dict(zip(by_size, optimism(*np.transpose(steps)).tolist(), strict=True))
+    fits = np.array([formulas[i].estimate.log_likelihood for i in by_size])
+    # The Occam factor and poles count against a formula, but do not say that its gain was luck.
+    prices = [formulas[i].price + formulas[i].charge for i in by_size]
+    flattered = dict(zip(by_size, optimism(fits, fits - prices).tolist(), strict=True))
     members = []
     for index in front:
         formula = formulas[index]

@@ -36,6 +36,11 @@ class FittedFormula(NamedTuple):
         return self.estimate.log_evidence - self.cost - self.pole_cost - self.charge
 
     @property
+    def price(self) -> float:
+        """The nats that chance could gain on independent rows; a parameter counts one."""
+        return self.cost + len(self.estimate.params)
+
+    @property
     def choices(self) -> int:
         """The elements that the search picked, beside the parameters that were fitted."""
         return max(self.size - len(self.estimate.params), 0)
