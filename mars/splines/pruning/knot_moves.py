@@ -145,12 +145,26 @@ def shorten(path: Backward) -> Backward:
             options = _shorter(kept, forced)
         else:
             failures += 1
-    if kept.terms == path.basis.terms[:size]:
+    if kept.terms == path.basis.terms[:size] or not _likelihood_agrees(path, kept):
         return path
     basis = working.factorise([*kept.terms, *pruned]) if pruned else kept
     if basis.terms[: len(kept.terms)] != kept.terms:
         return path  # rounding put a kept term in the span of the others
     return Backward(working, basis, forced, len(kept.terms), path.inflation)
+
+
+def _likelihood_agrees(path: Backward, kept: Factored) -> bool:
+    """Check moved terms against the true deviance: the quadratic is blind to separated rows."""
+    working = path.working
+    if working.family.least_squares:
+        return True
+    # Allow for the dropped terms, and for an error of a degree of freedom in each of the others.
+    edf = path.edf[path.size - 1] - path.edf_along(kept.terms)[-1] + path.size
+    allowed = working.deviance + 2 * edf * working.noise(working.deviance, path.size)
+    coefs = working.coefs(kept)
+    if working.deviance_of(kept.terms, coefs, working.family) @ working.scale**2 <= allowed:
+        return True
+    return working.refit(kept.terms, coefs).deviance_like(working) <= allowed
 
 
 def _shorter(basis: Factored, forced: int) -> Iterator[tuple[list[Term], Term]]:
