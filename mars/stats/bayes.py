@@ -17,6 +17,7 @@ from mars.stats.glm import fit_linear, log_likelihood
 from mars.stats.solvers import LinearFit, output_sums, stack_outputs
 
 _SETTLED = 0.1  # squared standard errors by which a new α may still move the coefficients
+_MOST_SURPRISE = 2.0  # deviance a coefficient beyond the quadratic's forecast: what AIC charges
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +81,19 @@ def fit_bayesian(
     for refit in range(refits + 1):
         parts = [_expansion(fit)] if noise_groups == 1 else _by_group(design, fit, noise_groups)
         coefs = fit.coefs.T.ravel()
-        found = evidence.maximise(
-            fit.family, parts, coefs, 0.0, groups, variances, tol, prior_multiplier
-        )
+        maximise = partial(evidence.maximise, fit.family, parts, coefs, 0.0, groups, variances, tol)
+        found = maximise(prior_multiplier)
         step = found.coefs - coefs
         moved = found.beta @ [step @ part.gram @ step for part in parts]
         if refit == refits or (refit and (moved < _SETTLED or not fit.converged)):
             break
-        fit = _refit(design, fit, parts, found, tol)
+        shrunk = _refit(design, fit, parts, found, tol)
+        surprise = shrunk.deviance.sum() - parts[0].deviance_after(shrunk.coefs.T.ravel() - coefs)
+        if fit.family.discrete and surprise > _MOST_SURPRISE * len(coefs):
+            # Near separation the quadratic is flat, and its updates shrink every term away.
+            found = maximise(updates=0)
+            break
+        fit = shrunk
     if noise_groups == 1:
         height = log_likelihood(design, fit).sum()
     else:

@@ -108,6 +108,7 @@ def maximise(
     variances: Floats,
     tol: float = 1e-3,
     prior_multiplier: float = 1.0,
+    updates: int = 199,
 ) -> Posterior:
     """Iterate MacKay's updates, with a prior precision of α[group] * variance on each parameter.
 
@@ -125,7 +126,7 @@ def maximise(
     strength, before = prior_multiplier * sizes / effects, np.array(np.inf)
     if fit_noise:  # where the updates end if the data determine every parameter
         beta = beta * max(1 - len(coefs) / rows.sum(), 0.5)
-    for iteration in range(200):
+    for iteration in range(updates + 1):
         alpha = strength @ members * variances
         hessian = (beta @ grams.reshape(len(parts), -1)).reshape(grams.shape[1:])
         factor = Cholesky(hessian + np.diag(alpha))
@@ -133,7 +134,7 @@ def maximise(
         mode, gamma = coefs + step, np.maximum(1 - alpha * covariance.diagonal(), 0)
         after = np.array([part.deviance_after(step) for part in parts])
         state = np.concatenate([gamma, np.log(beta), np.log(np.minimum(strength, information))])
-        if np.abs(state - before).max() < tol or iteration == 199:
+        if np.abs(state - before).max() < tol or iteration == updates:
             break
         before = state
         supported = np.maximum(members @ gamma, 1 / _STRONGEST)
