@@ -93,6 +93,7 @@ class Model:
         """The family of a model that has `classes`."""
         return cast(ClassFamily, self.family)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def eta_variance(self, matrix: Floats) -> Floats:
         """Return the posterior variance of eta, shape (rows, outputs)."""
         variance = np.zeros((len(matrix), len(self.covariance)))
@@ -101,8 +102,9 @@ class Model:
             jacobian = self.equation.jacobian(matrix[rows])
             for output, covariance in enumerate(self.covariance):
                 variance[rows, output] = np.einsum("ij,ij->i", jacobian @ covariance, jacobian)
-        return np.maximum(variance, 0)
+        return np.where(np.isnan(variance), np.inf, np.maximum(variance, 0))  # from inf - inf
 
+    @np.errstate(over="ignore")  # far from the data, a variance may be infinite
     def distribution(self, matrix: Floats, offset: Floats | None = None, trials: Any = None) -> Any:
         """Return each row's predictive distribution, as a frozen SciPy distribution.
 
@@ -117,7 +119,7 @@ class Model:
             return Categorical(self.probabilities(matrix, offset), self.classes)
         eta = self._eta(matrix, offset)
         mean = self.family.mean(eta)
-        variance = self._total_variance(matrix, eta) * self.family.link.slope(mean) ** 2
+        variance = self.family.link.mean_variance(mean, self._total_variance(matrix, eta))
         dispersion = self.dispersion * np.ones_like(mean)
         if self.spread is not None:
             factor = np.exp(self.spread.evaluate(matrix))

@@ -14,7 +14,7 @@ from mars.expressions.node import Node, apply, const
 from mars.rows import Rows
 from mars.stats.continuous import squared_cv
 from mars.stats.design import TINY, Quadratic, RowTotal, predictor, row_sum, weighted, weighted_gram
-from mars.stats.distributions import Categorical
+from mars.stats.distributions import Categorical, negative_binomial
 from mars.stats.likelihood import ClassFamily, Distribution, Family, FitSummary, Shape
 from mars.stats.linalg import Cholesky
 from mars.stats.links import LARGEST_EXPONENT
@@ -45,9 +45,9 @@ def _log_ratio(y: Floats, mean: Floats) -> Floats:
 
 def _negative_binomial(mean: Floats, excess: Floats) -> Distribution:
     """Counts with variance mean + excess * mean**2."""
-    mean = np.maximum(mean, 1e-100)
+    mean = np.clip(mean, 1e-100, 1e300)
     size = mean / np.maximum(excess * mean, 1e-8)  # keeps the digits of 1 - p
-    return stats.nbinom, (size, size / (size + mean))
+    return negative_binomial, (size, size / (size + mean))
 
 
 class Poisson(_Counts):

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.special import entr
+from scipy.special import entr, gammaincinv
 
 from mars.arrays import Floats
+
+_HUGE_COUNT = 1e9  # past this SciPy's search for a quantile can take minutes, or give NaN
 
 
 def log_cell(
@@ -89,6 +91,21 @@ class Categorical(Derived):
     @property
     def _positions(self) -> Floats:
         return np.arange(len(self.classes))
+
+
+class _NegativeBinomial(type(stats.nbinom)):  # type: ignore[misc]
+    """SciPy's, with the quantiles of huge counts from the gamma of the same mean and variance."""
+
+    def _ppf(self, q: Floats, n: Floats, p: Floats) -> Floats:
+        q, n, p = np.broadcast_arrays(q, n, p)
+        shape, count = n * (1 - p), np.empty(q.shape)
+        huge = shape > _HUGE_COUNT * p
+        count[huge] = np.rint(gammaincinv(shape[huge], q[huge]) / p[huge])
+        count[~huge] = super()._ppf(q[~huge], n[~huge], p[~huge])
+        return count
+
+
+negative_binomial = _NegativeBinomial(name="nbinom")
 
 
 class _BetaBinomial(type(stats.betabinom)):  # type: ignore[misc]

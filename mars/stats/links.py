@@ -103,6 +103,12 @@ class Link:
         """Return the derivative of the mean by eta."""
         return _FUNCTIONS[self.name].slope(mean)
 
+    def mean_variance(self, mean: Floats, eta_variance: Floats) -> Floats:
+        """Return the variance of the mean by the delta method. It may be infinite, but not NaN."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            variance = np.square(np.sqrt(eta_variance) * self.slope(mean))
+        return np.where(np.isnan(variance), 0.0, variance)  # from 0 * inf
+
     def chain(self, mean: Floats, weight: Floats, score: Floats) -> tuple[Floats, Floats]:
         """Turn a working weight and a score for the mean into those for eta."""
         if self.is_identity:
