@@ -100,7 +100,7 @@ class Gamma(_Positive):
 
     def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         dispersion = dispersion + (1 + dispersion) * squared_cv(mean_variance, mean)
-        return stats.gamma, (1 / dispersion, 0.0, mean * dispersion)
+        return stats.gamma, (1 / dispersion, 0.0, np.maximum(mean * dispersion, TINY))
 
 
 class Exponential(Gamma):
@@ -126,10 +126,13 @@ class InverseGaussian(_Positive):
         return -0.5 * (self.unit_deviance(mean, rows) / dispersion + constant)
 
     def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
+        # SciPy finds no quantiles of a much narrower or wider one. As the mean grows they tend to
+        # those of Lévy's distribution, so capping it leaves them alone.
+        mean = np.minimum(mean, 1e9 / dispersion)
         relative = dispersion * mean
         relative = relative + (1 + 3 * relative) * squared_cv(mean_variance, mean)
-        relative = np.maximum(relative, 1e-9)  # SciPy finds no quantiles of a narrower one
-        return stats.invgauss, (relative, 0.0, mean / relative)
+        relative = np.maximum(relative, 1e-9)
+        return stats.invgauss, (relative, 0.0, np.maximum(mean / relative, TINY))
 
 
 @dataclass(frozen=True)
@@ -174,7 +177,7 @@ class Tweedie(Family):
         return tweedie_log_density(rows.y, mean, dispersion, np.asarray(self.power))
 
     def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
-        power = np.asarray(self.power)
+        power, mean = np.asarray(self.power), np.maximum(mean, TINY)
         widened = dispersion + squared_cv(mean_variance, mean) * mean ** (2 - power)
         return tweedie, (mean, widened, power)
 
@@ -211,4 +214,5 @@ def squared_cv(mean_variance: Any, mean: Floats) -> Floats:
 
     Beyond the cap, widening at a fixed mean would only pile the probability up at zero.
     """
-    return np.minimum(mean_variance / np.maximum(mean * mean, TINY), 4.0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.fmin(np.square(np.sqrt(mean_variance) / np.maximum(mean, TINY)), 4.0)

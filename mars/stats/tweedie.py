@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import stats
 from scipy.interpolate import CubicSpline
-from scipy.special import gammainc, gammaincc, gammaln, xlogy
+from scipy.special import gammainc, gammaincc, gammaincinv, gammaln, xlogy
 
 from mars.arrays import Floats
 
 _GRID = np.r_[np.arange(-30, -3, 0.1), np.arange(-3, 4, 0.01), np.arange(4, 14, 0.1)]
 _REACH = 8.5  # standard deviations on each side of the largest term
+_MANY_AMOUNTS = 1e8  # past this the series loses its digits, and the sum is as good as gamma
 
 
 def compound(mean: Any, dispersion: Any, power: Any) -> tuple[Floats, Floats, Floats]:
@@ -97,17 +98,22 @@ class _Tweedie(stats.rv_continuous):
     def _sf(self, x: Floats, *parameters: Floats) -> Floats:
         return np.where(x < 0, 1, _tail(gammaincc, np.maximum(x, 0), *compound(*parameters)))
 
+    @np.errstate(over="ignore")
     def _ppf(self, q: Floats, *parameters: Floats) -> Floats:
         q, mean, dispersion, power = np.broadcast_arrays(q, *parameters)
-        above = q > np.exp(-compound(mean, dispersion, power)[0])
-        result = np.zeros(q.shape)
-        result[above] = self._solve(q[above], mean[above], dispersion[above], power[above])
-        return result
+        # In units of the mean, so that nothing overflows however far that lies from 1.
+        relative = np.clip(dispersion * mean ** (power - 2), 1e-100, 1e100)
+        rate = compound(1.0, relative, power)[0]
+        many, result = rate > _MANY_AMOUNTS, np.zeros(q.shape)
+        result[many] = gammaincinv(1 / relative[many], q[many]) * relative[many]
+        few = ~many & (q > np.exp(-rate))
+        result[few] = self._solve(q[few], relative[few], power[few])
+        return result * mean
 
-    def _solve(self, q: Floats, mean: Floats, dispersion: Floats, power: Floats) -> Floats:
-        """Newton's method on log(x), inside a bracket, for the rows that have not settled."""
-        low, high = np.log(mean) - 200, np.log(mean / (1 - q))  # Markov's inequality
-        point, rows = np.log(mean), np.arange(len(q))
+    def _solve(self, q: Floats, dispersion: Floats, power: Floats) -> Floats:
+        """Find quantiles at a mean of 1 by Newton's method on log(x), inside a bracket."""
+        low, high = np.full(len(q), -200.0), -np.log1p(-q)  # Markov's inequality
+        mean, point, rows = np.ones(len(q)), np.zeros(len(q)), np.arange(len(q))
         for _ in range(100):
             at, parameters = point[rows], (mean[rows], dispersion[rows], power[rows])
             error = self._cdf(np.exp(at), *parameters) - q[rows]
