@@ -17,7 +17,6 @@ from mars.stats.glm import fit_linear, log_likelihood
 from mars.stats.solvers import LinearFit, output_sums, stack_outputs
 
 _SETTLED = 0.1  # squared standard errors by which a new α may still move the coefficients
-_MOST_SURPRISE = 2.0  # deviance a coefficient beyond the quadratic's forecast: what AIC charges
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,23 +76,25 @@ def fit_bayesian(
     groups = np.tile(evidence.alpha_groups(alpha, size), outputs)
     variances = np.tile(evidence.column_variances(fit.gram.sum(axis=0)), outputs)
     exact = family.least_squares and noise_groups == 1
-    refits = 0 if exact else family.prior_refits
+    refits, unshrunk = 0 if exact else family.prior_refits, fit
     for refit in range(refits + 1):
         parts = [_expansion(fit)] if noise_groups == 1 else _by_group(design, fit, noise_groups)
         coefs = fit.coefs.T.ravel()
-        maximise = partial(evidence.maximise, fit.family, parts, coefs, 0.0, groups, variances, tol)
-        found = maximise(prior_multiplier)
+        found = evidence.maximise(
+            fit.family, parts, coefs, 0.0, groups, variances, tol, prior_multiplier
+        )
         step = found.coefs - coefs
         moved = found.beta @ [step @ part.gram @ step for part in parts]
         if refit == refits or (refit and (moved < _SETTLED or not fit.converged)):
             break
-        shrunk = _refit(design, fit, parts, found, tol)
-        surprise = shrunk.deviance.sum() - parts[0].deviance_after(shrunk.coefs.T.ravel() - coefs)
-        if fit.family.discrete and surprise > _MOST_SURPRISE * len(coefs):
-            # Near separation the quadratic is flat, and its updates shrink every term away.
-            found = maximise(updates=0)
-            break
-        fit = shrunk
+        fit = _refit(design, fit, parts, found, tol)
+    rise = (fit.deviance - unshrunk.deviance).sum()
+    if family.discrete and rise > len(coefs) * np.log(fit.count):
+        # No prior repays more than BIC charges. Near separation the quadratic is flat, and the
+        # updates can shrink every term away: take the α that the unshrunk coefficients give.
+        parts, coefs = [_expansion(unshrunk)], unshrunk.coefs.T.ravel()
+        found = evidence.maximise(fit.family, parts, coefs, 0.0, groups, variances, updates=0)
+        fit = _refit(design, unshrunk, parts, found, tol)
     if noise_groups == 1:
         height = log_likelihood(design, fit).sum()
     else:
