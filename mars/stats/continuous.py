@@ -168,6 +168,7 @@ class Tweedie(Family):
 
     def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
         a, b = 1 - np.asarray(self.power), 2 - np.asarray(self.power)
+        mean = np.maximum(mean, TINY)  # it underflows deep in a region of zeros
         return 2 * (rows.y**b / (a * b) + mean**a * (mean / b - rows.y / a))
 
     def dispersion(self, deviance: Any, count: Any) -> Any:
@@ -187,11 +188,13 @@ class Tweedie(Family):
         def moments(eta: Floats, rows: Rows) -> tuple:
             mean, weight = link.inverse(eta), rows.weight
             sums = row_sum((rows.y - mean) ** 2, weight), row_sum(mean**power, weight)
-            return *sums, row_sum(np.log(mean), weight), rows.total_weight
+            positive = rows.y > 0  # the mean of the others may be as near zero as it likes
+            logs = np.log(np.where(positive, mean, 1))
+            return *sums, row_sum(logs, weight), row_sum(1.0 * positive, weight)
 
         squares, variances, logs, count = total(moments)
         # In units of a typical mean, the scale hardly moves with the power.
-        typical = np.exp(logs / count) if "scale" in self.free_shapes else 1.0
+        typical = np.exp(logs / count) if count and "scale" in self.free_shapes else 1.0
         scale = self.scale or max(squares / variances, TINY)
         now = {"power": (power - 1) / (2 - power), "scale": scale * typical ** (power - 2)}
 

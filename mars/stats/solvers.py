@@ -190,7 +190,7 @@ def newton(
         )
     penalty = np.diag(ridge) + constraint(sums.gram) if constraint else np.diag(ridge)
     gains: list[float] = []
-    logarithmic = family.link.is_log
+    logarithmic, has_atoms = family.link.is_log, family.discrete or family.atom_at_zero
     for _ in range(max_iter):
         gradient = sums.gradient - ridge * coefs
         step = Cholesky(sums.gram + penalty).solve(gradient)
@@ -199,9 +199,13 @@ def newton(
         # Under the log link, eta's rounding error is at least that of 1.
         exact = gain <= 1e-29 * (coefs**2 @ sums.gram.diagonal() + logarithmic * sums.gram[0, 0])
         if (gain <= tol * noise + 1e-15 * sums.deviance or exact) and not shape_rounds:
+            if logarithmic and has_atoms and not constraint:
+                # Rows with a mean near zero have no weight, so a slight gain may hide a wild step.
+                coefs, sums = _halve_step(sums_at, ridge, coefs, sums, step)
+                return Solution(family, coefs, sums, penalty, True)
             return Solution(family, coefs + step, sums.after(step), penalty, True)
-        gains.append(gain)
-        if prior is None and family.discrete and _diverging(gains):
+        gains.append(gain / noise)
+        if prior is None and has_atoms and _diverging(gains):
             problem = problem._replace(prior=_weak_ridge(design, len(coefs)), start=coefs)
             return newton(problem, initial, block_sums, constraint, shapes_each_step)
         moved, found = _halve_step(sums_at, ridge, coefs, sums, step)

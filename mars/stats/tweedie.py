@@ -10,6 +10,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import gammainc, gammaincc, gammaincinv, gammaln, xlogy
 
 from mars.arrays import Floats
+from mars.stats.design import TINY
 
 _GRID = np.r_[np.arange(-30, -3, 0.1), np.arange(-3, 4, 0.01), np.arange(4, 14, 0.1)]
 _REACH = 8.5  # standard deviations on each side of the largest term
@@ -58,6 +59,7 @@ def _quick_log_series(log_peak: Floats, shape: Any) -> Floats:
 
 def tweedie_log_density(y: Floats, mean: Floats, dispersion: Any, power: Any) -> Floats:
     """Return the log of the mass at zero, or of the density above it."""
+    mean = np.maximum(mean, TINY)
     rate, shape, scale = compound(mean, dispersion, power)
     amount = np.where(y > 0, y, mean)
     log_amount = np.log(amount)
