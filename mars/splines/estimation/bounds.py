@@ -10,6 +10,7 @@ from mars.splines.working import Working
 
 # How many times the training range an input may go past each end.
 MARGINS = {"bounded": 1.0, "linear": np.inf, "clamp": 0.0, "error": 0.0}
+_AS_GOOD_AS_ZERO = np.log(1e6)  # below the log of the average mean
 
 
 def bounded_rules(grid: KnotGrid, modes: tuple[str, ...]) -> ColumnRules:
@@ -35,6 +36,9 @@ def with_bounds(
     if equation.terms and "linear" not in modes:
         reach = MARGINS["bounded"] * (high - low)
         floor, ceiling = low - reach, high + reach
+        if link.is_log and not working.labels:  # how deep a region of zeros lies is arbitrary
+            rise = MARGINS["bounded"] * np.maximum(high - working.centre, 0)
+            ceiling = np.where(low < working.centre - _AS_GOOD_AS_ZERO, high + rise, ceiling)
         if link.has_pole:  # the mean is infinite at zero, so let it only double
             (share,) = link(np.array([2.0]))
             floor = np.where(low > 0, np.maximum(floor, share * low), floor)
