@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Floats
-from mars.explain.marginals import Marginal, breaks_of, given_marginal, moments, training_marginal
+from mars.explain.marginals import (
+    Marginal,
+    breaks_of,
+    given_marginal,
+    moments,
+    sample_marginal,
+    training_marginal,
+)
 from mars.explain.report import Report, by_output, group_name
 from mars.explain.sums import (
     addends_of,
@@ -59,6 +66,8 @@ class Decomposition:
         if column in self._given:
             return self._given[column]
         if self._matrix is not None:
+            if not self.model.schema.columns[column].has_levels:
+                return sample_marginal(self._matrix[:, column])
             return Marginal.of_points(self._matrix[:, column], np.ones(len(self._matrix)))
         if not self._summary.has(column):
             name = self.model.schema.names[column]

@@ -19,6 +19,8 @@ _NODES, _WEIGHTS = leggauss(4)
 # Probabilities at which a distribution is cut into uniform pieces, ever finer towards the tails.
 _CUTS = ndtr(np.linspace(-7, 7, 4097))
 BLOCK_ROWS = 16_384
+# A wild value lies several times the others' range beyond them. More rows out there are a group.
+_WILD_GAP, _WILD_ROWS, _WILD_SHARE = 3, 5, 0.01
 
 
 class Marginal(NamedTuple):
@@ -129,10 +131,42 @@ def training_marginal(summary: ColumnSummary, column: int) -> Marginal:
         return Marginal.of_points(codes, np.append(counts, missing))
     quantiles, present = summary.quantiles[column], summary.rows - missing
     if present > len(quantiles):
-        return _between(quantiles, present, missing / summary.rows)
+        return _between(_tamed(quantiles, present), present, missing / summary.rows)
     values = quantiles[np.unique(even_ranks(max(present, 1), len(quantiles)), return_index=True)[1]]
+    values = _tamed(values, present)
     masses = np.append(np.full(len(values), present / len(values)), missing)
     return Marginal.of_points(np.append(values, np.nan), masses)
+
+
+def sample_marginal(values: Floats) -> Marginal:
+    """Return the distribution of some rows' values in a numeric column."""
+    present = np.sort(values[~np.isnan(values)])
+    if len(present):
+        values = values.clip(*_tamed(present, len(present))[[0, -1]])
+    return Marginal.of_points(values, np.ones(len(values)))
+
+
+def _tamed(quantiles: Floats, rows: float) -> Floats:
+    """Move wild values at the ends of these rows' evenly spaced quantiles to the nearest other.
+
+    The terms cancel at the one row that holds such a value. Paired with every value of the other
+    columns, it would outweigh all the rest.
+    """
+    each = rows / len(quantiles)
+    outer = int(
+        min(max(_WILD_ROWS / each, _WILD_SHARE * (len(quantiles) - 1)), len(quantiles) / 20)
+    )
+
+    def highest(ordered: Floats) -> float:
+        for last in range(-1 - outer, -1):
+            before, gap = np.diff(ordered[[last - 1, last, last + 1]])
+            span = ordered[last] - ordered[outer]
+            # Even a tail too heavy to have a mean reaches only 2 * each times the gap before.
+            if span > 0 and gap > _WILD_GAP * max(span, 2 * each * before):
+                return float(ordered[last])
+        return float(ordered[-1])
+
+    return quantiles.clip(-highest(-quantiles[::-1]), highest(quantiles))
 
 
 def piecewise_quadrature(summary: ColumnSummary, equation: SplineEquation, column: int) -> Floats:
