@@ -4,27 +4,28 @@ Rows are drawn by what they hold, not by where they stand. So a bag is the same 
 order of rows and columns, any units and any coding of levels.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mars.arrays import Floats
+from mars.arrays import Bools, Floats
 from mars.partitioned import Partitioned
 from mars.rows import Rows
+from mars.spline_equation import SplineEquation
+from mars.splines.estimation.bounds import MARGINS
 from mars.splines.estimation.constrained import fit_shaped
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.selection import Selection, select_terms
-from mars.splines.settings import Settings
-from mars.splines.working import Working, start_working
+from mars.splines.working import start_working, unbounded
 from mars.stats.evidence import column_variances
 from mars.stats.linalg import Cholesky
 from mars.stats.solvers import LinearFit
 from mars.terms import CONSTANT, Term, used_columns
 
-_WILD = 1.1  # times the constant's loss
+_MOST_SEARCHES = 3  # for a bag; if each goes wild on other rows, the single fit takes its place
 _SHARE = 0.8  # of the rows in a bag, without repeats, which GCV would count as evidence
 _FEW_ROWS = 1000  # below this, chance would make bags of very unequal size
 _STEPS = 1e6 * np.pi  # in the range of y; irrational, so that round values lie far from an edge
@@ -38,14 +39,29 @@ class Estimate(NamedTuple):
     stability: Floats | None = None  # of each column's effect among the bags
 
 
+class _Keyed(NamedTuple):
+    rows: Rows
+    keys: Any
+    pinned: Bools  # in every bag
+
+
 def fit_bags(rows: Partitioned, whole: Selection, single: LinearFit) -> Estimate:
     """Return the mean of the bags, given the selection and the fit on all the rows."""
     working, places = whole.working, {CONSTANT: 0}
-    start = replace(whole.start, settings=replace(working.settings, noise_groups=1))
-    fits = []
-    for sample in draw_bags(rows, working.grid, working.settings):
-        problem = start_working(sample, start.grid, working.family, start.settings)
-        terms, values = _fit_bag(problem, start)
+    settings, grid = replace(working.settings, noise_groups=1), whole.start.grid
+    keyed, fits = _with_keys(rows, working.grid), []
+    for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
+        for _ in range(_MOST_SEARCHES):
+            sample = keyed.map(partial(_sampled, salt))
+            selection = select_terms(start_working(sample, grid, working.family, settings))
+            terms, found = fit_shaped(selection.working, selection.chosen)
+            equation = unbounded(terms, found.fit.coefs, grid.rules)
+            if not (pinned := _with_strays_pinned(keyed, sample, equation)):
+                break
+            keyed = pinned
+        else:
+            terms, found = fit_shaped(working, whole.chosen)
+        values = found.fit.coefs
         fits.append(([places.setdefault(term, len(places)) for term in terms], values))
     terms, coefs = tuple(places), np.zeros((len(fits), len(places), len(working.scale)))
     for bag, (columns, values) in enumerate(fits):
@@ -61,17 +77,30 @@ def fit_bags(rows: Partitioned, whole: Selection, single: LinearFit) -> Estimate
     return Estimate(terms, mean, np.array([inverse] * len(deviance)), deviance, stability)
 
 
-def _fit_bag(bag: Working, start: Working) -> tuple[tuple[Term, ...], Floats]:
-    """Return a bag's terms and coefficients. If those go wild on the other rows, use all rows."""
-    selection = select_terms(bag)
-    terms, found = fit_shaped(selection.working, selection.chosen)
-    with np.errstate(all="ignore"):
-        loss = start.deviance_of(terms, found.fit.coefs, start.family) @ start.scale**2
-    if not loss <= _WILD * (start.empty_loss if start.family.least_squares else start.deviance):
-        chosen = selection.chosen.terms
-        working = start if start.family.least_squares else start.refit(chosen, None)
-        terms, found = fit_shaped(working, working.factorise(chosen))
-    return terms, found.fit.coefs
+def _with_strays_pinned(
+    keyed: Partitioned, sample: Partitioned, equation: SplineEquation
+) -> Partitioned | None:
+    """Put in every bag the rows on which this bag's fit goes wild. Return None if there are none.
+
+    A row with a wild cell decides which terms are safe, so a search must see it.
+    """
+
+    def ends(part: Rows) -> tuple:
+        eta, held = equation.evaluate(part.matrix), part.weight[:, None] > 0
+        own = eta.min(0, initial=np.inf, where=held), eta.max(0, initial=-np.inf, where=held)
+        return *own, eta.min(0), eta.max(0)
+
+    lows, highs, least, most = np.swapaxes(sample.gather(ends), 0, 1)
+    reach = MARGINS["bounded"] * (highs.max(0) - lows.min(0))
+    floor, ceiling = lows.min(0) - reach, highs.max(0) + reach
+    if (least >= floor).all() and (most <= ceiling).all():
+        return None
+
+    def pin(part: _Keyed) -> _Keyed:
+        eta = equation.evaluate(part.rows.matrix)
+        return part._replace(pinned=part.pinned | ((eta < floor) | (eta > ceiling)).any(axis=1))
+
+    return keyed.map(pin)
 
 
 def _effect_stability(terms: Sequence[Term], coefs: Floats, gram: Floats, columns: int) -> Floats:
@@ -87,16 +116,13 @@ def _effect_stability(terms: Sequence[Term], coefs: Floats, gram: Floats, column
     return stability
 
 
-def draw_bags(rows: Partitioned, grid: KnotGrid, settings: Settings) -> Iterator[Partitioned]:
-    """Yield the rows, with no weight on those left out of a bag, so that the binning is shared."""
+def _with_keys(rows: Partitioned, grid: KnotGrid) -> Partitioned:
     lows, highs = zip(*rows.gather(lambda p: (p.y.min(axis=0), p.y.max(axis=0))), strict=True)
     low, high = np.min(lows, axis=0), np.max(highs, axis=0)
-    keyed = rows.map(partial(_keyed, grid, low, np.where(high > low, high - low, 1)))
-    for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
-        yield keyed.map(partial(_sampled, salt))
+    return rows.map(partial(_keyed, grid, low, np.where(high > low, high - low, 1)))
 
 
-def _keyed(grid: KnotGrid, low: Floats, span: Floats, part: Rows) -> tuple[Rows, Any]:
+def _keyed(grid: KnotGrid, low: Floats, span: Floats, part: Rows) -> _Keyed:
     """Give each row a 64-bit key of its own, from a hash of its ranks and its response."""
     keys = np.zeros(len(part.y), np.uint64)
     for steps in np.rint((part.y - low) / span * _STEPS).T:
@@ -108,13 +134,15 @@ def _keyed(grid: KnotGrid, low: Floats, span: Floats, part: Rows) -> tuple[Rows,
         else:  # a level is known by its count, since its code is arbitrary
             marks = np.append(counts, 0)[np.fmin(values, len(counts)).astype(np.intp)]
         keys += _scrambled(marks)
-    return part, _scrambled(keys) + _repeats(keys)
+    return _Keyed(part, _scrambled(keys) + _repeats(keys), np.zeros(len(keys), bool))
 
 
-def _sampled(salt: np.uint64, keyed: tuple[Rows, Any]) -> Rows:
-    part, keys = keyed
+def _sampled(salt: np.uint64, keyed: _Keyed) -> Rows:
+    """Return the rows, with no weight on those left out of a bag, so that the binning is shared."""
+    part, keys, pinned = keyed
     draws = _scrambled(keys ^ salt) / 2.0**64
-    kept = (draws <= (np.quantile(draws, _SHARE) if len(draws) < _FEW_ROWS else _SHARE)) * 1.0
+    drawn = draws <= (np.quantile(draws, _SHARE) if len(draws) < _FEW_ROWS else _SHARE)
+    kept = (drawn | pinned) * 1.0
     weight, counts = (kept if each is None else each * kept for each in (part.weight, part.counts))
     return part._replace(weight=weight, counts=counts)
 
