@@ -1,6 +1,7 @@
 """Families whose fit outliers cannot drag far: quantiles, Laplace and Student's t."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -10,10 +11,12 @@ from scipy import stats
 from scipy.special import betaln
 
 from mars.arrays import Floats
+from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.stats.continuous import Location
 from mars.stats.design import (
     LEAST_DISPERSION,
+    Design,
     Quadratic,
     RowTotal,
     predictor,
@@ -25,7 +28,7 @@ from mars.stats.likelihood import Distribution, Family, FitSummary, Shape
 from mars.stats.linalg import Cholesky
 from mars.stats.links import Link
 from mars.stats.shapes import Shapes, maximise
-from mars.stats.solvers import Problem, Solution, newton, sums_of
+from mars.stats.solvers import Problem, Solution, constant_start, newton, sums_of
 
 _SMALLEST_SCALE = LEAST_DISPERSION**0.5
 _RAMP = 0.2  # the width of the step in a quantile's score, over its `score_variance`
@@ -33,6 +36,18 @@ _LEAST_SPARSITY = 1e-5  # of the spread of the fitted values
 _TERM_DOF = 4  # the degrees of freedom of a typical term, its search included
 _LEAST_DAMPING = 1e-3  # with none, rows far from the corner would have no weight at all
 _STEP_LENGTHS = np.array([0, 1 / 256, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1, 2])
+_LEAST_MEAN = 1e-16  # of the size of y: less is zero to the last digit
+_OCTAVES = 2.0 ** np.arange(-250, 251)
+_OUTLYING = 16  # typical residuals, beyond which Laplace noise puts one row in ten million
+_FILL_RATIO = 2.0**20  # to the other values, which keeps ten of their digits in a sum
+_FILL_SHARE = 0.05  # of the rows; with more, the small values may be the rounding of zeros
+# The rows needed beyond a quantile. A fit passes through as many rows as it has terms, so with
+# five for each, new rows fall beyond it a tenth more often than they should.
+_TAIL_ROWS_A_TERM = 5
+_TAIL_ROWS_TO_EXTRAPOLATE = 10  # their mean excess is then known to within a third
+_DRAWN_IN = 2.5  # rows that a term, with its search, draws in from beyond an outer quantile
+_EXCESS_CLIP = 4  # mean excesses: it takes 2% off an exponential, and tames one wild row in ten
+_TAIL_ROWS_TO_SEARCH = 25  # enough for the five terms of a typical small model
 
 
 class _Robust(Location):
@@ -115,10 +130,61 @@ class Quantile(_Robust):
     def pilot(self) -> Family | None:
         return None if self.quantile == 0.5 else super().pilot()
 
+    def stand_in(self, count: float) -> Family | None:
+        inner = self._within_reach(_TAIL_ROWS_TO_SEARCH, count)
+        return None if inner == self.quantile else Quantile(self.link, inner)
+
+    def _within_reach(self, tail_rows: float, count: float) -> float:
+        """Return the nearest quantile with so many of `count` rows beyond it, or the median."""
+        share = min(tail_rows / count, 0.5)
+        return min(max(self.quantile, share), 1 - share)
+
+    def _minimise(self, problem: Problem, quantile: float) -> tuple[Floats, bool]:
+        width = self._typical_residual(problem.design.at(problem.start))
+        return minimise_pinball(problem, self.link, quantile, width)
+
+    def _moved_out(self, problem: Problem, coefs: Floats, count: float) -> Floats:
+        """Move the fit of an inner quantile out to this one, by its intercept.
+
+        The last rows say too little, so beyond them the tail is taken to be exponential.
+        """
+        design, side = problem.design, np.sign(self.quantile - 0.5)
+        if self.link.has_pole:  # the mean falls as eta rises
+            side = -side
+        as_ratio = self.link.is_log and side > 0  # an exponential tail in log(y) is far too heavy
+
+        def intercept_only(block: Rows) -> Rows:
+            return block._replace(matrix=block.matrix[:, :1], offset=predictor(block, coefs))
+
+        def excesses(eta: Floats, rows: Rows) -> tuple:
+            with np.errstate(all="ignore"):
+                excess = side * (self.link(rows.y) - eta)
+                excess = np.expm1(excess) if as_ratio else excess
+            beyond = np.flatnonzero((excess > 0) & (excess < np.inf))
+            return _by_octave(excess[beyond], rows.take(beyond).weight)
+
+        level = Problem(design.map(intercept_only), None, np.zeros(1), *problem[3:])
+        threshold, _ = self._minimise(level, self._within_reach(_TAIL_ROWS_TO_EXTRAPOLATE, count))
+        moved = np.r_[coefs[0] + threshold, coefs[1:]]
+        counts, sums = design.at(moved)(excesses)
+        if counts.any():
+            mean_excess, beyond = _clipped_mean(counts, sums, _EXCESS_CLIP)
+            beyond += abs(2 * self.quantile - 1) * _DRAWN_IN * (len(coefs) - 1)
+            wanted = count * min(self.quantile, 1 - self.quantile)
+            shift = mean_excess * max(np.log(beyond / wanted), 0)
+            moved[0] += np.log1p(shift) if as_ratio else side * shift
+        return moved
+
     def _solve(self, problem: Problem) -> Solution:
-        design = problem.design
-        width = self._typical_residual(design.at(problem.start))
-        coefs, converged = minimise_pinball(problem, self.link, self.quantile, width)
+        """Where too few rows lie beyond this quantile, take the slopes from an inner one."""
+        design, start = problem.design, problem.start[:, None]
+        if not self.link.is_identity and _losses(design, self.link, 0.5, start, 0)[0] == np.inf:
+            problem = problem._replace(start=constant_start(design, self.link)[:, 0])
+        (count,) = design.rows.total(lambda part: (part.total_weight,))
+        inner = self._within_reach(_TAIL_ROWS_A_TERM * len(problem.start), count)
+        coefs, converged = self._minimise(problem, inner)
+        if inner != self.quantile:
+            coefs = self._moved_out(problem, coefs, count)
         family = self.fit_shapes(design.at(coefs))
         sums = sums_of(design, family.expected, coefs)
         return Solution(family, coefs, sums, np.diag(problem.ridge), converged)
@@ -139,7 +205,7 @@ class Quantile(_Robust):
         return stats.laplace_asymmetric, (np.sqrt(self.quantile**2 / balance), mean, scale)
 
     def fit_shapes(self, total: RowTotal, max_iter: int = 30) -> Self:
-        size, count = self._clipped_mean_residual(total)
+        size, count = _clipped_mean(*total(partial(_residual_octaves, self)))
         width = 0.65 * size * count**-0.2
 
         def kernel_sum(eta: Floats, rows: Rows) -> tuple:
@@ -155,27 +221,6 @@ class Quantile(_Robust):
         # Where y has ties or most rows are fitted exactly, the density at zero is infinite, and
         # any term would seem certain.
         return self.with_shapes(sparsity=max(sparsity, size, _LEAST_SPARSITY * spread))
-
-    def _clipped_mean_residual(self, total: RowTotal) -> tuple[float, float]:
-        """Return the s at which min(|residual|, 8 s) averages s, and the count.
-
-        It withstands outliers in an eighth of the rows, and ties in all but an eighth.
-        """
-        octaves = np.arange(-250, 251)
-
-        def histogram(eta: Floats, rows: Rows) -> tuple:
-            size = np.clip(np.abs(rows.y - self.link.inverse(eta)), 2.0**-251, 2.0**249)
-            octave = np.frexp(size)[1] - octaves[0]
-            both = rows.weight, size if rows.weight is None else size * rows.weight
-            return tuple(np.bincount(octave, values, len(octaves)) for values in both)
-
-        counts, sums = total(histogram)
-        count = float(counts.sum())
-        below, share_above = np.cumsum(sums) / count, 1 - np.cumsum(counts) / count
-        # Take the lowest clip that is high enough, so that outliers cannot set the size.
-        enough = 8 * (below + share_above * 2.0**octaves) <= 2.0**octaves
-        first = int(np.argmax(enough))
-        return max(below[first] / (1 - 8 * share_above[first]), _SMALLEST_SCALE), count
 
     def expected(self, eta: Floats, rows: Rows) -> Quadratic:
         # The sign of a residual that a fit has all but removed is noise, so the step is a ramp.
@@ -263,6 +308,74 @@ class StudentT(_Robust):
         return self.with_shapes(**best)
 
 
+def _by_octave(sizes: Floats, weight: Floats | None) -> tuple[Floats, Floats]:
+    """Return the count and the sum of the sizes that lie just below each of `_OCTAVES`."""
+    sizes = np.clip(sizes, _OCTAVES[0] / 2, _OCTAVES[-2])
+    octave = np.frexp(sizes)[1] + len(_OCTAVES) // 2
+    counts = np.bincount(octave, weight, len(_OCTAVES)).astype(float)
+    return counts, np.bincount(octave, sizes if weight is None else sizes * weight, len(_OCTAVES))
+
+
+def _residual_octaves(family: Family, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
+    return _by_octave(np.abs(rows.y - family.mean(eta)), rows.weight)
+
+
+def _clipped_mean(counts: Floats, sums: Floats, clip: float = 8) -> tuple[float, float]:
+    """Return the s at which min(size, clip * s) averages s, and the count, from `_by_octave`.
+
+    It withstands outliers in one row of `clip`, and zeros in all but that one.
+    """
+    count = float(counts.sum())
+    below, share_above = np.cumsum(sums) / count, 1 - np.cumsum(counts) / count
+    # Take the lowest clip that is high enough, so that outliers cannot set the size.
+    first = int(np.argmax(clip * (below + share_above * _OCTAVES) <= _OCTAVES))
+    return max(below[first] / (1 - clip * share_above[first]), _SMALLEST_SCALE), count
+
+
+def _octaves_by_output(sizes: Floats, weight: Floats | None) -> tuple[Floats]:
+    return (np.array([_by_octave(column, weight) for column in sizes.T]),)
+
+
+def without_fill_values(rows: Partitioned) -> Partitioned:
+    """Pull in the few y, such as 1e30, beside which the others have no digits in a deviance.
+
+    A robust fit is the same wherever a far outlier lies.
+    """
+    (histograms,) = rows.total(lambda part: _octaves_by_output(np.abs(part.y), part.weight))
+    limits = np.full(len(histograms), np.inf)
+    for output, (counts, _) in enumerate(histograms):
+        held = np.flatnonzero(counts[1:]) + 1  # zeros have no size
+        before_gap = held[:-1][_OCTAVES[held[1:]] > _FILL_RATIO * _OCTAVES[held[:-1]]]
+        bulk = before_gap[np.cumsum(counts)[before_gap] >= (1 - _FILL_SHARE) * counts.sum()]
+        if len(bulk):
+            limits[output] = _FILL_RATIO * _OCTAVES[bulk[0]]
+    if np.isinf(limits).all():
+        return rows
+
+    def clipped(part: Rows) -> Rows:
+        return part._replace(y=part.y.clip(-limits, limits))
+
+    result = rows.map(clipped)
+    result.whole = rows.whole and clipped(rows.whole)
+    return result
+
+
+def winsorised(
+    rows: Partitioned, family: Family, equation: Callable[[Floats], Floats]
+) -> tuple[Partitioned, Floats]:
+    """Return the rows with each outlier pulled in toward its prediction, and their deviance."""
+
+    def mean(part: Rows) -> Floats:
+        return family.mean(part.with_offset(equation(part.matrix)))
+
+    fitted = rows.map(lambda part: (part, mean(part)))
+    (histograms,) = fitted.total(lambda p: _octaves_by_output(np.abs(p[0].y - p[1]), p[0].weight))
+    reach = _OUTLYING * np.array([_clipped_mean(*each)[0] for each in histograms])
+    reach[reach <= _OUTLYING * _SMALLEST_SCALE] = np.inf  # nearly all are ties, so none is typical
+    rows = fitted.map(lambda p: p[0]._replace(y=p[0].y.clip(p[1] - reach, p[1] + reach)))
+    return rows, rows.total(lambda p: (row_sum(family.unit_deviance(mean(p), p), p.weight),))[0]
+
+
 def t_log_density(residual: Floats, df: Any, scale: Any) -> Floats:
     width = np.sqrt(df) * scale
     return -0.5 * (df + 1) * np.log1p((residual / width) ** 2) - (
@@ -291,8 +404,7 @@ def minimise_pinball(
         typical = (roots / count) ** 8
         step = Cholesky(gram + penalty).solve(gradient - ridge * coefs)
         trials = coefs[:, None] + step[:, None] * _STEP_LENGTHS
-        losses = design.total(partial(_rounded_losses, link, quantile, trials, width))[0]
-        losses = np.nan_to_num(losses + ridge @ trials**2, nan=np.inf)
+        losses = _losses(design, link, quantile, trials, width) + ridge @ trials**2
         best = int(np.argmin(losses))
         coefs = trials[:, best]
         overshot = _STEP_LENGTHS[best] < 1 / 16 and damping < 1
@@ -319,10 +431,21 @@ def _rounded_sums(
     return weighted_gram(block.matrix, weight), score @ block.matrix, block.total_weight, roots
 
 
+def _losses(design: Design, link: Link, quantile: float, trials: Floats, width: float) -> Floats:
+    """Return the rounded loss of each column of coefficients, or infinity if it is out of range.
+
+    Under the log link a quantile of zero lies at minus infinity, where no row has any weight.
+    """
+    losses, means, sizes = design.total(partial(_rounded_losses, link, quantile, trials, width))
+    vanished = link.is_log & (means < _LEAST_MEAN * sizes)
+    return np.where(np.isnan(losses) | vanished, np.inf, losses)
+
+
 def _rounded_losses(
     link: Link, quantile: float, trials: Floats, width: float, block: Rows
 ) -> tuple:
     with np.errstate(all="ignore"):
-        residual = block.y - link.inverse(predictor(block, trials))
+        mean = link.inverse(predictor(block, trials))
+        residual = block.y - mean
         loss = np.sqrt(residual * residual + width * width) + (2 * quantile - 1) * residual
-        return (row_sum(loss, block.weight),)
+        return row_sum(loss, block.weight), mean.sum(axis=0), np.abs(block.y).sum()
