@@ -60,20 +60,29 @@ def prepare(rows: Partitioned, schema: Schema, settings: Settings) -> tuple[Part
 
 def select_terms(start: Working) -> Selection:
     """Run the search from the best constant."""
+    if easier := start.family.stand_in(start.count):
+        found = select_terms(start_working(start.source, start.grid, easier, start.settings))
+        chosen = found.chosen
+        return _carried_over(found, start, start.refit(chosen.terms, found.working.coefs(chosen)))
     found, settings = _both_passes(start), start.settings
     if settings.classic or settings.pruning == "none":
         return found
     automatic = start.family.least_squares and settings.max_terms is None
     if automatic and (capped := capped_rows(start, found.chosen)):
         found = _both_passes(start_working(capped, start.grid, start.family, settings))
-    forward, backward = found.forward, shorten(found.backward)
-    if found.start is not start:
-        # Keep the terms and their order, and take the least squares from the rows' own weights.
-        kept = set(backward.basis.terms[: backward.size])
-        grown, shrunk = start.factorise(forward.basis.terms), start.factorise(backward.basis.terms)
-        edf, size = start.complexity.along(grown.terms), sum(term in kept for term in shrunk.terms)
-        forward = forward._replace(working=start, basis=grown, edf=edf)
-        backward = Backward(start, shrunk, forward.forced, size, backward.inflation)
+    found = found._replace(backward=shorten(found.backward))
+    return found if found.start is start else _carried_over(found, start, start)
+
+
+def _carried_over(found: Selection, start: Working, working: Working) -> Selection:
+    """Keep the terms that another problem chose, and their order, with the sums of `working`."""
+    forward, backward = found.forward, found.backward
+    kept = set(backward.basis.terms[: backward.size])
+    grown, shrunk = working.factorise(forward.basis.terms), working.factorise(backward.basis.terms)
+    edf, size = start.complexity.along(grown.terms), sum(term in kept for term in shrunk.terms)
+    earlier = forward.linearisations and (linearise(start, start.factorise([CONSTANT])),)
+    forward = forward._replace(working=working, basis=grown, edf=edf, linearisations=earlier)
+    backward = Backward(working, shrunk, forward.forced, size, backward.inflation)
     return Selection(start, forward, backward)
 
 

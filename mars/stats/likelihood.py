@@ -296,6 +296,10 @@ class Family(ABC):
         """Return the family under which a search should find its first terms, if another."""
         return None
 
+    def stand_in(self, count: float) -> "Family | None":
+        """Return the family that chooses the terms, if `count` rows are too few for this one."""
+        return None
+
     # Solving
 
     def fit(self, problem: Problem) -> LinearFit:
