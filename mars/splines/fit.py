@@ -25,6 +25,7 @@ from mars.stats.bayes import BayesianFit, with_noise_groups
 from mars.stats.design import reweighted
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family
+from mars.stats.robust import without_fill_values
 from mars.tables import Schema
 from mars.terms import CONSTANT, Linear, Term
 
@@ -55,6 +56,8 @@ def fit_splines(
         family.direction()  # refuses what has none
     if settings.noise_groups > 1:
         families = with_noise_groups(families)
+    if all(family.weighs_by_residual for family in families):
+        rows = without_fill_values(rows)
     rows, grid = prepare(rows, schema, settings)
     fits = [_fit_family(rows, grid, family, settings) for family in families]
     chances = probabilities([each.score for each in fits]) if len(families) > 1 else [1.0]

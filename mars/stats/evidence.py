@@ -116,7 +116,7 @@ def maximise(
     that were picked because they fit.
     """
     grams, gradients, deviances, rows = (np.array(field) for field in zip(*parts, strict=True))
-    first_beta = beta = 1 / family.dispersion(deviances, rows)
+    first_beta = beta = 1 / family.score_variance(family.dispersion(deviances, rows))
     shrunk, fit_noise = groups >= 0, family.squared_loss
     members = (groups == np.array(sorted(set(groups[shrunk].tolist())))[:, None]).astype(float)
     sizes = members.sum(axis=1)

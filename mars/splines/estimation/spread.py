@@ -16,6 +16,7 @@ from mars.splines.settings import Settings
 from mars.splines.working import start_working
 from mars.stats.design import row_sum
 from mars.stats.families import Family, Gaussian
+from mars.stats.robust import winsorised
 from mars.terms import used_columns
 
 _SEARCH = Settings(max_degree=1, max_terms=4)
@@ -38,6 +39,8 @@ def study_residuals(
     rows: Partitioned, equation: SplineEquation, family: Family, grid: KnotGrid, deviance: Floats
 ) -> tuple[Floats, Floats, Spread | None, Floats]:
     """Return the least and greatest fitted eta, the spread if any, and the deviance under it."""
+    if family.weighs_by_residual:  # or one wild y would set the width of every interval
+        rows, deviance = winsorised(rows, family, equation.evaluate)
     residuals = rows.map(partial(_residuals, equation, family))
     lows, highs = zip(*residuals.gather(lambda p: (p.eta.min(0), p.eta.max(0))), strict=True)
     low, high, spread = np.min(lows, axis=0), np.max(highs, axis=0), None
