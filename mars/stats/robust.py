@@ -436,9 +436,8 @@ def _losses(design: Design, link: Link, quantile: float, trials: Floats, width: 
 
     Under the log link a quantile of zero lies at minus infinity, where no row has any weight.
     """
-    losses, means, sizes = design.total(partial(_rounded_losses, link, quantile, trials, width))
-    vanished = link.is_log & (means < _LEAST_MEAN * sizes)
-    return np.where(np.isnan(losses) | vanished, np.inf, losses)
+    losses, margin = design.total(partial(_rounded_losses, link, quantile, trials, width))
+    return np.where(np.isnan(losses) | (margin < 0), np.inf, losses)
 
 
 def _rounded_losses(
@@ -448,4 +447,5 @@ def _rounded_losses(
         mean = link.inverse(predictor(block, trials))
         residual = block.y - mean
         loss = np.sqrt(residual * residual + width * width) + (2 * quantile - 1) * residual
-        return row_sum(loss, block.weight), mean.sum(axis=0), np.abs(block.y).sum()
+        margin = mean.sum(axis=0) - _LEAST_MEAN * np.abs(block.y).sum() if link.is_log else 0
+        return row_sum(loss, block.weight), margin

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _OUTPUT_AXES = {"coefs": 1, "deviance": 0, "gram": 0, "gradient": 1, "unscaled_covariance": 0}
 _SHAPE_ROUNDS = 30  # the most updates of the shapes, which may creep along a ridge
+_LONGEST_UNCHECKED = 3.0  # change in a typical row's eta, summed over the terms of a last step
 _SEPARATION_SD = 10.0  # of a coefficient on a standardised column: next to no shrinkage
 
 
@@ -179,7 +180,10 @@ def newton(
     shape_rounds = _SHAPE_ROUNDS * bool(family.free_shapes)
     if not family.ready:
         family = family.fit_shapes(design.at(coefs), max_iter=2)
-    sums = sums_at(coefs)
+    *fields, squares = design.total(
+        lambda b: (*block_sums(family, coefs, b), np.einsum("ij,ij->j", b.matrix, b.matrix))
+    )
+    sums, sizes = Expansion(*fields), np.resize(np.sqrt(squares / squares[0]), len(coefs))
     if sums.deviance == np.inf:
         coefs = constant_start(design, family.link).T.ravel()
         sums = sums_at(coefs)
@@ -199,9 +203,9 @@ def newton(
         # Under the log link, eta's rounding error is at least that of 1.
         exact = gain <= 1e-29 * (coefs**2 @ sums.gram.diagonal() + logarithmic * sums.gram[0, 0])
         if (gain <= tol * noise + 1e-15 * sums.deviance or exact) and not shape_rounds:
-            if logarithmic and has_atoms and not constraint:
-                # Rows with a mean near zero have no weight, so a slight gain may hide a wild step.
-                coefs, sums = _halve_step(sums_at, ridge, coefs, sums, step)
+            # Rows that are fitted surely have no weight, so a slight gain may hide a wild step.
+            long = has_atoms and np.abs(step) @ sizes > _LONGEST_UNCHECKED
+            if long and not _deviance(design, family, coefs + step) <= sums.deviance + noise:
                 return Solution(family, coefs, sums, penalty, True)
             return Solution(family, coefs + step, sums.after(step), penalty, True)
         gains.append(gain / noise)
@@ -219,6 +223,16 @@ def newton(
             still &= _shape_change(before, family) <= np.clip(np.sqrt(tol), 1e-4, 0.02)
             shape_rounds = 0 if still else shape_rounds - 1
     return Solution(family, coefs, sums, penalty, False)
+
+
+def _deviance(design: Design, family: "Family", coefs: Floats) -> float:
+    """Return the deviance at the coefficients of all outputs, laid end to end."""
+
+    def of_block(block: Rows) -> tuple:
+        eta = predictor(block, coefs.reshape(block.y.shape[1], -1).T)
+        return (family.deviance(eta, block).sum(),)
+
+    return float(design.total(of_block)[0])
 
 
 def _diverging(gains: list[float]) -> bool:
