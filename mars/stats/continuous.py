@@ -10,6 +10,7 @@ from scipy.special import digamma, expit, gammaln, zeta
 from mars.arrays import Floats
 from mars.rows import Rows
 from mars.stats.design import TINY, RowTotal, row_sum
+from mars.stats.distributions import inverse_gaussian
 from mars.stats.likelihood import Distribution, Family, Shape
 from mars.stats.links import LINKS
 from mars.stats.shapes import Shapes, maximise
@@ -126,13 +127,13 @@ class InverseGaussian(_Positive):
         return -0.5 * (self.unit_deviance(mean, rows) / dispersion + constant)
 
     def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
-        # SciPy finds no quantiles of a much narrower or wider one. As the mean grows they tend to
-        # those of Lévy's distribution, so capping it leaves them alone.
+        # The cdf of a much narrower or wider one has no digits. As the mean grows, the quantiles
+        # tend to those of Lévy's distribution, so capping it leaves them alone.
         mean = np.minimum(mean, 1e9 / dispersion)
         relative = dispersion * mean
         relative = relative + (1 + 3 * relative) * squared_cv(mean_variance, mean)
         relative = np.maximum(relative, 1e-9)
-        return stats.invgauss, (relative, 0.0, np.maximum(mean / relative, TINY))
+        return inverse_gaussian, (relative, 0.0, np.maximum(mean / relative, TINY))
 
 
 @dataclass(frozen=True)
@@ -187,7 +188,8 @@ class Tweedie(Family):
 
         def moments(eta: Floats, rows: Rows) -> tuple:
             mean, weight = link.inverse(eta), rows.weight
-            sums = row_sum((rows.y - mean) ** 2, weight), row_sum(mean**power, weight)
+            with np.errstate(over="ignore"):  # at a wild start, which has a scale already
+                sums = row_sum((rows.y - mean) ** 2, weight), row_sum(mean**power, weight)
             positive = rows.y > 0  # the mean of the others may be as near zero as it likes
             logs = np.log(np.where(positive, mean, 1))
             return *sums, row_sum(logs, weight), row_sum(1.0 * positive, weight)

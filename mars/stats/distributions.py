@@ -108,6 +108,21 @@ class _NegativeBinomial(type(stats.nbinom)):  # type: ignore[misc]
 negative_binomial = _NegativeBinomial(name="nbinom")
 
 
+class _InverseGaussian(type(stats.invgauss)):  # type: ignore[misc]
+    """SciPy's, with quantiles by bisection: its own search warns at some ordinary shapes."""
+
+    def _ppf(self, q: Floats, mu: Floats) -> Floats:
+        low, high = np.minimum(mu, 1) / 1000, mu / (1 - q)  # Markov's inequality
+        for _ in range(50):
+            middle = np.sqrt(low * high)
+            below = self._cdf(middle, mu) < q
+            low, high = np.where(below, middle, low), np.where(below, high, middle)
+        return high
+
+
+inverse_gaussian = _InverseGaussian(a=0.0, name="invgauss")
+
+
 class _BetaBinomial(type(stats.betabinom)):  # type: ignore[misc]
     """SciPy's, with quantiles found for all rows together."""
 
