@@ -9,6 +9,7 @@ from scipy import stats
 from mars.arrays import Floats, Ints
 from mars.rows import Rows
 from mars.stats.continuous import Gamma, InverseGaussian
+from mars.stats.distributions import inverse_gaussian
 from mars.stats.robust import t_log_density
 from mars.stats.tweedie import compound, tweedie, tweedie_log_density
 
@@ -32,6 +33,7 @@ _STANDARD_LOG_DENSITIES: dict[type, Any] = {
     type(stats.t): lambda z, df: t_log_density(z, df, 1.0),
     type(stats.gamma): _gamma,
     type(stats.invgauss): _inverse_gaussian,
+    type(inverse_gaussian): _inverse_gaussian,
     type(tweedie): tweedie_log_density,
 }
 
