@@ -97,6 +97,7 @@ class Model:
         """The family of a model that has `classes`."""
         return cast(ClassFamily, self.family)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def eta_variance(self, matrix: Floats) -> Floats:
         """Return the posterior variance of eta, shape (rows, outputs)."""
         variance = np.zeros((len(matrix), len(self.covariance)))
@@ -105,8 +106,9 @@ class Model:
             jacobian = self.equation.jacobian(matrix[rows])
             for output, covariance in enumerate(self.covariance):
                 variance[rows, output] = np.einsum("ij,ij->i", jacobian @ covariance, jacobian)
-        return np.maximum(variance, 0)
+        return np.where(np.isnan(variance), np.inf, np.maximum(variance, 0))  # from inf - inf
 
+    @np.errstate(over="ignore")  # far from the data, a variance may be infinite
     def distribution(
         self,
         matrix: Floats,
@@ -132,7 +134,7 @@ class Model:
             self._trials(trials, weight),
         )
         mean = self.family.mean(eta)
-        variance = self._total_variance(matrix, eta) * self.family.link.slope(mean) ** 2
+        variance = self.family.link.mean_variance(mean, self._total_variance(matrix, eta))
         factor = 1.0 if self.family.weights_are_trials else errors.weighting.factor(weight)
         if errors.overdispersion:
             variance += errors.overdispersion * factor * self.family.excess_variance(mean)

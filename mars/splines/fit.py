@@ -24,6 +24,7 @@ from mars.stats.design import reweighted
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family
 from mars.stats.recognition import declared, sample_of
+from mars.stats.robust import without_fill_values
 from mars.tables import Schema
 from mars.terms import CONSTANT
 
@@ -37,6 +38,8 @@ def fit_splines(
         family.direction()  # refuses what has none
     if settings.noise_groups > 1:
         families = with_noise_groups(families)
+    if all(family.weighs_by_residual for family in families):
+        rows = without_fill_values(rows)
     rows, grid = prepare(rows, schema, settings)
     sample = sample_of(rows)
     rows, known = declared(rows, sample, settings.dependence, settings.frequencies)

@@ -76,7 +76,7 @@ def fit_bayesian(
     groups = np.tile(evidence.alpha_groups(alpha, size), outputs)
     variances = np.tile(evidence.column_variances(fit.gram.sum(axis=0)), outputs)
     exact = family.least_squares and noise_groups == 1
-    refits = 0 if exact else family.prior_refits
+    refits, unshrunk = 0 if exact else family.prior_refits, fit
     for refit in range(refits + 1):
         parts = [_expansion(fit)] if noise_groups == 1 else _by_group(design, fit, noise_groups)
         coefs = fit.coefs.T.ravel()
@@ -88,6 +88,13 @@ def fit_bayesian(
         if refit == refits or (refit and (moved < _SETTLED or not fit.converged)):
             break
         fit = _refit(design, fit, parts, found, tol)
+    rise = (fit.deviance - unshrunk.deviance).sum()
+    if family.discrete and rise > len(coefs) * np.log(fit.count):
+        # No prior repays more than BIC charges. Near separation the quadratic is flat, and the
+        # updates can shrink every term away: take the α that the unshrunk coefficients give.
+        parts, coefs = [_expansion(unshrunk)], unshrunk.coefs.T.ravel()
+        found = evidence.maximise(fit.family, parts, coefs, 0.0, groups, variances, updates=0)
+        fit = _refit(design, unshrunk, parts, found, tol)
     if noise_groups == 1:
         height = log_likelihood(design, fit).sum()
     else:

@@ -10,6 +10,7 @@ from scipy.special import digamma, expit, gammaln, zeta
 from mars.arrays import Floats
 from mars.rows import Rows
 from mars.stats.design import TINY, RowTotal, row_sum
+from mars.stats.distributions import inverse_gaussian
 from mars.stats.likelihood import Distribution, Family, Shape
 from mars.stats.links import LINKS
 from mars.stats.shapes import Shapes, maximise
@@ -100,7 +101,7 @@ class Gamma(_Positive):
 
     def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
         dispersion = dispersion + (1 + dispersion) * squared_cv(mean_variance, mean)
-        return stats.gamma, (1 / dispersion, 0.0, mean * dispersion)
+        return stats.gamma, (1 / dispersion, 0.0, np.maximum(mean * dispersion, TINY))
 
 
 class Exponential(Gamma):
@@ -126,10 +127,13 @@ class InverseGaussian(_Positive):
         return -0.5 * (self.unit_deviance(mean, rows) / dispersion + constant)
 
     def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
+        # The cdf of a much narrower or wider one has no digits. As the mean grows, the quantiles
+        # tend to those of Lévy's distribution, so capping it leaves them alone.
+        mean = np.minimum(mean, 1e9 / dispersion)
         relative = dispersion * mean
         relative = relative + (1 + 3 * relative) * squared_cv(mean_variance, mean)
-        relative = np.maximum(relative, 1e-9)  # SciPy finds no quantiles of a narrower one
-        return stats.invgauss, (relative, 0.0, mean / relative)
+        relative = np.maximum(relative, 1e-9)
+        return inverse_gaussian, (relative, 0.0, np.maximum(mean / relative, TINY))
 
 
 @dataclass(frozen=True)
@@ -165,6 +169,7 @@ class Tweedie(Family):
 
     def unit_deviance(self, mean: Floats, rows: Rows) -> Floats:
         a, b = 1 - np.asarray(self.power), 2 - np.asarray(self.power)
+        mean = np.maximum(mean, TINY)  # it underflows deep in a region of zeros
         return 2 * (rows.y**b / (a * b) + mean**a * (mean / b - rows.y / a))
 
     def dispersion(self, deviance: Any, count: Any) -> Any:
@@ -174,7 +179,7 @@ class Tweedie(Family):
         return tweedie_log_density(rows.y, mean, dispersion, np.asarray(self.power))
 
     def distribution(self, mean: Floats, dispersion: Any, mean_variance: Any) -> Distribution:
-        power = np.asarray(self.power)
+        power, mean = np.asarray(self.power), np.maximum(mean, TINY)
         widened = dispersion + squared_cv(mean_variance, mean) * mean ** (2 - power)
         return tweedie, (mean, widened, power)
 
@@ -183,12 +188,15 @@ class Tweedie(Family):
 
         def moments(eta: Floats, rows: Rows) -> tuple:
             mean, weight = link.inverse(eta), rows.weight
-            sums = row_sum((rows.y - mean) ** 2, weight), row_sum(mean**power, weight)
-            return *sums, row_sum(np.log(mean), weight), rows.total_weight
+            with np.errstate(over="ignore"):  # at a wild start, which has a scale already
+                sums = row_sum((rows.y - mean) ** 2, weight), row_sum(mean**power, weight)
+            positive = rows.y > 0  # the mean of the others may be as near zero as it likes
+            logs = np.log(np.where(positive, mean, 1))
+            return *sums, row_sum(logs, weight), row_sum(1.0 * positive, weight)
 
         squares, variances, logs, count = total(moments)
         # In units of a typical mean, the scale hardly moves with the power.
-        typical = np.exp(logs / count) if "scale" in self.free_shapes else 1.0
+        typical = np.exp(logs / count) if count and "scale" in self.free_shapes else 1.0
         scale = self.scale or max(squares / variances, TINY)
         now = {"power": (power - 1) / (2 - power), "scale": scale * typical ** (power - 2)}
 
@@ -211,4 +219,5 @@ def squared_cv(mean_variance: Any, mean: Floats) -> Floats:
 
     Beyond the cap, widening at a fixed mean would only pile the probability up at zero.
     """
-    return np.minimum(mean_variance / np.maximum(mean * mean, TINY), 4.0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.fmin(np.square(np.sqrt(mean_variance) / np.maximum(mean, TINY)), 4.0)
