@@ -1,12 +1,13 @@
 """A model's effective degrees of freedom, C, and GCV."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from math import inf, log
 
 import numpy as np
 
 from mars.arrays import Floats
-from mars.splines.knots.grid import KnotGrid
+from mars.splines.knots.grid import KnotGrid, level_counts
 from mars.splines.settings import Settings
 from mars.terms import Term
 
@@ -24,7 +25,8 @@ class Complexity:
     With a `penalty`, the charge is that much for each distinct knot. Otherwise it follows the
     size of the search: the best of T useless candidates gains about 2 log T noise variances,
     which is log T degrees of freedom, and the k-th best gains about 2 log(T / k). So the first
-    term of a kind needs strong evidence, and each later one needs less.
+    term of a kind needs strong evidence, and each later one needs less. A forced term was not
+    searched for, and counts 1.
     """
 
     def __init__(self, grid: KnotGrid, settings: Settings, classes: int) -> None:
@@ -39,6 +41,7 @@ class Complexity:
         # A term has a coefficient for each class but one, and their noise averages out.
         self._weight = (classes - 1) ** -0.5
         self._first = min(_FIRST_TERM_EDF, grid.summary.rows / 10)
+        self._forced = frozenset(() if settings.classic else completed_forced(grid, settings))
         self.edf: list[float] = []  # C after each term
         self._found = [0, 0, 0, 0]
         self._seen: set[Hashable] = set()
@@ -71,6 +74,9 @@ class Complexity:
             self.edf.append(self.edf[-1] + self._count(term) if term.factors else 1.0)
 
     def _count(self, term: Term) -> float:
+        if self._is_forced(term):
+            self._seen.update(term.columns, *(f.knots for f in term.factors))
+            return 1.0
         kind, cost = self._search(term)
         if self.per_column:
             cost += self.per_column * self._count_new(term.columns)
@@ -87,10 +93,16 @@ class Complexity:
 
     def typical_costs(self, terms: Sequence[Term]) -> Floats:
         """Return each term's share of C in a model that holds them all; the constant is first."""
-        searches = [self._search(term) for term in terms[1:]]
+        searched = [m for m in range(1, len(terms)) if not self._is_forced(terms[m])]
+        searches = [self._search(terms[m]) for m in searched]
         kinds = [kind for kind, _ in searches]
         charges = [1 + self.charge(kind, kinds.count(kind)) for kind in range(4)]
-        return np.array([1.0, *[charges[kind] + extra for kind, extra in searches]])
+        costs = np.ones(len(terms))
+        costs[searched] = [charges[kind] + extra for kind, extra in searches]
+        return costs
+
+    def _is_forced(self, term: Term) -> bool:
+        return bool(self._forced) and term in self._forced  # hashing a term is slow
 
     def _count_new(self, items: Iterable[Hashable]) -> int:
         before = len(self._seen)
@@ -101,6 +113,13 @@ class Complexity:
         """Return the term's kind, and the degrees of freedom of its last factor's own choices."""
         last, kind = term.factors[-1], LINE_PRODUCT * (len(term.factors) > 1)
         return kind + HINGE if last.knots else kind, self._weight * last.log_choices
+
+
+def completed_forced(grid: KnotGrid, settings: Settings) -> list[Term]:
+    """Write the forced terms as the search would have."""
+    low, counts = grid.summary.low, partial(level_counts, grid.summary)
+    terms = settings.constraints.forced
+    return [Term(tuple(f.completed(low, counts, t.degree == 1) for f in t.factors)) for t in terms]
 
 
 def gcv(loss: Floats | float, edf: Floats | float, rows: float) -> Floats:

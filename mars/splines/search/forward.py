@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -11,9 +10,8 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from mars.arrays import Floats
-from mars.splines.complexity import HINGE_PRODUCT
+from mars.splines.complexity import HINGE_PRODUCT, completed_forced
 from mars.splines.knots.binning import binned
-from mars.splines.knots.grid import level_counts
 from mars.splines.knots.placement import denser
 from mars.splines.paths import Linearisation, linearise
 from mars.splines.search.candidates import GrowingBasis
@@ -212,7 +210,4 @@ class _Search:
 
 
 def forced_terms(working: Working) -> list[Term]:
-    """Write the forced terms as the search would have."""
-    summary, terms = working.grid.summary, working.settings.constraints.forced
-    low, counts = summary.low, partial(level_counts, summary)
-    return [Term(tuple(f.completed(low, counts, t.degree == 1) for f in t.factors)) for t in terms]
+    return completed_forced(working.grid, working.settings)
