@@ -8,10 +8,7 @@ from mars.splines.working import Working
 
 _PATIENCE = 4  # steps past the best model, and a quarter of its size: some terms pay only together
 _FIRST_CHECK = 48  # terms; a smaller model is cheaper to finish than to prune on the way
-# What each term of a long model must take off the pruned criterion. A lone signal is all that
-# there is to describe; among several columns, detail this fine is mostly noise that runs in time,
-# so there the bar rises with each term.
-_LEAST_FALL_ALONE, _LEAST_FALL_PER_TERM = 0.002, 2.5e-5
+_LEAST_FALL = 0.002  # of the pruned criterion, for each term that a long model has added
 
 
 class Progress:
@@ -52,5 +49,4 @@ class Progress:
             return False
         score = float(backward_pass(working, basis.factored, forced).scores().min())
         self._checked = size, score
-        fall = _LEAST_FALL_ALONE if basis.grid.column_count == 1 else _LEAST_FALL_PER_TERM * size
-        return score > best * (1 - fall) ** (size - before)
+        return score > best * (1 - _LEAST_FALL) ** (size - before)
