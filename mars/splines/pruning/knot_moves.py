@@ -15,7 +15,7 @@ from mars.factors import Knot
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.pruning.backward import Backward
 from mars.splines.working import Factored, Working, factorise
-from mars.terms import Hinge, Term
+from mars.terms import Hinge, Linear, Term
 
 Moves = dict[Knot, float]
 
@@ -24,6 +24,9 @@ _LEAST_GAIN = 0.01  # of the loss, for a step to be worth another pass over the 
 _FIRST_DAMPING = 0.05  # Marquardt's; slight, since each knot starts near its best place
 _MOST_TERMS = 12  # each try costs passes over the rows, and a long model gains little by it
 _MOST_FAILURES = 3  # likelier drops are tried first, and each try moves the knots again
+_CLOSE = 0.125  # share of the rows between two knots that may straddle one bend: a grid's step
+_JOIN_CREDIT = 3.0  # degrees of freedom: two close knots are rare, so they must clearly beat one
+_FEW_KNOTS = 4  # in a main effect; more trace a curve, and have had a denser grid
 _TERM_PENALTY = 1.0  # extra degrees of freedom for a term, so that near ties go to fewer
 
 
@@ -36,7 +39,9 @@ class KnotFit(NamedTuple):
     gradient: Floats
 
 
-def move_knots(working: Working, terms: Sequence[Term]) -> KnotFit | None:
+def move_knots(
+    working: Working, terms: Sequence[Term], least_gain: float = _LEAST_GAIN
+) -> KnotFit | None:
     """Return the fit at the best knots nearby, or None if no knot may move."""
     given, minspan = working.settings.constraints, working.settings.minspan or 0
     forced = set(_knots(given.forced))
@@ -51,7 +56,7 @@ def move_knots(working: Working, terms: Sequence[Term]) -> KnotFit | None:
         damped = best.hessian + np.diag(damping * best.hessian.diagonal() + 1e-300)
         *_, step, failed = dposv(damped, best.gradient)
         # Noise alone would give each knot one variance, and a degree of freedom costs two.
-        needed = variance * max(2 * len(start), _LEAST_GAIN * working.count)
+        needed = variance * (max(2 * len(start), least_gain * working.count) if least_gain else 1)
         if failed or not step @ best.gradient > needed:
             break
         places = _snapped(working.grid, best.places, step, minspan)
@@ -129,14 +134,15 @@ def shorten(path: Backward) -> Backward:
     """Move the kept knots, and drop the terms that this makes needless."""
     working, size, forced = path.working, path.size, path.forced
 
-    def score(basis: Factored) -> Floats:
+    def score(basis: Factored, extra: float = 0.0) -> Floats:
         edf = path.edf_along(basis.terms)[-1] + _TERM_PENALTY * (len(basis.terms) - size)
-        return working.score(working.losses(basis)[-1], edf)
+        return working.score(working.losses(basis)[-1], edf + extra)
 
     kept, pruned = path.basis.first(size), list(path.basis.terms[size:])
     if found := move_knots(working, kept.terms):
         kept, pruned = found.basis, with_knots(pruned, found.places)
-    failures = 0 if size <= _MOST_TERMS and working.settings.pruning != "cv" else _MOST_FAILURES
+    may_drop = working.settings.pruning != "cv"
+    failures = 0 if size <= _MOST_TERMS and may_drop else _MOST_FAILURES
     options = _shorter(kept, forced)
     while failures < _MOST_FAILURES and (option := next(options, None)):
         found = move_knots(working, option[0])
@@ -145,12 +151,52 @@ def shorten(path: Backward) -> Backward:
             options = _shorter(kept, forced)
         else:
             failures += 1
+    # Robust weights belong to the present knots, and misjudge a fit with others.
+    may_join = may_drop and not working.family.weighs_by_residual
+    for column in dict.fromkeys(column for column, _ in _knots(kept.terms)) if may_join else ():
+        while joined := _joined(working, kept, forced, column):
+            found = move_knots(working, joined, least_gain=0)  # a near tie, so worth every step
+            if not found or score(found.basis, -_JOIN_CREDIT) > score(kept):
+                break
+            kept, pruned = found.basis, with_knots(pruned, found.places)
     if kept.terms == path.basis.terms[:size]:
         return path
     basis = working.factorise([*kept.terms, *pruned]) if pruned else kept
     if basis.terms[: len(kept.terms)] != kept.terms:
         return path  # rounding put a kept term in the span of the others
     return Backward(working, basis, forced, len(kept.terms), path.inflation)
+
+
+def _joined(working: Working, basis: Factored, forced: int, column: int) -> list[Term] | None:
+    """Return the terms with one knot for a main effect's closest two, if they share a bend.
+
+    The search puts a grid knot on each side of a sharp bend, and moving them never closes the gap.
+    """
+    terms = list(basis.terms)
+    hinges = sorted(
+        (f.knot, f.side, m)
+        for m, term in enumerate(terms[forced:], forced)
+        if term.degree == 1 and isinstance(f := term.factors[0], Hinge) and f.column == column
+    )
+    if not 2 <= len(hinges) <= _FEW_KNOTS or column in working.settings.constraints.knots:
+        return None
+    values = working.grid.summary.quantiles[column]
+    gaps = np.diff(values.searchsorted([knot for knot, *_ in hinges]))
+    if gaps.min() > _CLOSE * len(values):
+        return None
+    bends = basis.solve()[[m for *_, m in hinges]]
+    gaps[np.vecdot(bends[:-1], bends[1:]) <= 0] = len(values)  # opposite bends make a step
+    at = int(gaps.argmin())
+    if gaps[at] > _CLOSE * len(values):
+        return None
+    (low, low_side, first), (high, side, second) = hinges[at : at + 2]
+    weights = np.linalg.norm(bends[at : at + 2], axis=1)
+    meeting = np.average([low, high], weights=weights)  # of the two outer lines
+    knot = float(values[np.abs(values - meeting).argmin()])
+    line = Term((Linear(column, float(values[0])),))
+    terms[second] = Term((Hinge(column, knot, side),))
+    terms[first : first + 1] = [] if low_side == side or line in terms else [line]
+    return terms
 
 
 def _shorter(basis: Factored, forced: int) -> Iterator[tuple[list[Term], Term]]:
