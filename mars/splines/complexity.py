@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
-from math import inf, log
+from math import expm1, inf, log
 
 import numpy as np
 
@@ -16,6 +16,9 @@ LINE, HINGE, LINE_PRODUCT, HINGE_PRODUCT = range(4)  # the search that found a t
 _LINE_SHARE = 0.3  # of a candidate for each line: a column is measured because it might matter
 _KNOT_EDF = 1.5  # degrees of freedom in a knot's position
 _FIRST_TERM_EDF = 3.0  # extra for the first term, so that pure noise seldom gets one
+_FEW_LEFT = 24.0  # N - C under which C tapers; tapering sooner overfits long models
+_SHARE_LEFT = 0.75  # of a small table's free rows, if that is less
+_LEAST_FLOOR = 2.0  # with fewer rows to spare, the RSS says nothing of the noise
 _PRICE = 1.5  # noise variances for a degree of freedom: a little under pruning's 2, which follows
 
 
@@ -29,7 +32,9 @@ class Complexity:
     searched for, and counts 1.
     """
 
-    def __init__(self, grid: KnotGrid, settings: Settings, classes: int) -> None:
+    def __init__(
+        self, grid: KnotGrid, settings: Settings, classes: int, tapers: bool = True
+    ) -> None:
         self.penalty, self.per_column = settings.penalty, settings.new_variable_penalty
         if self.penalty is None and settings.classic:
             self.penalty = 2.0 if settings.max_degree == 1 else 3.0
@@ -40,8 +45,10 @@ class Complexity:
         self._candidates = lines, hinges, lines * variables, hinges * variables
         # A term has a coefficient for each class but one, and their noise averages out.
         self._weight = (classes - 1) ** -0.5
-        self._first = min(_FIRST_TERM_EDF, grid.summary.rows / 10)
+        self._first = min(_FIRST_TERM_EDF, grid.summary.rows / 8)
+        self._rows = grid.summary.rows if tapers else inf
         self._forced = frozenset(() if settings.classic else completed_forced(grid, settings))
+        self._curves = frozenset[int]()
         self.edf: list[float] = []  # C after each term
         self._found = [0, 0, 0, 0]
         self._seen: set[Hashable] = set()
@@ -51,6 +58,15 @@ class Complexity:
         other = object.__new__(Complexity)
         vars(other).update(vars(self), edf=[], _found=[0, 0, 0, 0], _seen=set())
         other.add(terms)
+        return other
+
+    def with_curve(self, column: int) -> "Complexity":
+        """Return an empty count in which a test has shown that this column's effect is curved.
+
+        The test paid for the search, so the effect's terms pay only for their knots.
+        """
+        other = self.counting(())
+        other._curves = self._curves | {column}
         return other
 
     def charge(self, kind: int, found: int) -> float:
@@ -80,12 +96,31 @@ class Complexity:
         kind, cost = self._search(term)
         if self.per_column:
             cost += self.per_column * self._count_new(term.columns)
-        if self.penalty is None:
-            cost += self.charge(kind, self._found[kind]) + (0 if any(self._found) else self._first)
-        else:
-            cost += self.penalty * self._count_new(k for f in term.factors for k in f.knots)
+        search = self.charge(kind, self._found[kind]) + (0 if any(self._found) else self._first)
         self._found[kind] += 1
-        return 1 + cost
+        if self.penalty is not None:
+            knots = self._count_new(k for f in term.factors for k in f.knots)
+            return 1 + (cost + self.penalty * knots)
+        cost += _KNOT_EDF * (kind & HINGE) if self._is_on_curve(term) else search
+        return self._tapered(1 + cost)
+
+    def _tapered(self, cost: float) -> float:
+        """Return what a cost adds to C, which is less once few degrees of freedom are left.
+
+        A search is a charge on the log of the RSS, and uses up no rows. But GCV has a pole at
+        C = N, which would deny a dozen rows two knots however well those fit. So below a floor,
+        N - C decays exponentially, and log GCV rises by 2 / floor for a degree of freedom.
+        """
+        left = self._rows - self.edf[-1]
+        if left - cost >= _FEW_LEFT:
+            return cost
+        # A wide search can fit about log T rows of noise exactly, so those are not free.
+        free = self._rows - len(self.edf) - log(self._candidates[HINGE])
+        floor = min(_FEW_LEFT, _SHARE_LEFT * free)
+        if left - cost >= floor or floor < _LEAST_FLOOR or left <= 0:
+            return cost
+        plain = max(left - floor, 0)
+        return plain - (left - plain) * expm1((plain - cost) / floor)
 
     def along(self, terms: Iterable[Term]) -> Floats:
         """Return C for the first 1, 2, ... of the terms."""
@@ -99,7 +134,13 @@ class Complexity:
         charges = [1 + self.charge(kind, kinds.count(kind)) for kind in range(4)]
         costs = np.ones(len(terms))
         costs[searched] = [charges[kind] + extra for kind, extra in searches]
+        for m, kind in zip(searched, kinds, strict=True) if self._curves else ():
+            if self._is_on_curve(terms[m]):
+                costs[m] = 1 + _KNOT_EDF * (kind & HINGE)
         return costs
+
+    def _is_on_curve(self, term: Term) -> bool:
+        return bool(self._curves) and term.degree == 1 and term.columns[0] in self._curves
 
     def _is_forced(self, term: Term) -> bool:
         return bool(self._forced) and term in self._forced  # hashing a term is slow
