@@ -150,6 +150,24 @@ def _categories(schema: Schema, summary: ColumnSummary, slots: dict[int, Floats]
     return columns
 
 
+def even_knots(grid: KnotGrid, settings: Settings, variable: int, count: int) -> Floats:
+    """Return up to `count` permitted knots, evenly spaced in value."""
+    column = int(grid.variables[variable])
+    values = grid.summary.quantiles[column]
+    if settings.max_knots is None and column not in settings.constraints.knots:
+        spans = settings.minspan or 1, grid.endspans[0]
+        pool = values[_knot_places(len(values), grid.summary.rows, inf, *spans)]
+    else:
+        pool = grid.knots[grid.slots(variable)]
+    edge = grid.endspans[0] * len(values) / grid.summary.rows
+    below, above = values.searchsorted(pool), len(values) - values.searchsorted(pool, "right")
+    pool = pool[np.minimum(below, above) >= edge]
+    if not len(pool):
+        return pool
+    goals = np.linspace(values[0], values[-1], count + 2)[1:-1]
+    return np.unique(pool[(pool[:-1] / 2 + pool[1:] / 2).searchsorted(goals)])
+
+
 def denser(grid: KnotGrid, variable: int, minspan: float) -> KnotGrid:
     """Return the grid with four times the knots on a variable, or itself if there are no more."""
     slots, values = grid.slots(variable), grid.summary.quantiles[grid.variables[variable]]

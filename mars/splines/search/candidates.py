@@ -6,6 +6,7 @@ from mars import _core
 from mars.arrays import Floats
 from mars.splines.knots.binning import scan
 from mars.splines.knots.grid import KnotGrid
+from mars.splines.search.copies import SURCHARGE, Copies
 from mars.splines.search.limits import Limits
 from mars.splines.search.permissions import Permissions
 from mars.splines.working import IN_SPAN, Factored, Working
@@ -13,7 +14,14 @@ from mars.terms import Term
 
 
 class GrowingBasis:
-    def __init__(self, working: Working, grid: KnotGrid, start: Factored, limits: Limits) -> None:
+    def __init__(
+        self,
+        working: Working,
+        grid: KnotGrid,
+        start: Factored,
+        limits: Limits,
+        copies: Copies | None,
+    ) -> None:
         self.rows, self.grid = working.rows, grid
         self.permissions = Permissions(grid, working.settings)
         self.terms, self.loss, self.limits = list(start.terms), working.loss(start), limits
@@ -23,6 +31,12 @@ class GrowingBasis:
         )
         self._parents: list[Term] = []
         self._fixed_prices: list[Floats] = []
+        self._copies, self._used = (
+            copies,
+            {column for term in self.terms for column in term.columns},
+        )
+        self._surcharges: Floats | float = 0.0  # on each slot
+        self._surcharged: set[int] = set()  # the columns behind them
         for index, term in enumerate(self.terms):
             if self._may_parent(index):
                 self._add_parent(index, scan(self.rows, term, self.terms, full=True))
@@ -35,12 +49,25 @@ class GrowingBasis:
     def best(self, prices: Floats, variance: float, least_gain: float) -> _core.Move | None:
         """Return the move with the greatest gain less variance * price."""
         self._update_candidates()
+        self._update_prices()
+        classic = self.permissions.settings.classic
+        return self.kernel.best(prices, variance, least_gain, self.grid.endspans[1], classic)
+
+    def _update_prices(self) -> None:
+        """Set the prices that depend on the terms so far."""
+        copies = self._copies.of(self.rows, self._used) - self._used if self._copies else set()
+        if changed := copies != self._surcharged:
+            self._surcharged = copies
+            self._surcharges = SURCHARGE * np.isin(self.grid.slot_columns, list(copies))
         if self.permissions.changing:
             extras = self.permissions.changing_prices(self._parents, self.terms)
             for parent, extra in enumerate(extras):
-                self.kernel.set_prices(parent, self._fixed_prices[parent] + extra)
-        classic = self.permissions.settings.classic
-        return self.kernel.best(prices, variance, least_gain, self.grid.endspans[1], classic)
+                self.kernel.set_prices(
+                    parent, self._fixed_prices[parent] + self._surcharges + extra
+                )
+        elif changed:
+            for parent, prices in enumerate(self._fixed_prices):
+                self.kernel.set_prices(parent, prices + self._surcharges)
 
     def take(self, move: _core.Move) -> None:
         """Add the term or the two terms of a move."""
@@ -50,6 +77,7 @@ class GrowingBasis:
             if (gain := self.kernel.append(move, slot, mirrored)) is not None:
                 factor = grid.factor(move.variable, slot, mirrored, move.levels)
                 self.terms.append(parent.times(factor))
+                self._used.update(factor.columns)
                 self.loss -= gain
 
     def _update_candidates(self) -> None:
@@ -77,6 +105,8 @@ class GrowingBasis:
     def _add_parent(self, index: int, sums: Floats) -> None:
         below, above = sums[-2], sums[-1]
         prices = self.permissions.fixed_prices(self.terms[index], below, above)
-        self.kernel.add_parent(index, sums, prices)
+        if self._copies and (twins := self._copies.of(self.rows, self.terms[index].columns)):
+            prices[np.isin(self.grid.slot_columns, list(twins))] = np.inf  # a square in disguise
+        self.kernel.add_parent(index, sums, prices + self._surcharges)
         self._parents.append(self.terms[index])
         self._fixed_prices.append(prices)

@@ -15,9 +15,11 @@ from mars.splines.knots.binning import binned
 from mars.splines.knots.placement import denser
 from mars.splines.paths import Linearisation, linearise
 from mars.splines.search.candidates import GrowingBasis
+from mars.splines.search.copies import Copies
 from mars.splines.search.hidden_pairs import add_hidden_parent
 from mars.splines.search.limits import search_limits
 from mars.splines.search.stopping import Progress
+from mars.splines.search.waves import find_wave, with_wave
 from mars.splines.working import Factored, Working, start_working
 from mars.terms import CONSTANT, Term
 
@@ -57,6 +59,9 @@ def forward_pass(working: Working, stop_early: bool = False) -> Forward:
     while reason is None:
         reason = search.step()
     basis, edf = search.basis.factored, np.array(search.complexity.edf)
+    if settings.max_terms is None and settings.pruning == "gcv" and not settings.classic:
+        size = search.progress.size_to_prune(search.working, basis, search.forced, edf)
+        basis, edf = basis.first(size), edf[:size]
     return Forward(search.working, basis, search.forced, reason, edf, tuple(search.linearisations))
 
 
@@ -75,19 +80,21 @@ class _Search:
         self.stop_early, self.least_squares = stop_early, working.family.least_squares
         self.limits = search_limits(self.grid, self.settings, len(working.scale))
         self.forced, self.complexity = len(start.terms), working.complexity.counting(start.terms)
-        self.progress = Progress()
+        self.progress = Progress(self.forced)
         self.linearisations = [] if self.least_squares else [linearise(working, start)]
-        self.screened_at = 0
+        self.screened_at = self.waves_sought_at = 0  # sizes
+        self.copies = None if self.settings.classic else Copies(working.rows, self.grid)
         self.knots = defaultdict[int, int](int)  # in each variable's main effect
         self._open_basis(working, start)
 
     def _open_basis(self, working: Working, start: Factored) -> None:
         self.working, self.floor = working, _EXACT_FIT * float(working.squares.sum())
-        self.basis = GrowingBasis(working, self.grid, start, self.limits)
+        self.basis = GrowingBasis(working, self.grid, start, self.limits, self.copies)
 
     def go_on_from(self, other: Forward) -> None:
         """Take over the terms of another family's pass."""
         terms, working = other.basis.terms, self.working
+        working = replace(working, complexity=other.working.complexity)  # with the curves it found
         # Each size on the path must lie near an expansion.
         for stage, _ in other.linearisations:
             if 1.4 * len(self.linearisations[-1].basis.terms) < len(stage.terms) < len(terms):
@@ -95,6 +102,7 @@ class _Search:
                 self.linearisations.append(linearise(near, near.factorise(stage.terms)))
         if len(terms) > len(self.basis.terms):
             self._restart(working.refit(terms, other.working.coefs(other.basis)), terms)
+            self.progress = Progress(len(self.basis.terms))
 
     def step(self) -> str | None:
         """Take one step, or return the reason not to."""
@@ -103,6 +111,8 @@ class _Search:
             return "reached max_terms" if given else "reached the limit on the number of terms"
         if not self.least_squares and self._is_stale():
             self._expand_again()
+        if self.progress.is_exhausted(len(self.basis.terms)) and self._add_wave():
+            return None
         if reason := self._reason_to_stop():
             return reason
         basis = self.basis
@@ -121,7 +131,7 @@ class _Search:
         self.complexity.add(basis.terms[size:])
         after, total = max(basis.loss, self.floor), self.complexity.edf[-1]
         cost = (total - edf) * self.working.inflation(basis.terms[-1])
-        self.progress.record(self.working, loss - basis.loss, after, cost, total)
+        self.progress.record(self.working, loss - basis.loss, after, cost, total, len(basis.terms))
         if move and not stalled and not move.parent and move.factors[-1][0]:  # a main effect's knot
             self._count_knot(move.variable)
         return None
@@ -158,6 +168,27 @@ class _Search:
         found = add_hidden_parent(self.basis, self.working, least_gain)
         self.screened_at = 0 if found else size + 2
         return found
+
+    def _add_wave(self) -> bool:
+        """Put a run of knots along one column in place of the idle terms, if it pays."""
+        working, size = self.working, min(self.progress.best_size, len(self.basis.terms))
+        if self.settings.classic or size <= self.waves_sought_at:
+            return False
+        self.waves_sought_at, best = size, self.basis.factored.first(size)
+        if (wave := find_wave(working, best, self.complexity.edf[size - 1])) is None:
+            return False
+        column = int(self.grid.variables[wave.variable])
+        working = replace(working, complexity=working.complexity.with_curve(column))
+        if (found := with_wave(working, best, wave, self.limits.terms)) is None:
+            return False
+        self.progress = Progress(len(found.terms))
+        if self.least_squares:
+            self.complexity = working.complexity.counting(found.terms)
+            self._open_basis(working, found)
+        else:
+            self.linearisations = [e for e in self.linearisations if len(e.basis.terms) <= size]
+            self._restart(working.extend(found, slack=0.01 * working.count), found.terms)
+        return True
 
     def _count_knot(self, variable: int) -> None:
         """Refine the grid of a variable whose main effect has much of the model's knots."""
@@ -204,7 +235,7 @@ class _Search:
     def _restart(self, new: Working, terms: Sequence[Term]) -> None:
         del self.basis  # free its memory first
         start = new.factorise(terms)  # which drops a term on rows whose weight has vanished
-        self.complexity = self.complexity.counting(start.terms)
+        self.complexity = new.complexity.counting(start.terms)
         self.linearisations.append(linearise(new, start))
         self._open_basis(new, start)
 
