@@ -18,6 +18,7 @@ _MOST_CELLS = 1 << 15  # rows times columns, which bounds the cost; long tables 
 _BINS = 128, 64, 32, 16, 8, 4  # more are slow to prune, and one knot does for fewer
 _LEVEL = 0.002  # of the test over all columns: well under the rate at which noise gets a term
 _LEAST_SHARE = 0.1  # of the loss; a smaller misfit is left to single knots
+_LEAST_F = 4.0  # noise variances a bin; repeated rows give less, yet significantly over many bins
 _PEAK = 2.0  # a sine's greatest square over its mean square
 
 
@@ -47,9 +48,8 @@ def find_wave(working: Working, basis: Factored, edf: float) -> Wave | None:
     left = rows - edf - used
     noise = working.variance or np.maximum(loss - gains, 1e-12 * loss) / left
     ratios, outputs = gains / used / noise, len(sums) - 2
-    chances = np.where(
-        gains < _LEAST_SHARE * loss, 1, fdtrc(used * outputs, left * outputs, ratios)
-    )
+    large = (gains >= _LEAST_SHARE * loss) & (ratios >= _LEAST_F)
+    chances = np.where(large, fdtrc(used * outputs, left * outputs, ratios), 1)
     # The ratio settles ties between chances that have underflowed.
     best = int(np.lexsort((-ratios.ravel(), chances.ravel()))[0])
     place, size = divmod(best, len(sizes))
