@@ -220,7 +220,8 @@ def test_a_penalty_on_new_variables_picks_one_of_several_copies(search):
     )
     models = [MARSRegressor(1, new_variable_penalty=p, search=search).fit(X, y) for p in (0, 20)]
     free, charged = ({j for term in model.terms_ for j in term.columns} for model in models)
-    assert len(charged) == 1 < len(free)
+    assert len(charged) == 1
+    assert (len(free) > 1) == (search == "classic")  # the default search knows a copy anyway
     assert models[1].score(X, y) > models[0].score(X, y) - 0.01
 
 

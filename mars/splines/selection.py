@@ -69,6 +69,7 @@ def select_terms(start: Working) -> Selection:
     forward, backward = found.forward, shorten(found.backward)
     if found.start is not start:
         # Keep the terms and their order, and take the least squares from the rows' own weights.
+        start = replace(start, complexity=forward.working.complexity)
         kept = set(backward.basis.terms[: backward.size])
         grown, shrunk = start.factorise(forward.basis.terms), start.factorise(backward.basis.terms)
         edf, size = start.complexity.along(grown.terms), sum(term in kept for term in shrunk.terms)

@@ -209,7 +209,9 @@ def start_working(rows: Partitioned, grid: KnotGrid, family: Family, settings: S
     centre = total / count
     scale = np.ones(len(centre))
     importance = scale if settings.response_weights is None else settings.response_weights
-    complexity = Complexity(grid, settings, 1 + family.joint_outputs(len(centre)))
+    # A robust scale shrinks as the fit nears the rows, so there only the pole at C = N stops it.
+    classes = 1 + family.joint_outputs(len(centre))
+    complexity = Complexity(grid, settings, classes, tapers=not family.weighs_by_residual)
     given = rows, grid, settings, complexity, family, count, importance
     if not family.least_squares:
         labels, uneven = zip(

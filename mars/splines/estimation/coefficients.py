@@ -14,6 +14,8 @@ from mars.stats.solvers import LinearFit
 # lost half its digits, and the solution is refined on the rows.
 _TRUSTED = 1e-7
 _PRIOR_MULTIPLIER = 2.0  # the search picked the terms whose coefficients came out large
+_MOST_RISE = 2.0  # in deviance by shrinking, in noise variances a term: more than it could win back
+_WEAKER_MULTIPLIERS = 1.0, 0.5, 0.25
 
 
 def fit_coefficients(working: Working, basis: Factored, design: Design) -> BayesianFit:
@@ -24,6 +26,15 @@ def fit_coefficients(working: Working, basis: Factored, design: Design) -> Bayes
     found = fit_bayesian(
         design, unshrunk.family, groups, settings.noise_groups, unshrunk, 1e-2, multiplier
     )
+    if settings.prior == "auto" and settings.noise_groups == 1 and not settings.classic:
+        # The hinges of a wave have large coefficients that cancel, which a shared prior takes for
+        # chance: it would flatten what the search has found.
+        size = len(basis.terms)
+        most = _MOST_RISE * size * working.noise(working.loss(basis), size)
+        for weaker in () if working.separated else _WEAKER_MULTIPLIERS:
+            if (found.fit.deviance - unshrunk.deviance) @ working.scale**2 <= most:
+                break
+            found = fit_bayesian(design, unshrunk.family, groups, 1, unshrunk, 1e-2, weaker)
     if settings.prior is None and settings.noise_groups == 1:
         return replace(found, fit=unshrunk)
     return found
