@@ -1,12 +1,13 @@
 """A model's effective degrees of freedom, C, and GCV."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from math import inf, log
+from functools import partial
+from math import expm1, inf, log
 
 import numpy as np
 
 from mars.arrays import Floats
-from mars.splines.knots.grid import KnotGrid
+from mars.splines.knots.grid import KnotGrid, level_counts
 from mars.splines.settings import Settings
 from mars.terms import Term
 
@@ -15,6 +16,9 @@ LINE, HINGE, LINE_PRODUCT, HINGE_PRODUCT = range(4)  # the search that found a t
 _LINE_SHARE = 0.3  # of a candidate for each line: a column is measured because it might matter
 _KNOT_EDF = 1.5  # degrees of freedom in a knot's position
 _FIRST_TERM_EDF = 3.0  # extra for the first term, so that pure noise seldom gets one
+_FEW_LEFT = 24.0  # N - C under which C tapers; tapering sooner overfits long models
+_SHARE_LEFT = 0.75  # of a small table's free rows, if that is less
+_LEAST_FLOOR = 2.0  # with fewer rows to spare, the RSS says nothing of the noise
 _PRICE = 1.5  # noise variances for a degree of freedom: a little under pruning's 2, which follows
 
 
@@ -24,10 +28,13 @@ class Complexity:
     With a `penalty`, the charge is that much for each distinct knot. Otherwise it follows the
     size of the search: the best of T useless candidates gains about 2 log T noise variances,
     which is log T degrees of freedom, and the k-th best gains about 2 log(T / k). So the first
-    term of a kind needs strong evidence, and each later one needs less.
+    term of a kind needs strong evidence, and each later one needs less. A forced term was not
+    searched for, and counts 1.
     """
 
-    def __init__(self, grid: KnotGrid, settings: Settings, classes: int) -> None:
+    def __init__(
+        self, grid: KnotGrid, settings: Settings, classes: int, tapers: bool = True
+    ) -> None:
         self.penalty, self.per_column = settings.penalty, settings.new_variable_penalty
         if self.penalty is None and settings.classic:
             self.penalty = 2.0 if settings.max_degree == 1 else 3.0
@@ -38,7 +45,10 @@ class Complexity:
         self._candidates = lines, hinges, lines * variables, hinges * variables
         # A term has a coefficient for each class but one, and their noise averages out.
         self._weight = (classes - 1) ** -0.5
-        self._first = min(_FIRST_TERM_EDF, grid.summary.rows / 10)
+        self._first = min(_FIRST_TERM_EDF, grid.summary.rows / 8)
+        self._rows = grid.summary.rows if tapers else inf
+        self._forced = frozenset(() if settings.classic else completed_forced(grid, settings))
+        self._curves = frozenset[int]()
         self.edf: list[float] = []  # C after each term
         self._found = [0, 0, 0, 0]
         self._seen: set[Hashable] = set()
@@ -48,6 +58,15 @@ class Complexity:
         other = object.__new__(Complexity)
         vars(other).update(vars(self), edf=[], _found=[0, 0, 0, 0], _seen=set())
         other.add(terms)
+        return other
+
+    def with_curve(self, column: int) -> "Complexity":
+        """Return an empty count in which a test has shown that this column's effect is curved.
+
+        The test paid for the search, so the effect's terms pay only for their knots.
+        """
+        other = self.counting(())
+        other._curves = self._curves | {column}
         return other
 
     def charge(self, kind: int, found: int) -> float:
@@ -71,15 +90,37 @@ class Complexity:
             self.edf.append(self.edf[-1] + self._count(term) if term.factors else 1.0)
 
     def _count(self, term: Term) -> float:
+        if self._is_forced(term):
+            self._seen.update(term.columns, *(f.knots for f in term.factors))
+            return 1.0
         kind, cost = self._search(term)
         if self.per_column:
             cost += self.per_column * self._count_new(term.columns)
-        if self.penalty is None:
-            cost += self.charge(kind, self._found[kind]) + (0 if any(self._found) else self._first)
-        else:
-            cost += self.penalty * self._count_new(k for f in term.factors for k in f.knots)
+        search = self.charge(kind, self._found[kind]) + (0 if any(self._found) else self._first)
         self._found[kind] += 1
-        return 1 + cost
+        if self.penalty is not None:
+            knots = self._count_new(k for f in term.factors for k in f.knots)
+            return 1 + (cost + self.penalty * knots)
+        cost += _KNOT_EDF * (kind & HINGE) if self._is_on_curve(term) else search
+        return self._tapered(1 + cost)
+
+    def _tapered(self, cost: float) -> float:
+        """Return what a cost adds to C, which is less once few degrees of freedom are left.
+
+        A search is a charge on the log of the RSS, and uses up no rows. But GCV has a pole at
+        C = N, which would deny a dozen rows two knots however well those fit. So below a floor,
+        N - C decays exponentially, and log GCV rises by 2 / floor for a degree of freedom.
+        """
+        left = self._rows - self.edf[-1]
+        if left - cost >= _FEW_LEFT:
+            return cost
+        # A wide search can fit about log T rows of noise exactly, so those are not free.
+        free = self._rows - len(self.edf) - log(self._candidates[HINGE])
+        floor = min(_FEW_LEFT, _SHARE_LEFT * free)
+        if left - cost >= floor or floor < _LEAST_FLOOR or left <= 0:
+            return cost
+        plain = max(left - floor, 0)
+        return plain - (left - plain) * expm1((plain - cost) / floor)
 
     def along(self, terms: Iterable[Term]) -> Floats:
         """Return C for the first 1, 2, ... of the terms."""
@@ -87,10 +128,22 @@ class Complexity:
 
     def typical_costs(self, terms: Sequence[Term]) -> Floats:
         """Return each term's share of C in a model that holds them all; the constant is first."""
-        searches = [self._search(term) for term in terms[1:]]
+        searched = [m for m in range(1, len(terms)) if not self._is_forced(terms[m])]
+        searches = [self._search(terms[m]) for m in searched]
         kinds = [kind for kind, _ in searches]
         charges = [1 + self.charge(kind, kinds.count(kind)) for kind in range(4)]
-        return np.array([1.0, *[charges[kind] + extra for kind, extra in searches]])
+        costs = np.ones(len(terms))
+        costs[searched] = [charges[kind] + extra for kind, extra in searches]
+        for m, kind in zip(searched, kinds, strict=True) if self._curves else ():
+            if self._is_on_curve(terms[m]):
+                costs[m] = 1 + _KNOT_EDF * (kind & HINGE)
+        return costs
+
+    def _is_on_curve(self, term: Term) -> bool:
+        return bool(self._curves) and term.degree == 1 and term.columns[0] in self._curves
+
+    def _is_forced(self, term: Term) -> bool:
+        return bool(self._forced) and term in self._forced  # hashing a term is slow
 
     def _count_new(self, items: Iterable[Hashable]) -> int:
         before = len(self._seen)
@@ -101,6 +154,13 @@ class Complexity:
         """Return the term's kind, and the degrees of freedom of its last factor's own choices."""
         last, kind = term.factors[-1], LINE_PRODUCT * (len(term.factors) > 1)
         return kind + HINGE if last.knots else kind, self._weight * last.log_choices
+
+
+def completed_forced(grid: KnotGrid, settings: Settings) -> list[Term]:
+    """Write the forced terms as the search would have."""
+    low, counts = grid.summary.low, partial(level_counts, grid.summary)
+    terms = settings.constraints.forced
+    return [Term(tuple(f.completed(low, counts, t.degree == 1) for f in t.factors)) for t in terms]
 
 
 def gcv(loss: Floats | float, edf: Floats | float, rows: float) -> Floats:

@@ -90,7 +90,7 @@ def _recognised(
 def _on_rows(found: Selection, rows: Partitioned) -> tuple[Working, Factored]:
     """Return the chosen terms, the weakest last, on the rows now that they have their cells."""
     old, basis = found.working, found.backward.basis.first(found.backward.size)
-    working = start_working(rows, old.grid, old.family, old.settings)
+    working = old.restarted(rows)
     if old.family.least_squares:
         return working, basis
     working = working.refit(basis.terms, old.coefs(basis))

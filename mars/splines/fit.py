@@ -17,7 +17,6 @@ from mars.splines.knots.grid import KnotGrid
 from mars.splines.result import SplineFit, goodness
 from mars.splines.selection import Selection, choose_size_by_cv, prepare, select_terms, trace_paths
 from mars.splines.settings import Settings
-from mars.splines.working import start_working
 from mars.stats.bayes import with_noise_groups
 from mars.stats.dependence import Dependence
 from mars.stats.design import reweighted
@@ -132,6 +131,5 @@ def _fit_family(
         precision = found.posterior.beta.mean(axis=1)
         (total,) = rows.total(lambda part: (reweighted(precision, part).weight.sum(),))
         weighted = rows.map(partial(reweighted, precision * found.posterior.fit.count / total))
-        charges = selection.working.charges
-        found = fitted(select_terms(start_working(weighted, grid, family, settings, charges)))
+        found = fitted(select_terms(selection.start.restarted(weighted, family)))
     return found

@@ -63,7 +63,7 @@ def prepare(rows: Partitioned, schema: Schema, settings: Settings) -> tuple[Part
 def select_terms(start: Working) -> Selection:
     """Run the search from the best constant."""
     if easier := start.family.stand_in(start.count):
-        found = select_terms(start_working(start.source, start.grid, easier, start.settings))
+        found = select_terms(start.restarted(family=easier))
         chosen = found.chosen
         return _carried_over(found, start, start.refit(chosen.terms, found.working.coefs(chosen)))
     found, settings = _both_passes(start), start.settings
@@ -71,9 +71,7 @@ def select_terms(start: Working) -> Selection:
         return found
     automatic = start.family.least_squares and settings.max_terms is None
     if automatic and (capped := capped_rows(start, found.chosen)):
-        found = _both_passes(
-            start_working(capped, start.grid, start.family, settings, start.charges)
-        )
+        found = _both_passes(start.restarted(capped))
     found = found._replace(backward=shorten(found.backward))
     return found if found.start is start else _carried_over(found, start, start)
 
@@ -81,6 +79,7 @@ def select_terms(start: Working) -> Selection:
 def _carried_over(found: Selection, start: Working, working: Working) -> Selection:
     """Keep the terms that another problem chose, and their order, with the sums of `working`."""
     forward, backward = found.forward, found.backward
+    start, working = (replace(w, complexity=forward.working.complexity) for w in (start, working))
     kept = set(backward.basis.terms[: backward.size])
     grown, shrunk = working.factorise(forward.basis.terms), working.factorise(backward.basis.terms)
     edf, size = start.complexity.along(grown.terms), sum(term in kept for term in shrunk.terms)

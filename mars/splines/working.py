@@ -151,6 +151,11 @@ class Working:
         (deviance,) = self.source.total(partial(_deviance, self.fitted, other.family))
         return float(deviance @ other.scale**2)
 
+    def restarted(self, rows: Partitioned | None = None, family: Family | None = None) -> "Working":
+        """Return the same problem at the best constant, on other rows or under another family."""
+        rows, family = rows or self.source, family or self.family
+        return start_working(rows, self.grid, family, self.settings, self.charges)
+
     def refit(self, terms: Sequence[Term], start: Floats | None, slack: float = 1.0) -> "Working":
         """Fit the likelihood on these terms, to within `slack` of deviance, and expand it there."""
         fit = fit_linear(self.design(terms), self.family, start=start, tol=slack, max_iter=10)
@@ -223,7 +228,9 @@ def start_working(
     centre = total / count
     scale = np.ones(len(centre))
     importance = scale if settings.response_weights is None else settings.response_weights
-    complexity = Complexity(grid, settings, 1 + family.joint_outputs(len(centre)))
+    # A robust scale shrinks as the fit nears the rows, so there only the pole at C = N stops it.
+    classes = 1 + family.joint_outputs(len(centre))
+    complexity = Complexity(grid, settings, classes, tapers=not family.weighs_by_residual)
     given = rows, grid, settings, complexity, family, count, importance
     if not family.least_squares:
         labels = all(rows.gather(family.are_labels))
