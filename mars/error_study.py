@@ -1,6 +1,6 @@
 """The errors of a formula or a polynomial, whose rows are in memory and have one response."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -12,21 +12,24 @@ from mars.arrays import Bools, Floats
 from mars.model import Model
 from mars.partitioned import Partitioned
 from mars.reading import Description
-from mars.residuals import residual_rows, weighting_of, with_errors
+from mars.residuals import column_blocks, residual_rows, weighting_of, with_errors
 from mars.rows import Rows
 from mars.stats.dependence import Dependence, blocks_of, measured, standardised, with_clusters
 from mars.stats.design import TINY, Design
 from mars.stats.errors import Errors
-from mars.stats.recognition import declared, recognised, sample_of
+from mars.stats.recognition import NEARLY_EXACT, declared, recognised, sample_of
 from mars.stats.repeats import LEAST_VALUES, SUBJECT_ROWS, first_copies, subjects_differ
-from mars.stats.sandwich import ScoreMoments, score_covariance, score_moments, with_selection
+from mars.stats.sandwich import (
+    SEARCH_TRUST,
+    ScoreMoments,
+    score_covariance,
+    score_moments,
+    with_selection,
+)
 
 Columns = Callable[[Floats], Floats]  # of the table
 
-_NEARLY_EXACT = 1e-3  # of the constant's loss
-_BLOCK_ROWS = 4096
 _STRETCHES = 10  # of an order, dealt to two halves in turn, so that each half spans its range
-_TRUST = 0.5  # in the rows' own scores: a search favours the terms for which they are least typical
 _LEAST_FREE = 0.01  # of a row's variance: a residual that keeps less says nothing of the error
 _COLLINEAR = 1e-9  # a smaller share of a covariance is too inexact to divide by
 _WILD = 3.0  # mean absolute errors, near which they level off: one wild row is no shared error
@@ -58,7 +61,7 @@ class ErrorStudy:
         """Add the dependences that the model's residuals show. `spent` is as in `recognised`."""
         if not self.automatic:
             return self
-        residuals, exact = _residuals(model, self.sample), 1 - rsq < _NEARLY_EXACT
+        residuals, exact = _residuals(model, self.sample), 1 - rsq < NEARLY_EXACT
         rows, found = recognised(self.rows, residuals, model.schema, self.dependences, spent, exact)
         if not found and not exact and (columns := _levels_that_differ(residuals)):
             rows, levels = with_clusters(rows, "subjects", columns)
@@ -103,7 +106,7 @@ class ErrorStudy:
     ) -> tuple[Floats, Floats]:
         """Return the covariance of the columns' scores in units of the noise, and their Gram."""
         rows = _studentised(model, _residuals(model, self.rows.parts[0]))
-        design = Design(Partitioned([rows]), partial(_blocks, columns))
+        design = Design(Partitioned([rows]), partial(column_blocks, columns))
         variance = ScoreMoments(*score_moments(rows)).variance
         return score_covariance(design, self.dependences, variance, trust)
 
@@ -114,7 +117,7 @@ class ErrorStudy:
         raises the dispersion, and so gains only n/2 · log(1 + z²/n) for its z-score. The price
         bends likewise, with n the independent observations.
         """
-        covariance, gram = self.score_covariance(model, directions, _TRUST)
+        covariance, gram = self.score_covariance(model, directions, SEARCH_TRUST)
         ratios = covariance.diagonal() / np.maximum(gram.diagonal(), TINY)
         ratios = np.where(np.isfinite(ratios), np.maximum(ratios, 1), 1)
         if not model.family.has_dispersion:
@@ -177,12 +180,6 @@ def _trace_of_ratio(above: Floats, below: Floats) -> float:
     if not (np.isfinite(above).all() and np.isfinite(below).all()):
         return 0.0
     return float(np.vdot(np.linalg.pinv(below, _COLLINEAR, hermitian=True), above))
-
-
-def _blocks(columns: Columns, part: Rows) -> Iterator[Rows]:
-    for start in range(0, len(part.y), _BLOCK_ROWS):
-        block = part.take(slice(start, start + _BLOCK_ROWS))
-        yield block._replace(matrix=columns(block.matrix))
 
 
 def with_fewer_dof(model: Model, taken: float) -> Model:

@@ -18,6 +18,7 @@ from mars.stats.likelihood import ClassFamily, Family
 from mars.tables import Schema, check_weights
 
 _BLOCK_ROWS = 4096
+_LEAST_DOF = 3.0
 
 
 class Equation(Protocol):
@@ -183,7 +184,7 @@ class Model:
         For counts and classes this is Wilson's score interval. It agrees with Wald's while the
         error is small, and stays finite where a class is separated or a region has no events.
         """
-        width = error * stdtrit(min(self._dof, 1e12), (1 + level) / 2)
+        width = error * stdtrit(min(self.mean_dof, 1e12), (1 + level) / 2)
         is_score = self.errors and self.family.discrete and self.family.link.is_unit_free
         return 2 * np.arcsinh(width / 2) if is_score else width
 
@@ -216,6 +217,13 @@ class Model:
                 map(self._shaped, self.family.mean_bounds(eta, self.half_width(error, level)))
             )
         return np.stack([np.minimum(*ends), np.maximum(*ends)], axis=-1)
+
+    @property
+    def mean_dof(self) -> float:
+        """The degrees of freedom of the variance of a mean or a total: few, under dependence."""
+        if self.errors is None or not self.errors.dependences:
+            return self._dof
+        return max(self.residual_dof / (2 * self.errors.effect - 1), _LEAST_DOF)
 
     @property
     def _eta_is_mean(self) -> bool:

@@ -1,6 +1,6 @@
 """What a fitted model's residuals say of its errors, and the covariance that follows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -84,7 +84,7 @@ def with_errors(
         found = tuple(measured(each, residuals, 1 - dof / count) for each in dependences)
         found = tuple(each for each in found if each.effect > _SLIGHT or each.kind == "groups")
         if (found or uneven) and covariance.shape[1] and moments.variance > 0:
-            design = Design(residuals, partial(_jacobians, model.equation))
+            design = Design(residuals, partial(column_blocks, model.equation.jacobian))
             relative, gram = score_covariance(design, found, moments.variance)
             covariance = with_score_covariance(covariance, relative / moments.variance, gram)
         covariance, errors = covariance * level, replace(errors, dependences=found)
@@ -99,10 +99,11 @@ def _clear_excess(ratio: float, moments: ScoreMoments) -> float:
     return ratio if ratio > 1 + _CLEAR * np.sqrt(2 / moments.observations) else 1.0
 
 
-def _jacobians(equation: Equation, part: Rows) -> Iterator[Rows]:
+def column_blocks(columns: Callable[[Floats], Floats], part: Rows) -> Iterator[Rows]:
+    """Yield blocks of the rows, each with `columns(table)` as its matrix."""
     for start in range(0, len(part.y), _BLOCK_ROWS):
         block = part.take(slice(start, start + _BLOCK_ROWS))
-        yield block._replace(matrix=equation.jacobian(block.matrix))
+        yield block._replace(matrix=columns(block.matrix))
 
 
 def _with_noise(errors: Errors, model: Model, rows: Partitioned, correction: float) -> Errors:

@@ -39,10 +39,7 @@ def totals(model: Model, rows: Rows, by: Ints, level: float) -> tuple[Floats, Fl
         variance += _of_the_drift(errors.horizon, matrix, by, slope)
     if model.selection_variance:
         variance += (members @ (slope * np.sqrt(model.structure_variance(matrix, eta)))) ** 2
-    # A long-run variance rests on far fewer observations than there are rows.
-    effect = errors.effect
-    dof = model.residual_dof / (2 * effect - 1) if family.has_dispersion or effect > 1 else np.inf
-    return total, *_bounds(total, np.maximum(variance, 0), level, max(dof, 3.0), family.positive)
+    return total, *_bounds(total, np.maximum(variance, 0), level, model.mean_dof, family.positive)
 
 
 def _noise_variance(model: Model, rows: Rows, mean: Floats) -> Floats:

@@ -15,13 +15,12 @@ from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working, start_working, unbounded
 from mars.stats.dependence import Dependence, measured, whitened_loss, with_order
 from mars.stats.families import Family
-from mars.stats.recognition import is_evenly_spaced, recognised
+from mars.stats.recognition import NEARLY_EXACT, is_evenly_spaced, recognised
 from mars.stats.repeats import SUBJECT_SHARE
 from mars.terms import used_columns
 
-_NEARLY_EXACT = 1e-3  # of the constant's loss
 _LEAST_KNOTS = 4  # along an order: what so few can follow is the level, and not errors that run
-_WANDERING_PRICE = 3.0  # of a degree of freedom, above the usual 2: the knots went where they fit
+_WANDERING_PRICE = 3.5  # of a degree of freedom, above the usual 2: the knots went where they fit
 
 
 def select_with_dependence(
@@ -75,13 +74,15 @@ def _recognised(
         for factor in term.factors:  # a product's parameters take little from one column's runs
             for j in factor.columns:
                 spent[j] += (1 + len(factor.knots)) / term.degree**2
-    exact = working.loss(basis) < _NEARLY_EXACT * null
+    exact = working.loss(basis) < NEARLY_EXACT * null
     rows, dependences = recognised(rows, residuals, schema, known, spent, exact)
     if schema.all_numbers or any(each.kind == "order" for each in dependences):
         return rows, dependences
-    # Products with the date of a series can soak up all that its residuals would have shown.
-    for j in sorted(used_columns([term for term in basis.terms if term.degree > 1])):
-        if schema.columns[j].kind == "datetime" and is_evenly_spaced(sample.matrix[:, j]):
+    # Knots and products along the date of a series can soak up all that its residuals would show.
+    products = used_columns([term for term in basis.terms if term.degree > 1])
+    for j, column in enumerate(schema.columns):
+        is_suspect = column.kind == "datetime" and (j in products or spent[j] > 2 * _LEAST_KNOTS)
+        if is_suspect and is_evenly_spaced(sample.matrix[:, j]):
             rows, order = with_order(rows, j)
             return rows, (*dependences, order)
     return rows, dependences

@@ -89,7 +89,7 @@ def _losses(best: FamilyFit, estimate: Estimate, null: float) -> tuple[float, fl
 def _is_worse_than_the_constant(found: FamilyFit) -> bool:
     """Pruning saw the terms unshrunk, and perhaps with outliers capped or an approximate loss."""
     start, backward = found.selection.start, found.selection.backward
-    if backward.forced > 1:
+    if backward.forced > 1 or start.family.weighs_by_residual:  # GCV would charge for its outliers
         return False
     null = start.empty_loss if start.family.least_squares else start.deviance_like(backward.working)
     _, null, score = _losses(found, found.estimate, null)

@@ -18,6 +18,8 @@ from mars.partitioned import Partitioned
 from mars.rows import Rows
 
 MOST_CELLS = 1 << 13  # sums over a cell travel from the workers, once for each term
+_ROUNDS = 2  # of estimating the correlations: the second allows for what the fit took from them
+_NEGLIGIBLE = 0.01  # of a correlation
 _LONGEST_SCALE = 0.125  # of the span: a longer one cannot be told from the mean, which is fitted
 
 
@@ -239,18 +241,24 @@ def measured(dependence: Dependence, residuals: Partitioned, lost: float = 0.0) 
         lagged = (sums * sums).sum(axis=0, keepdims=True)
     pairs, products = lagged[:, 0].copy(), lagged[:, 1:].sum(axis=1)
     pairs[0], products[0] = (pairs[0] - count) / 2, (products[0] - squares) / 2
-    scales, shares = _mixture(np.where(pairs > 1e-3, pairs, 0), products * (count / squares))
-    total = shares.sum()
-    if total > 0:
-        shares *= min(total * (1 - lost) + lost * min(4 * total, 1), 1) / total
-    scales = np.maximum(scales * dependence.step, dependence.scales[0])
-    kept = (shares > 0) | (np.arange(len(shares)) == 0)
-    found = replace(
-        dependence, shares=tuple(shares[kept].tolist()), scales=tuple(scales[kept].tolist())
-    )
-    sizes = sums[:, :1]
-    shared = 2 * np.vdot(sizes, found.spread(sizes)) / count - found.share
-    return replace(found, effect=1 + max(float(shared), 0))
+    pairs, products = np.where(pairs > 1e-3, pairs, 0), products * (count / squares)
+    found, taken = dependence, 0.0
+    for _ in range(_ROUNDS if lags > 1 else 1):
+        scales, shares = _mixture(pairs, (1 - taken) * products + taken * pairs)
+        if (total := shares.sum()) > 0:
+            shares *= min(total * (1 - lost) + lost * min(4 * total, 1), 1) / total
+        scales = np.maximum(scales * dependence.step, dependence.scales[0])
+        kept = (shares > 0) | (np.arange(len(shares)) == 0)
+        found = replace(
+            found, shares=tuple(shares[kept].tolist()), scales=tuple(scales[kept].tolist())
+        )
+        shared = 2 * np.vdot(sums[:, :1], found.spread(sums[:, :1])) / count - found.share
+        found = replace(found, effect=1 + max(float(shared), 0))
+        # Fitting a level and a trend lowers the correlation at every lag by this much.
+        taken = min(2 * (found.effect - 1) / count, 0.25)
+        if taken < _NEGLIGIBLE:
+            break
+    return found
 
 
 def _mixture(pairs: Floats, products: Floats) -> tuple[Floats, Floats]:

@@ -62,11 +62,12 @@ def column_variances(gram: Floats, intercept: int | None = 0) -> Floats:
 
 
 def alpha_groups(alpha: Any, size: int, intercept: int | None = 0) -> Ints:
-    """Number the parameters that share an α. The intercept has none, and gets -1."""
+    """Number the parameters that share an α. The intercept and those labelled -1 have none."""
     if isinstance(alpha, str):
         groups = np.zeros(size, dtype=int) if alpha == "shared" else np.arange(size)
     else:
-        groups = np.unique(alpha, return_inverse=True)[1]
+        labels, groups = np.unique(alpha, return_inverse=True)
+        groups -= labels.tolist()[:1] == [-1]
     if intercept is not None:
         groups[intercept] = -1
     return groups

@@ -20,6 +20,7 @@ from mars.stats.repeats import (
 )
 from mars.tables import Schema
 
+NEARLY_EXACT = 1e-3  # of the constant's loss: what is left is misfit, more likely than noise
 _SAMPLE_ROWS = 2048
 _RUN = 128  # rows that are sampled together, since those stored together are often neighbours
 _LEAST_ROWS = 20  # fewer cannot show a correlation

@@ -53,15 +53,15 @@ def has_copies(rows: Partitioned, sample: Rows) -> bool:
 def _window(rows: Partitioned, sample: Rows, count: int) -> tuple[Floats, Floats]:
     """Return X and y of the middle values of the most varied column: copies come together."""
     some = sample.take(slice(None, None, len(sample.y) // 64 + 1))
-    some = np.sort(np.hstack([some.y, some.matrix]), axis=0)
-    j = int((some[1:] > some[:-1]).sum(axis=0).argmax())
+    ordered = np.sort(np.hstack([some.y, some.matrix]), axis=0)
+    j = int(np.sum(ordered[1:] > ordered[:-1], axis=0).argmax())
 
     def column(part: Rows) -> Floats:
         outputs = part.y.shape[1]
         return part.y[:, j] if j < outputs else part.matrix[:, j - outputs]
 
     values = np.sort(column(sample))
-    middle = np.count_nonzero(values == values) // 2
+    middle = int(np.count_nonzero(values == values)) // 2
     half = min(max(len(values) * _WINDOW_ROWS // (2 * count), 1), max(middle - 1, 0))
     within = partial(_between, column, values[middle - half], values[middle + half], count)
     tables, ys = zip(*rows.gather(within), strict=True)

@@ -19,6 +19,9 @@ from mars.stats.dependence import Dependence, add_to_cells
 from mars.stats.design import Design, weighted_gram
 from mars.stats.linalg import Cholesky
 
+# The trust in the rows' own scores during a search, which favours the terms for which they are
+# least typical.
+SEARCH_TRUST = 0.5
 _EVEN_KURTOSIS = 4.0  # normal noise has 3
 _PLAIN_EFFECT = 1.25  # of weights on chance gains, up to which they need no correction
 _CLUSTERS_A_TERM = 5  # at which their own sums and the even errors deserve equal weight
@@ -45,6 +48,7 @@ class ScoreMoments(NamedTuple):
         return kurtosis_is_low and self.variance <= _PLAIN_EFFECT * nominal
 
 
+@np.errstate(over="ignore")  # where a mean has all but vanished, an infinite kurtosis is right
 def score_moments(residuals: Rows) -> tuple:
     """Return the fields of `ScoreMoments`."""
     weight, pearson = residuals.weight, np.einsum("ij,ij->i", residuals.y, residuals.y)

@@ -20,6 +20,7 @@ from mars.splines.estimation.constrained import fit_shaped
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.selection import Selection, select_terms
 from mars.splines.working import start_working, unbounded
+from mars.stats.dependence import scrambled
 from mars.stats.evidence import column_variances
 from mars.stats.linalg import Cholesky
 from mars.stats.solvers import LinearFit
@@ -53,7 +54,9 @@ def fit_bags(rows: Partitioned, whole: Selection, single: LinearFit) -> Estimate
     for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
         for _ in range(_MOST_SEARCHES):
             sample = keyed.map(partial(_sampled, salt))
-            selection = select_terms(start_working(sample, grid, working.family, settings))
+            selection = select_terms(
+                start_working(sample, grid, working.family, settings, working.charges)
+            )
             terms, found = fit_shaped(selection.working, selection.chosen)
             equation = unbounded(terms, found.fit.coefs, grid.rules)
             if not (pinned := _with_strays_pinned(keyed, sample, equation)):
@@ -126,21 +129,21 @@ def _keyed(grid: KnotGrid, low: Floats, span: Floats, part: Rows) -> _Keyed:
     """Give each row a 64-bit key of its own, from a hash of its ranks and its response."""
     keys = np.zeros(len(part.y), np.uint64)
     for steps in np.rint((part.y - low) / span * _STEPS).T:
-        keys = _scrambled(keys + steps.astype(np.uint64))
+        keys = scrambled(keys + steps.astype(np.uint64))
     for j, values in enumerate(part.matrix.T):
         counts = grid.summary.level_counts[j]
         if counts is None or grid.schema.columns[j].kind == "ordered":
             marks = grid.summary.quantiles[j].searchsorted(values)
         else:  # a level is known by its count, since its code is arbitrary
             marks = np.append(counts, 0)[np.fmin(values, len(counts)).astype(np.intp)]
-        keys += _scrambled(marks)
-    return _Keyed(part, _scrambled(keys) + _repeats(keys), np.zeros(len(keys), bool))
+        keys += scrambled(marks)
+    return _Keyed(part, scrambled(keys) + _repeats(keys), np.zeros(len(keys), bool))
 
 
 def _sampled(salt: np.uint64, keyed: _Keyed) -> Rows:
     """Return the rows, with no weight on those left out of a bag, so that the binning is shared."""
     part, keys, pinned = keyed
-    draws = _scrambled(keys ^ salt) / 2.0**64
+    draws = scrambled(keys ^ salt) / 2.0**64
     drawn = draws <= (np.quantile(draws, _SHARE) if len(draws) < _FEW_ROWS else _SHARE)
     kept = (drawn | pinned) * 1.0
     weight, counts = (kept if each is None else each * kept for each in (part.weight, part.counts))
@@ -154,12 +157,3 @@ def _repeats(keys: Any) -> Any:
     repeats = np.empty_like(keys)
     repeats[order] = places - np.maximum.accumulate(places * (ordered != np.roll(ordered, 1)))
     return repeats
-
-
-def _scrambled(values: Any) -> Any:
-    """Hash whole numbers to 64 bits."""
-    bits = values.astype(np.uint64) + np.uint64(1)
-    for _ in range(3):
-        bits *= np.uint64(0x9E3779B97F4A7C15)
-        bits ^= bits >> np.uint64(32)
-    return bits

@@ -7,10 +7,11 @@ from mars.partitioned import Partitioned
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.monotone.extrapolation import clamped_monotone
-from mars.splines.working import Working
+from mars.splines.working import Factored, Working
 
 # How many times the training range an input may go past each end.
 MARGINS = {"bounded": 1.0, "linear": np.inf, "clamp": 0.0, "error": 0.0}
+_BULK = 4.0  # standard deviations of the fitted values: their range, but for a long tail
 _NEAR_ZERO = 0.1  # times the y nearest to zero: a price is not zero either
 _AS_GOOD_AS_ZERO = np.log(1e6)  # below the log of the average mean
 
@@ -30,6 +31,7 @@ def with_bounds(
     low: Floats,
     high: Floats,
     working: Working,
+    basis: Factored,
 ) -> SplineEquation:
     """Bound the inputs, and the output by its least and greatest fitted values.
 
@@ -40,6 +42,9 @@ def with_bounds(
     floor, ceiling = equation.floor, equation.ceiling
     if equation.terms and "linear" not in modes:
         reach = MARGINS["bounded"] * (high - low)
+        if working.family.least_squares:
+            explained = (basis.projections[1:] ** 2).sum(axis=0) / working.weight
+            reach = np.minimum(reach, _BULK * np.sqrt(explained) / working.scale)
         floor, ceiling = low - reach, high + reach
         if link.is_log and not working.labels:  # how deep a region of zeros lies is arbitrary
             rise = MARGINS["bounded"] * np.maximum(high - working.centre, 0)

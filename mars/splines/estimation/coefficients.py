@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mars.splines.search.forward import forced_terms
 from mars.splines.working import Factored, Working
 from mars.stats.bayes import BayesianFit, fit_bayesian
 from mars.stats.design import Design
@@ -23,6 +24,13 @@ def fit_coefficients(working: Working, basis: Factored, design: Design) -> Bayes
     grouping, multiplier = ("shared", _PRIOR_MULTIPLIER) if grouping == "auto" else (grouping, 1.0)
     unshrunk = _maximum_likelihood(working, basis, design, tol=1e-2 if settings.prior else 1e-10)
     groups = [term.degree for term in basis.terms] if grouping == "degree" else grouping
+    if settings.prior == "auto" and settings.constraints.forced:  # not picked, so not shrunk
+        forced = set(forced_terms(working))
+        groups = [-1 if term in forced else 0 for term in basis.terms]
+    if settings.prior == "auto" and (charges := working.charges).dependences:
+        # Rows that err together say less, so the prior counts for more.
+        steady = (term for term in basis.terms if not charges.is_changing(term))
+        multiplier *= float(np.mean(list(map(charges.inflation, steady))))
     found = fit_bayesian(
         design, unshrunk.family, groups, settings.noise_groups, unshrunk, 1e-2, multiplier
     )
@@ -30,7 +38,11 @@ def fit_coefficients(working: Working, basis: Factored, design: Design) -> Bayes
         # The hinges of a wave have large coefficients that cancel, which a shared prior takes for
         # chance: it would flatten what the search has found.
         size = len(basis.terms)
-        most = _MOST_RISE * size * working.noise(working.loss(basis), size)
+        most = (
+            _MOST_RISE
+            * sum(map(working.charges.inflation, basis.terms))
+            * working.noise(working.loss(basis), size)
+        )
         for weaker in () if working.separated else _WEAKER_MULTIPLIERS:
             if (found.fit.deviance - unshrunk.deviance) @ working.scale**2 <= most:
                 break

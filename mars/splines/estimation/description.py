@@ -70,7 +70,7 @@ def describe(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
     covariance = unscaled * family.score_variance(dispersion)[:, None, None]
     model = Model(grid.schema, equation, family, dispersion, covariance, dof, spread)
     model = with_errors(model, best.rows, best.dependences, weighting, *_search_of(best, estimate))
-    equation = with_bounds(equation, low, high, working)
+    equation = with_bounds(equation, low, high, working, best.selection.chosen)
     if times := _times(working, best.dependences):
         model, equation = _forecasting(model, equation, best, times, sample, edf)
     if spread:

@@ -98,7 +98,8 @@ def prune(working: Working, basis: Factored, forced: int) -> Backward:
         path.size = _choose_size(path)
         return path
     working = working.extend(basis)
-    basis, dropped, inflation = working.factorise(basis.terms), basis.terms[:0], {}
+    basis, dropped = working.factorise(basis.terms), basis.terms[:0]
+    inflation: dict[Term, float] = {}
     for _ in range(_STAGES):
         path = backward_pass(working, basis, forced)
         inflation |= dict(zip(path.basis.terms, path.inflation.tolist(), strict=True))

@@ -19,9 +19,8 @@ from mars.rows import Rows
 from mars.spline_equation import SplineEquation
 from mars.splines.working import Factored, Working, spline_design, unbounded
 from mars.stats.design import row_sum
-from mars.stats.sandwich import ScoreMoments, score_covariance, score_moments
+from mars.stats.sandwich import SEARCH_TRUST, ScoreMoments, score_covariance, score_moments
 
-_TRUST = 0.5  # in the rows' own scores: a search favours the terms for which they are least typical
 _CAP = 2.5  # standard deviations
 _MUCH = 0.15  # of the RSS; under normal noise the cap takes off 0.02
 _NORMAL_ROOT = 0.8222  # the mean of sqrt(|z|) for a standard normal z
@@ -40,7 +39,9 @@ def relative_noise(working: Working, basis: Factored) -> Floats | None:
     if not dependences and (working.labels or moments.is_even(nominal)):
         return None
     design = spline_design(residuals, basis.terms, working.grid.rules)
-    covariance, _ = score_covariance(design, dependences, max(moments.variance, nominal), _TRUST)
+    covariance, _ = score_covariance(
+        design, dependences, max(moments.variance, nominal), SEARCH_TRUST
+    )
     whiten = dtrtri(basis.factor, lower=1)[0]
     return whiten @ covariance @ whiten.T / nominal
 
