@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.preprocessing import scale
@@ -141,7 +142,8 @@ def test_surface_of_two_features_is_the_prediction():
 @pytest.mark.parametrize("name", ["cyclic", "responses"])
 def test_held_out_error_on_the_training_rows_is_the_training_error(name):
     estimator, y, _ = CASES[name]
-    found = curves(estimator.fit(X, y).plot_paths(X, y, ax=axes()))
+    unbounded = clone(estimator).set_params(extrapolation="linear")
+    found = curves(unbounded.fit(X, y).plot_paths(X, y, ax=axes()))
     for stage in "forward", "backward":
         np.testing.assert_allclose(found[f"held out, {stage}"], found[f"training, {stage}"], 1e-6)
 

@@ -150,15 +150,13 @@ def test_a_strict_column_keeps_its_labels(customers):
 
 
 def test_gcv_agrees_with_the_backward_path_under_uneven_noise():
-    allowances = []
     for seed in range(6):
         X, y, rng = draw(seed, noise=0)
         model = MARSRegressor(prior=None).fit(X, y + rng.normal(size=500) * (0.1 + X[:, 0]))
         path, last = model.backward_path_, model.n_terms_ - 1
         assert model.gcv_ == pytest.approx(path.gcv[last])
         assert model.with_size(2).gcv_ == pytest.approx(path.gcv[1])
-        allowances.append(model.gcv_ * (500 - path.complexity[last]) ** 2 / 500 / model.rss_)
-    assert max(allowances) > 1.001
+        assert model.gcv_ == pytest.approx(model.rss_ * 500 / (500 - path.complexity[last]) ** 2)
 
 
 def test_the_chosen_size_is_the_fitted_model():

@@ -44,6 +44,7 @@ def test_units_offsets_and_order_do_not_change_the_model(seed, rows):
     y += rng.standard_t(2, rows) * 0.1 * (seed > 0)
     scale, shift = np.array([3e7, 1e-12, 1, 1e12, 5]), np.array([1.7e9, 0, -40, 0, 1e3])
     order, columns = rng.permutation(rows), rng.permutation(5)
+    y += 200  # far from zero, which bounds the predictions of a y of one sign
     plain = fit(X, y)
     changed = fit((X * scale + shift)[order][:, columns], 1e-9 * y[order] + 1e-7)
     far = 3 * new - 1
@@ -66,7 +67,7 @@ def test_frequency_weights_equal_repeated_rows(rows):
     y += 0.1 * rng.standard_t(2, rows) * (1 + 3 * X[:, 3])
     copies = rng.integers(0, 4, rows)
     weighted = fit(X, y, weight=copies, weight_type="frequency")
-    repeated = fit(X.repeat(copies, axis=0), y.repeat(copies))
+    repeated = fit(X.repeat(copies, axis=0), y.repeat(copies), weight_type="frequency")
     assert_allclose(weighted.predict_interval(new), repeated.predict_interval(new), atol=1e-7)
 
 

@@ -68,7 +68,7 @@ def test_frequency_weights_are_repeated_rows(estimator):
     X, y = sample()
     y, counts = target(estimator, y), np.random.default_rng(0).integers(0, 4, len(y))
     weighted = clone(model).set_params(max_terms=9).fit(X, y, counts)
-    repeated = estimator(max_terms=9).fit(X.repeat(counts, axis=0), y.repeat(counts))
+    repeated = clone(weighted).fit(X.repeat(counts, axis=0), y.repeat(counts))
     assert weighted.terms_ == repeated.terms_
     assert_allclose(scores(weighted, X), scores(repeated, X), atol=1e-6)
 
@@ -233,7 +233,7 @@ def test_grouped_cv_sees_through_repeated_rows():
     groups = np.arange(40).repeat(10)
     X, y = rng.uniform(size=(40, 5))[groups], rng.normal(size=40)[groups]
     grouped = MARSRegressor(max_terms=21, pruning="cv", cv=GroupKFold(4)).fit(X, y, groups=groups)
-    assert grouped.n_terms_ < 5 < MARSRegressor(max_terms=21).fit(X, y).n_terms_
+    assert grouped.n_terms_ < 5 < MARSRegressor(max_terms=21, dependence=None).fit(X, y).n_terms_
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)

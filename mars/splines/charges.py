@@ -14,7 +14,7 @@ from mars.terms import Term
 
 # Effects wander with time in ways that the residuals do not show, and a forecast carries such a
 # change on. So an effect may change only in a straight line, and on this many times the evidence.
-_CHANGING = 5.0
+_CHANGING = 3.0
 
 
 class Charges(NamedTuple):

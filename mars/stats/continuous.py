@@ -191,7 +191,7 @@ class Tweedie(Family):
             with np.errstate(over="ignore"):  # at a wild start, which has a scale already
                 sums = row_sum((rows.y - mean) ** 2, weight), row_sum(mean**power, weight)
             positive = rows.y > 0  # the mean of the others may be as near zero as it likes
-            logs = np.log(np.where(positive, mean, 1))
+            logs = np.log(np.where(positive, np.maximum(mean, TINY), 1))
             return *sums, row_sum(logs, weight), row_sum(1.0 * positive, weight)
 
         squares, variances, logs, count = total(moments)

@@ -188,9 +188,12 @@ def _joined(working: Working, basis: Factored, forced: int, column: int) -> list
     """
     terms = list(basis.terms)
     hinges = sorted(
-        (f.knot, f.side, m)
+        (knot[1], f.trend, m)
         for m, term in enumerate(terms[forced:], forced)
-        if term.degree == 1 and isinstance(f := term.factors[0], Hinge) and f.column == column
+        if term.degree == 1
+        and (knot := (f := term.factors[0]).free_knot)
+        and f.trend
+        and knot[0] == column
     )
     if not 2 <= len(hinges) <= _FEW_KNOTS or column in working.settings.constraints.knots:
         return None

@@ -30,7 +30,7 @@ def relative_noise(working: Working, basis: Factored) -> Floats | None:
     """Return the covariance of the projections over the criterion's, or None if it is that."""
     dependences, residuals = working.charges.dependences, working.residuals(basis)
     moments = ScoreMoments(*residuals.total(score_moments))
-    if working.family.least_squares and is_exact(working, moments.pearson):
+    if is_exact(working, moments.pearson):
         return None
     loss = moments.pearson if working.family.least_squares else working.deviance
     nominal = working.variance or loss / working.count
