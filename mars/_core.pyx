@@ -23,7 +23,7 @@ include "kernel/splines/basis.pxi"
 include "kernel/splines/grid.pxi"
 include "kernel/splines/sums.pxi"
 include "kernel/splines/scoring.pxi"
-include "kernel/splines/neighbours.pxi"
+include "kernel/splines/residuals.pxi"
 
 cdef enum:
     FIRST_CAPACITY = 64  # terms; most searches end sooner

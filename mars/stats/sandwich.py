@@ -10,14 +10,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.linalg.lapack import dposv, dpotrf, dtrtri
 
 from mars.arrays import Bools, Floats
 from mars.partitioned import add_up
 from mars.rows import Rows
 from mars.stats.dependence import Dependence, add_to_cells
 from mars.stats.design import Design, weighted_gram
-from mars.stats.linalg import Cholesky
 
 # The trust in the rows' own scores during a search, which favours the terms for which they are
 # least typical.
@@ -145,11 +144,12 @@ def with_selection(covariance: Floats, searched: Bools, factor: float) -> Floats
         return covariance
     if searched.all():
         return factor * covariance
-    result = covariance * factor
-    given = np.flatnonzero(~searched)
+    result, given = covariance * factor, np.flatnonzero(~searched)
     for own, whole in zip(result, covariance, strict=True):
-        cross = whole[np.ix_(searched, given)]
-        explained = cross.T @ Cholesky(whole[np.ix_(searched, searched)]).solve(cross)
-        block = whole[np.ix_(given, given)]
-        own[np.ix_(given, given)] = block + (factor - 1) * explained
+        # What the given columns would have alone is the Schur complement of the others.
+        rows = whole[searched]
+        cross = rows[:, given]
+        _, solved, failed = dposv(rows[:, searched], cross)
+        if not failed:
+            own[given[:, None], given] -= (factor - 1) * (whole[given][:, given] - cross.T @ solved)
     return result

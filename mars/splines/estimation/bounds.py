@@ -1,5 +1,7 @@
 """How far a model follows its trend beyond the training data."""
 
+from functools import reduce
+
 import numpy as np
 
 from mars.arrays import Floats
@@ -68,6 +70,6 @@ def _of_one_sign(rows: Partitioned, floor: Floats, ceiling: Floats) -> tuple[Flo
     lows, highs, offsets = zip(*ends, strict=True)
     if any(offsets):
         return floor, ceiling
-    least, most = np.min(lows, axis=0), np.max(highs, axis=0)
+    least, most = reduce(np.minimum, lows), reduce(np.maximum, highs)
     floor = np.where(least >= 0, np.maximum(floor, _NEAR_ZERO * least), floor)
     return floor, np.where(most <= 0, np.minimum(ceiling, _NEAR_ZERO * most), ceiling)

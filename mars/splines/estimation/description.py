@@ -81,7 +81,7 @@ def describe(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
 def _search_of(best: FamilyFit, estimate: Estimate) -> tuple[Bools, float]:
     """Return which terms were searched for, and their degrees of freedom over their number."""
     path, size = best.selection.backward, len(best.terms)
-    edf = (np.diff(path.edf, prepend=0) / path.inflation[: len(path.edf)])[:size].sum()
+    edf = path.working.complexity.counting(path.basis.terms[:size]).edf[-1]
     edf = min(max(edf, size), max(size, path.working.count / 2))
     searched = np.arange(len(estimate.terms)) >= path.forced
     return searched, (edf - path.forced) / max(size - path.forced, 1)

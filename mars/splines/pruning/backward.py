@@ -31,8 +31,9 @@ class Backward:
 
     def edf_along(self, terms: Sequence[Term]) -> Floats:
         """Return C at each size, for these terms in the places of the path's own."""
-        steps = np.diff(self.working.complexity.along(terms), prepend=0)
-        return np.cumsum(steps * self.inflation[: len(steps)])
+        steps = self.working.complexity.along(terms)
+        steps[1:] -= steps[:-1].copy()
+        return (steps * self.inflation[: len(steps)]).cumsum()
 
     def scores(self) -> Floats:
         return self.working.score(self.working.losses(self.basis), self.edf)

@@ -4,7 +4,7 @@ The forward pass placed each knot on a grid, and before it knew the later ones.
 """
 
 from collections.abc import Iterator, Sequence
-from math import ceil
+from math import ceil, inf
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ Moves = dict[Knot, float]
 _MOST_PASSES = 6  # each step takes a pass over the rows
 _LEAST_GAIN = 0.01  # of the loss, for a step to be worth another pass over the rows
 _FIRST_DAMPING = 0.05  # Marquardt's; slight, since each knot starts near its best place
+_MOST_OVER_FORECAST = 2.0  # what all steps gain, over what the next is expected to
 _MOST_TERMS = 12  # each try costs passes over the rows, and a long model gains little by it
 _MOST_FAILURES = 3  # likelier drops are tried first, and each try moves the knots again
 _CLOSE = 0.125  # share of the rows between two knots that may straddle one bend: a grid's step
@@ -40,9 +41,12 @@ class KnotFit(NamedTuple):
 
 
 def move_knots(
-    working: Working, terms: Sequence[Term], least_gain: float = _LEAST_GAIN
+    working: Working, terms: Sequence[Term], least_gain: float = _LEAST_GAIN, goal: float = inf
 ) -> KnotFit | None:
-    """Return the fit at the best knots nearby, or None if no knot may move."""
+    """Return the fit at the best knots nearby, or None if no knot may move.
+
+    It gives up as soon as the loss is plainly not going to fall to the `goal`.
+    """
     given, minspan = working.settings.constraints, working.settings.minspan or 0
     forced = set(_knots(given.forced))
     start = {k: k[1] for k in _knots(terms) if k not in forced and k[0] not in given.knots}
@@ -57,7 +61,7 @@ def move_knots(
         *_, step, failed = dposv(damped, best.gradient)
         # Noise alone would give each knot one variance, and a degree of freedom costs two.
         needed = variance * (max(2 * len(start), least_gain * working.count) if least_gain else 1)
-        if failed or not step @ best.gradient > needed:
+        if failed or not step @ best.gradient > max(needed, (loss - goal) / _MOST_OVER_FORECAST):
             break
         places = _snapped(working.grid, best.places, step, minspan)
         if places == best.places:
@@ -138,6 +142,10 @@ def shorten(path: Backward) -> Backward:
         edf = path.edf_along(basis.terms)[-1] + _TERM_PENALTY * (len(basis.terms) - size)
         return working.score(working.losses(basis)[-1], edf + extra)
 
+    def goal(basis: Factored) -> float:
+        loss = working.loss(basis)
+        return loss + 2 * working.noise(loss, size) * (path.edf[size - 1] + _JOIN_CREDIT)
+
     kept, pruned = path.basis.first(size), list(path.basis.terms[size:])
     if found := move_knots(working, kept.terms):
         kept, pruned = found.basis, with_knots(pruned, found.places)
@@ -145,7 +153,7 @@ def shorten(path: Backward) -> Backward:
     failures = 0 if size <= _MOST_TERMS and may_drop else _MOST_FAILURES
     options = _shorter(kept, forced)
     while failures < _MOST_FAILURES and (option := next(options, None)):
-        found = move_knots(working, option[0])
+        found = move_knots(working, option[0], goal=goal(kept))
         if found and score(found.basis) <= score(kept):
             kept, pruned = found.basis, with_knots([option[1], *pruned], found.places)
             options = _shorter(kept, forced)
@@ -155,7 +163,7 @@ def shorten(path: Backward) -> Backward:
     may_join = may_drop and not working.family.weighs_by_residual
     for column in dict.fromkeys(column for column, _ in _knots(kept.terms)) if may_join else ():
         while joined := _joined(working, kept, forced, column):
-            found = move_knots(working, joined, least_gain=0)  # a near tie, so worth every step
+            found = move_knots(working, joined, 0, goal(kept))  # a near tie, so worth every step
             if not found or score(found.basis, -_JOIN_CREDIT) > score(kept):
                 break
             kept, pruned = found.basis, with_knots(pruned, found.places)

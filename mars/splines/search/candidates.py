@@ -10,7 +10,7 @@ from mars.splines.search.copies import SURCHARGE, Copies
 from mars.splines.search.limits import Limits
 from mars.splines.search.permissions import Permissions
 from mars.splines.working import IN_SPAN, Factored, Working
-from mars.terms import Term
+from mars.terms import Term, used_columns
 
 
 class GrowingBasis:
@@ -31,10 +31,7 @@ class GrowingBasis:
         )
         self._parents: list[Term] = []
         self._fixed_prices: list[Floats] = []
-        self._copies, self._used = (
-            copies,
-            {column for term in self.terms for column in term.columns},
-        )
+        self._copies, self._used = copies, used_columns(self.terms)
         self._surcharges: Floats | float = 0.0  # on each slot
         self._surcharged: set[int] = set()  # the columns behind them
         for index, term in enumerate(self.terms):

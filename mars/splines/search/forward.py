@@ -83,7 +83,9 @@ class _Search:
         self.progress = Progress(self.forced)
         self.linearisations = [] if self.least_squares else [linearise(working, start)]
         self.screened_at = self.waves_sought_at = 0  # sizes
-        self.copies = None if self.settings.classic else Copies(working.rows, self.grid)
+        self.copies = (
+            None if self.settings.classic or stop_early else Copies(working.rows, self.grid)
+        )
         self.knots = defaultdict[int, int](int)  # in each variable's main effect
         self._open_basis(working, start)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc
 
+from mars._core import sums_by_bin
 from mars.arrays import Floats, Ints
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation
@@ -69,15 +70,10 @@ def _bin_sums(
     weight = np.ones(len(residual)) if part.weight is None else part.weight
     weighted = residual * weight[:, None]
     squares = np.vecdot(weighted, residual)
-    places = (part.matrix[:, columns] - low) * (bins / (high - low))
-    # The margin keeps a value on an edge in one bin in any units. A missing one joins the last.
-    codes = np.fmax(np.fmin(places + 1e-6, bins - 1), 0).astype(np.intp)
-    codes += np.arange(0, bins * len(columns), bins)
-    sums = [
-        np.bincount(codes.ravel(), each.repeat(len(columns)), bins * len(columns))
-        for each in (weight, squares * part.per_observation(weight), *weighted.T)
-    ]
-    return np.array(sums).reshape(-1, len(columns), bins), squares.sum()
+    values = np.column_stack([weight, squares * part.per_observation(weight), weighted])
+    table = np.asarray(part.matrix[:, columns], float)
+    sums = sums_by_bin(table, low, high, bins, np.ascontiguousarray(values))
+    return sums.transpose(2, 0, 1), squares.sum()
 
 
 def _binned_gains(sums: Floats, sizes: list[int], variance: float) -> tuple[Floats, Ints]:

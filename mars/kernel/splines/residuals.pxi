@@ -1,4 +1,4 @@
-# Whether the errors of neighbours along a column go together. Every fit asks this of every column.
+# What the residuals show along each column. Every fit asks, so it must cost little.
 
 def neighbour_products(
     const double[:, ::1] columns, const Py_ssize_t[:, ::1] orders, const double[:, ::1] errors
@@ -35,4 +35,28 @@ def neighbour_products(
                 totals[2, j] += within + onward
                 totals[3, j] += within * within + onward * onward
                 last_size = size
+    return found
+
+
+def sums_by_bin(
+    const double[:, :] columns, const double[::1] low, const double[::1] high,
+    Py_ssize_t bins, const double[:, ::1] values,
+):
+    """Sum the rows of `values` in equal bins of each column; shape (columns, bins, values).
+
+    A missing value joins the last bin.
+    """
+    cdef Py_ssize_t j, i, r, at
+    cdef double place, scale
+    found = np.zeros((columns.shape[1], bins, values.shape[1]))
+    cdef double[:, :, ::1] sums = found
+    with nogil:
+        for j in range(columns.shape[1]):
+            scale = bins / (high[j] - low[j])
+            for i in range(columns.shape[0]):
+                # The margin keeps a value on an edge in one bin in any units.
+                place = (columns[i, j] - low[j]) * scale + 1e-6
+                at = 0 if place < 0 else <Py_ssize_t>place if place < bins else bins - 1
+                for r in range(values.shape[1]):
+                    sums[j, at, r] += values[i, r]
     return found
