@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 from scipy.special import expit
 
 from mars import MARSClassifier, MARSRegressor
@@ -114,3 +115,30 @@ class Use:
 
     def peakmem_call(self, *_):
         self.method(self.X)
+
+
+class DependentRows(_Fit):
+    params, param_names = (["series", "panel"], list(SIZES)), ("kind", "size")
+
+    def setup(self, kind, size):
+        rows, rng = SIZES[size], np.random.default_rng(0)
+        X, y = draw(rows, 12)[:2]
+        subject = np.arange(rows) // 10 if kind == "panel" else None
+        if subject is None:
+            X[:, -1], shared = np.arange(rows), lfilter([1], [1, -0.9], rng.normal(size=rows))
+        else:
+            shared = rng.normal(size=rows // 10)[subject]
+        self.model, self.data = MARSRegressor(), (X, y + shared, None, None, subject)
+
+
+class Totals:
+    params, param_names = (list(SIZES),), ("size",)
+
+    def setup(self, size):
+        fit = DependentRows()
+        fit.setup("series", "small")
+        self.model, self.X = fit.model.fit(*fit.data), draw(SIZES[size], 12)[0]
+        self.X[:, -1] = SIZES["small"] + np.arange(SIZES[size])
+
+    def time_predict_total(self, _):
+        self.model.predict_total(self.X, by=self.X[:, -1] // 30)

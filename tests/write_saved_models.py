@@ -80,6 +80,9 @@ def fitted(kind):
         "mars_noise_groups": lambda: short().fit(
             X, signal * (1 + smooth), noise_groups=np.where(smooth > 1, "rough", "fine")
         ),
+        "mars_series": lambda: short().fit(
+            X, signal + np.sin(mixed["day"].astype(int) / 9), 1 + smooth, groups=np.arange(300) // 4
+        ),
         "mars": lambda: mars.MARSRegressor(max_terms=15).fit(X, signal),
         "mars_responses": lambda: mars.MARSRegressor(max_terms=15).fit(
             X, np.column_stack([signal, smooth])
@@ -107,7 +110,7 @@ FAMILIES = ("gamma", "exponential", "inverse_gaussian", "tweedie", "negative_bin
 KINDS = [
     *(f"mars_{family}" for family in FAMILIES),
     *("mars_quantile", "mars_cyclic", "mars_cyclic_smooth", "mars_bags", "mars_monotone"),
-    *("mars_options", "mars_noise_groups"),
+    *("mars_options", "mars_noise_groups", "mars_series"),
     *("mars", "mars_responses", "mars_smooth", "mars_poisson", "mars_binary", "mars_multiclass"),
     *("formula", "symbolic", "gmdh"),
 ]

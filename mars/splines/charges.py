@@ -45,6 +45,16 @@ class Charges(NamedTuple):
             return _CHANGING * float(self.effects[self.order])
         return float(self.effects[list(term.columns)].prod() ** (1 / len(term.columns)))
 
+    def least_inflations(self, terms: Sequence[Term]) -> Floats:
+        """Return what each term is charged even if its scores say less, as an overfit's do."""
+        least = np.ones(len(terms))
+        for m, term in enumerate(terms if self.dependences else ()):
+            if self.is_changing(term):
+                least[m] = self.inflation(term)
+            elif self.order is None and term.factors:
+                least[m] = self.effects[list(term.columns)].min()
+        return least
+
     def slot_inflations(self, parent: Term, grid: KnotGrid) -> Floats:
         """Return `inflation` for the product of the parent with each slot's factor."""
         own = self.effects[list(parent.columns)]

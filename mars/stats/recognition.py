@@ -28,7 +28,7 @@ _CLIP = 3.0  # mean absolute errors, so that a few holidays do not drown the oth
 _CLOCK_Z = 2.5  # for a date or an evenly spaced column, of which a table has few
 _ANY_Z, _ANY_CORRELATION = 4.5, 0.3  # for the others: less is what a slight misfit leaves
 _FAR = 50  # steps into which a column is cut, to set neighbours against rows a step apart
-_FIRST_GUESS = (0.5,)  # of the correlation within a group, for a search before it is measured
+_FIRST_GUESS = (0.9,)  # of the correlation within a group: high, since an overfit would hide it
 
 
 def sample_of(rows: Partitioned) -> Rows:
@@ -127,9 +127,10 @@ def _order_of(
             continue
         if 2 * distinct[j] > len(table) and is_evenly_spaced(columns[j]):
             return j, distinct
-        if len(kinds) > 1 and z[j] > _ANY_Z:
+        if len(kinds) > 1 and corrected[j] > _ANY_Z and z[j] > _CLOCK_Z:
             fading = products[j] / pairs[j] - max(_far_product(columns[j], errors), 0)
-            if fading > _ANY_CORRELATION * np.vdot(errors, errors) / len(table):
+            correlation = fading * len(table) / np.vdot(errors, errors)
+            if correlation + spent[j] * distinct[j] / len(table) ** 2 > _ANY_CORRELATION:
                 return j, distinct
     return None, distinct
 

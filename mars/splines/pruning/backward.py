@@ -51,7 +51,7 @@ def backward_pass(working: Working, basis: Factored, forced: int) -> Backward:
         prices = working.complexity.typical_costs(basis.terms)
     if working.complexity.penalty is None or working.charges.dependences:
         relative = relative_noise(working, basis)
-    least = _least_inflation(working, basis.terms)
+    least = working.charges.least_inflations(basis.terms)
     if relative is not None and working.charges.order is not None:
         prices = np.maximum(least / np.maximum(relative.diagonal(), 1), 1) * (
             1 if prices is None else prices
@@ -62,13 +62,6 @@ def backward_pass(working: Working, basis: Factored, forced: int) -> Backward:
         directions = dtrtrs(ordered.factor, basis.factor[order], lower=1)[0]  # new in old terms
         inflation = np.maximum(np.vecdot(directions @ relative, directions), least[order])
     return Backward(working, ordered, forced, len(order), inflation)
-
-
-def _least_inflation(working: Working, terms: Sequence[Term]) -> Floats:
-    charges = working.charges
-    if charges.order is None:
-        return np.ones(len(terms))
-    return np.array([charges.inflation(t) if charges.is_changing(t) else 1 for t in terms])
 
 
 def _choose_size(path: Backward) -> int:

@@ -1,0 +1,248 @@
+"""Rows that err together: their recognition, their charges, and forecasts beyond the data."""
+
+import pickle
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy.signal import lfilter
+
+from mars import MARSClassifier, MARSRegressor, _core
+from mars.partitioned import Partitioned
+from mars.rows import Rows
+from mars.stats import dependence
+from mars.stats.dependence import Dependence, measured, with_clusters, with_order
+from mars.stats.design import Design
+from mars.stats.sandwich import score_covariance
+
+
+def running(rng, rows, correlation):
+    """AR(1) noise of unit variance."""
+    return lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], rng.normal(size=rows + 200))[
+        200:
+    ]
+
+
+def series(seed, rows=900, correlation=0.85, trend=0.0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"day": pd.date_range("2021-01-01", periods=rows)})
+    X["load"] = 4 * running(rng, rows, 0.6)
+    return X, np.abs(X["load"].to_numpy()) + trend * np.arange(rows) + running(
+        rng, rows, correlation
+    )
+
+
+def panel(seed, subjects=80, visits=8):
+    rng = np.random.default_rng(seed)
+    subject = np.arange(subjects).repeat(visits)
+    X = np.c_[rng.normal(size=(subjects, 3))[subject], rng.normal(size=len(subject))]
+    y = X[:, 0] + X[:, 3] + rng.normal(size=subjects)[subject] + 0.3 * rng.normal(size=len(X))
+    return X, y, subject
+
+
+def held(model, X, y, **options):
+    low, high = model.predict_interval(X, 0.9, **options).T
+    return np.mean((low <= y) & (y <= high))
+
+
+def kinds(model):
+    return [each.kind for each in model.model_.errors.dependences]
+
+
+def test_neighbour_products_match_a_loop_over_pairs():
+    rng = np.random.default_rng(0)
+    columns, errors = (
+        np.c_[rng.random(40), rng.integers(0, 7, 40)].T.copy(),
+        rng.normal(size=(40, 2)),
+    )
+    columns[:, :3] = np.nan
+    found = _core.neighbour_products(columns, columns.argsort(axis=1), errors)
+    for values, (distinct, pairs, products, _) in zip(columns[:, 3:], found.T, strict=True):
+        ranks = np.unique(values, return_inverse=True)[1]
+        near = np.triu(np.abs(ranks[:, None] - ranks) <= 1, 1)
+        assert (distinct, pairs) == (ranks.max() + 1, near.sum())
+        assert products == pytest.approx((errors[3:] @ errors[3:].T)[near].sum())
+
+
+def test_sums_by_bin_match_numpy():
+    rng = np.random.default_rng(0)
+    table, values = rng.uniform(-1, 3, (200, 2)), rng.normal(size=(200, 3))
+    found = _core.sums_by_bin(table, np.full(2, -1.0), np.full(2, 3.0), 8, values)
+    for j, r in np.ndindex(2, 3):
+        assert_allclose(
+            found[j, :, r], np.histogram(table[:, j], 8, (-1, 3), weights=values[:, r])[0]
+        )
+
+
+def residual_rows(seed=0):
+    X, y, subject = panel(seed)
+    design = sm.add_constant(X)
+    fit = sm.OLS(y, design).fit()
+    return fit, Partitioned([Rows(design, fit.resid[:, None], cluster=subject)]), subject
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+def test_the_scores_covariance_is_the_sandwich_of_statsmodels(clustered):
+    fit, rows, subject = residual_rows()
+    rows, groups = with_clusters(rows, "groups")
+    meat, gram = score_covariance(Design(rows, lambda part: [part]), [groups] * clustered, 1.0, 1.0)
+    peer = (
+        sm.stats.sandwich_covariance.cov_cluster(fit, subject, False) if clustered else fit.cov_HC0
+    )
+    assert_allclose(np.linalg.inv(gram) @ meat @ np.linalg.inv(gram), peer, rtol=1e-9)
+
+
+def test_the_expected_covariance_is_that_of_the_correlation_matrix():
+    rng = np.random.default_rng(0)
+    time = rng.integers(0, 60, 200).astype(float)
+    basis = np.c_[time, rng.normal(size=200)]
+    rows, order = with_order(Partitioned([Rows(basis, np.zeros((200, 1)))]), 0)
+    order = Dependence("order", (0,), (0.2, 0.5), (0.0, 4.0), order.cells, order.step)
+    gaps = np.abs(time[:, None] - time)
+    correlation = 0.3 * np.eye(200) + 0.2 * (gaps == 0) + 0.5 * np.exp(-gaps / 4)
+    found, _ = score_covariance(Design(rows, lambda part: [part]), [order], 2.0, 0.0)
+    assert_allclose(found, 2 * basis.T @ correlation @ basis, rtol=1e-9)
+
+
+@pytest.mark.parametrize("cells", [8192, 512])
+def test_the_correlation_within_groups_is_measured_even_when_they_share_cells(monkeypatch, cells):
+    monkeypatch.setattr(dependence, "MOST_CELLS", cells)
+    rng, group = np.random.default_rng(0), np.arange(3000).repeat(6)
+    errors = rng.normal(size=3000)[group] + rng.normal(size=len(group))
+    rows, groups = with_clusters(
+        Partitioned([Rows(errors, errors[:, None], cluster=group)]), "groups"
+    )
+    assert measured(groups, rows).share == pytest.approx(0.5, abs=0.12)
+
+
+@pytest.mark.parametrize("time", ["date", "number", "irregular and shuffled"])
+def test_errors_that_run_in_time_buy_no_terms(time):
+    sizes, covers = [], []
+    for seed in range(4):
+        X, y = series(seed, 1200)
+        rng, past = np.random.default_rng(seed), np.arange(900)
+        if time != "date":
+            X["day"] = np.arange(1200.0) + (time != "number") * rng.random(1200)
+            past = rng.permutation(past)
+        model = MARSRegressor().fit(X.iloc[past], y[past])
+        sizes.append(model.n_terms_), covers.append(held(model, X[900:], y[900:]))
+        assert kinds(model) == ["order"]
+    assert np.median(sizes) <= 6
+    assert 0.84 < np.mean(covers) < 0.97
+
+
+def test_the_summary_says_what_was_found_unless_dependence_is_off():
+    X, y = series(0, correlation=0.9)
+    model, off = MARSRegressor().fit(X, y), MARSRegressor(dependence=None).fit(X, y)
+    assert model.dependence_ in model.summary()
+    assert 5 <= int(model.dependence_.split("about ")[1].split(" days")[0]) <= 15
+    assert off.dependence_ is None
+    assert off.n_terms_ > 3 * model.n_terms_
+
+
+def test_a_named_column_is_the_order_even_alone():
+    X, y = series(1)
+    traced, named = (
+        MARSRegressor(dependence=d).fit(X[["day"]], y - X["load"].abs()) for d in ("auto", "day")
+    )
+    assert named.n_terms_ < 5 < traced.n_terms_
+    with pytest.raises(ValueError, match="groups"):
+        MARSRegressor(dependence="shop").fit(X.assign(shop="a"), y)
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_subjects_are_not_learnt_by_heart(given):
+    (X, y, subject), (new, fresh, _) = panel(0), panel(1, 400)
+    model = MARSRegressor().fit(X, y, groups=[f"p{k}" for k in subject] if given else None)
+    assert kinds(model) == ["groups" if given else "subjects"]
+    assert model.n_terms_ <= 6
+    assert 0.82 < held(model, new, fresh) < 0.97
+
+
+def test_groups_count_for_classes_and_for_an_integer_cv():
+    X, y, subject = panel(2)
+    assert MARSClassifier().fit(X, y > 0, groups=subject).n_terms_ <= 6
+    errors = MARSRegressor(pruning="cv").fit(X, y, groups=subject).backward_path_.cv_error
+    assert errors.min() > 0.8  # the variance between subjects is 1, and cannot be learnt
+    with pytest.raises(ValueError, match="groups contains NaN"):
+        MARSRegressor().fit(X, y, groups=np.where(subject, subject, np.nan))
+
+
+@pytest.mark.parametrize("rows", [150, 3000])
+def test_copies_are_no_evidence_unless_they_are_frequencies(rows):
+    rng = np.random.default_rng(0)
+    X = rng.random((rows, 4))
+    y = 3 * X[:, 0] + rng.normal(size=rows)
+    once, copied = MARSRegressor().fit(X, y), (np.tile(X, (4, 1)), np.tile(y, 4))
+    model = MARSRegressor().fit(*copied)
+    assert kinds(model) == ["copies"]
+    assert model.n_terms_ == once.n_terms_
+    assert model.covariance_[1, 1] == pytest.approx(once.covariance_[1, 1], rel=0.3)
+    assert not kinds(MARSRegressor(weight_type="frequency").fit(*copied))
+
+
+def test_independent_tables_and_designs_are_left_alone():
+    rng = np.random.default_rng(0)
+    levels, grid = rng.integers(0, 4, (600, 3)), np.mgrid[:25, :25].reshape(2, -1).T
+    X = rng.random((1000, 3))
+    for table, y, options in [
+        (levels, rng.poisson(1 + levels[:, 0]), {}),  # many rows agree by chance
+        (grid, np.sin(grid[:, 0] / 4) * grid[:, 1] + rng.normal(size=625), {}),
+        (X, np.sin(9 * X[:, 0]) + X[:, 1] + 0.05 * rng.normal(size=1000), {"max_terms": 3}),
+    ]:
+        model, off = (MARSRegressor(dependence=d, **options).fit(table, y) for d in ("auto", None))
+        assert model.dependence_ is None
+        assert model.terms_ == off.terms_
+
+
+def test_dask_finds_the_same_dependence_and_model():
+    X, y, subject = panel(3, 60, 10)
+    X[:, 2] = np.arange(600)
+    y += running(np.random.default_rng(0), 600, 0.9)
+    lazy = [da.from_array(each, chunks=170) for each in (X, y, subject)]
+    found, expected = (
+        MARSRegressor().fit(*lazy[:2], groups=lazy[2]),
+        MARSRegressor().fit(X, y, groups=subject),
+    )
+    assert found.dependence_ == expected.dependence_
+    assert_allclose(found.predict_interval(X + 1), expected.predict_interval(X + 1), rtol=1e-6)
+
+
+def forecast(level, noise=0.3, seed=0):
+    """Fit 600 days of a level, and return the model and its forecast of the level for 200 more."""
+    X, _ = series(seed, 800)
+    y = level[:600] + X["load"][:600] + noise * running(np.random.default_rng(seed + 9), 600, 0.3)
+    model, future = MARSRegressor().fit(X[:600], y), X[600:].assign(load=0.0)
+    return model, future, model.predict(future)
+
+
+def test_a_last_dip_is_not_carried_on():
+    model, _, ahead = forecast(np.interp(np.arange(600), [585, 599], [20, 10]))
+    assert model.rsq_ > 0.98
+    assert_allclose(ahead[20:], 20, atol=1.5)
+
+
+def test_a_recent_shift_in_level_stays():
+    _, _, ahead = forecast(20 + 6.0 * (np.arange(600) > 550))
+    assert_allclose(ahead, 26, atol=1)
+
+
+@pytest.mark.parametrize("shape", ["line", "late start", "with seasons"])
+def test_a_long_trend_is_followed(shape):
+    day = np.arange(800)
+    trend = 0.05 * (np.maximum(day - 200, 0) if shape == "late start" else day)
+    _, _, ahead = forecast(trend + (shape == "with seasons") * np.sin(day * 2 * np.pi / 75))
+    assert_allclose(ahead, trend[600:], atol=2)
+
+
+def test_intervals_widen_with_the_distance_and_survive_saving():
+    model, future, _ = forecast(np.random.default_rng(1).normal(size=600).cumsum())
+    bounds, loaded = model.predict_interval(future), pickle.loads(pickle.dumps(model))
+    widths = np.diff(bounds)[[0, 30, 199], 0]
+    assert widths[0] < 0.8 * widths[1] < 0.8 * widths[2]
+    assert_allclose(loaded.predict_interval(future), bounds)
+    assert_allclose(loaded.predict_total(future), model.predict_total(future))
+    assert model.alpha_.shape[0] == model.n_terms_ == len(model.covariance_)
