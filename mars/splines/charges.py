@@ -13,36 +13,47 @@ from mars.stats.dependence import Dependence, column_effects
 from mars.terms import Term
 
 # Effects wander with time in ways that the residuals do not show, and a forecast carries such a
-# change on. So an effect may change only in a straight line, and on this many times the evidence.
+# change on. So a changing effect needs this many times the evidence, and bends only mid-way.
 _CHANGING = 3.0
+_EDGE = 0.3  # of the rows at each end, where it may not
+_TIMELIKE = 0.99  # the correlation with the order of a column that can stand in for it
+_WILD = 0.005  # of a column's values at each end, which must not stand for it
 
 
 class Charges(NamedTuple):
     dependences: tuple[Dependence, ...] = ()
     effects: Floats = np.ones(0)  # for each column, its score's variance over that of independence
-    order: int | None = None  # the column along which errors run
+    times: frozenset[int] = frozenset()  # the order, and the columns that can stand in for it
+    middles: Floats = np.ones((0, 2))  # for each column, where a changing effect may bend
 
     @classmethod
-    def of(cls, dependences: Sequence[Dependence], rows: Partitioned, grid: KnotGrid) -> "Charges":
+    def of(
+        cls, dependences: Sequence[Dependence], rows: Partitioned, grid: KnotGrid, sample: Floats
+    ) -> "Charges":
+        """`sample` holds some rows of the table."""
         if not dependences:
             return INDEPENDENT
-        quantiles = grid.summary.quantiles
-        tail = quantiles.shape[1] // 200  # so that a wild value does not stand for its column
-        low, high = quantiles[:, tail], quantiles[:, -1 - tail]
+        quantiles, times = grid.summary.quantiles, set[int]()
+        wild, edge = (int(share * quantiles.shape[1]) for share in (_WILD, _EDGE))
+        low, high = quantiles[:, wild], quantiles[:, -1 - wild]
         effects = 1 + np.sum([column_effects(d, rows, low, high) for d in dependences], axis=0)
-        order = next((d.columns[0] for d in dependences if d.kind == "order"), None)
-        return cls(tuple(dependences), effects, order)
+        for order in (each.columns[0] for each in dependences if each.kind == "order"):
+            values = np.nan_to_num(sample.clip(low, high) - grid.summary.median)
+            values -= values.mean(axis=0)
+            values /= np.linalg.norm(values, axis=0) + 1e-300
+            times = {order, *np.flatnonzero(np.abs(values[:, order] @ values) > _TIMELIKE).tolist()}
+        return cls(tuple(dependences), effects, frozenset(times), quantiles[:, [edge, -1 - edge]])
 
     def is_changing(self, term: Term) -> bool:
         """Say whether the term is an effect that changes along the order."""
-        return len(term.columns) > 1 and self.order in term.columns
+        return len(term.columns) > 1 and not self.times.isdisjoint(term.columns)
 
     def inflation(self, term: Term) -> float:
-        """Return the geometric mean of the term's columns' effects."""
+        """Return the geometric mean of the term's columns' effects, or that of a changing one."""
         if not self.dependences or not term.factors:
             return 1.0
         if self.is_changing(term):
-            return _CHANGING * float(self.effects[self.order])
+            return self._changing
         return float(self.effects[list(term.columns)].prod() ** (1 / len(term.columns)))
 
     def least_inflations(self, terms: Sequence[Term]) -> Floats:
@@ -50,8 +61,8 @@ class Charges(NamedTuple):
         least = np.ones(len(terms))
         for m, term in enumerate(terms if self.dependences else ()):
             if self.is_changing(term):
-                least[m] = self.inflation(term)
-            elif self.order is None and term.factors:
+                least[m] = self._changing
+            elif term.factors and self.times.isdisjoint(term.columns):
                 least[m] = self.effects[list(term.columns)].min()
         return least
 
@@ -59,14 +70,23 @@ class Charges(NamedTuple):
         """Return `inflation` for the product of the parent with each slot's factor."""
         own = self.effects[list(parent.columns)]
         found = (own.prod() * self.effects[grid.slot_columns]) ** (1 / (1 + len(own)))
-        if self.order is not None and parent.factors:
-            changing = _CHANGING * self.effects[self.order]
-            if timed := [factor for factor in parent.factors if self.order in factor.columns]:
-                found[:] = changing if timed[0].is_line else inf
-            else:
-                found[grid.slot_columns == self.order] = inf
-                found[grid.starts[:-1][grid.columns == self.order]] = changing
-        return found
+        if not self.times or not parent.factors:
+            return found
+        knots = (knot for f in parent.factors for knot in f.knots if knot[0] in self.times)
+        if not all(self.middles[j, 0] <= x <= self.middles[j, 1] for j, x in knots):
+            return found + inf
+        along, (low, high) = (
+            np.isin(grid.slot_columns, list(self.times)),
+            self.middles[grid.slot_columns].T,
+        )
+        found[along | (not self.times.isdisjoint(parent.columns))] = self._changing
+        outer = along & ((grid.knots < low) | (grid.knots > high))
+        outer[grid.starts[:-1]] = False  # the lines
+        return np.where(outer, inf, found)
+
+    @property
+    def _changing(self) -> float:
+        return _CHANGING * float(self.effects[list(self.times)].max())
 
 
 INDEPENDENT = Charges()

@@ -10,17 +10,19 @@ from mars.residuals import residual_rows
 from mars.rows import Rows
 from mars.splines.charges import Charges
 from mars.splines.knots.grid import KnotGrid
-from mars.splines.selection import Selection, select_terms
+from mars.splines.selection import Selection, refined, rough_selection
 from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working, start_working, unbounded
-from mars.stats.dependence import Dependence, measured, whitened_loss, with_order
+from mars.stats.dependence import Dependence, has_cycle, measured, whitened_loss, with_order
 from mars.stats.families import Family
 from mars.stats.recognition import NEARLY_EXACT, is_evenly_spaced, recognised
 from mars.stats.repeats import SUBJECT_SHARE
 from mars.terms import used_columns
 
 _LEAST_KNOTS = 4  # along an order: what so few can follow is the level, and not errors that run
-_WANDERING_PRICE = 3.5  # of a degree of freedom, above the usual 2: the knots went where they fit
+# The price of a degree of freedom in knots along an order. Where they went is where errors ran, so
+# it is well above the usual 2, unless there is a cycle to trace.
+_WANDERING_PRICE, _CYCLE_PRICE = 5.0, 2.0
 
 
 def select_with_dependence(
@@ -38,14 +40,18 @@ def select_with_dependence(
     """
 
     def search(dependences: Sequence[Dependence]) -> Selection:
-        charges = Charges.of(_charged(dependences, grid, settings), rows, grid)
-        return select_terms(start_working(rows, grid, family, settings, charges))
+        charges = Charges.of(_charged(dependences, grid, settings), rows, grid, sample.matrix)
+        return rough_selection(start_working(rows, grid, family, settings, charges))
 
     first, dependences = search([each for each in known if each.share]), known
+    # Knots that have not been moved leave a misfit, which could pass for errors that run. But where
+    # a second search is likely, the first is not worth refining.
+    is_rough = bool(known) or any(column.kind == "datetime" for column in grid.schema.columns)
+    first = first if is_rough else refined(first)
     if settings.dependence == "auto":
         rows, dependences = _recognised(first, rows, sample, known)
     if not _charged(dependences, grid, settings):
-        return first, rows, dependences
+        return refined(first) if is_rough else first, rows, dependences
     if dependences[0].kind == "subjects":  # the first search may have learnt them by heart
         cautious = search(dependences[:1])
         working, basis = cautious.working, cautious.chosen
@@ -58,7 +64,9 @@ def select_with_dependence(
     dependences = tuple(measured(each, residuals, lost) for each in dependences)
     if dependences[0].kind == "subjects" and dependences[0].share < SUBJECT_SHARE and not known:
         dependences = dependences[1:]
-    return search(dependences) if dependences else first, rows, dependences
+    if not dependences:
+        return refined(first) if is_rough else first, rows, dependences
+    return refined(search(dependences)), rows, dependences
 
 
 def _recognised(
@@ -105,10 +113,13 @@ def _without_wandering(
     bends = [any(j in order.columns for f in t.factors for j, _ in f.knots) for t in basis.terms]
     bends[:forced] = [False] * forced
     rank, best, most = np.cumsum(bends) * bends, (np.inf, basis), _LEAST_KNOTS
+    price = _WANDERING_PRICE
     while rank.max() > max(most / 2, _LEAST_KNOTS):
         kept = basis.take(np.flatnonzero(rank <= most))
-        loss = whitened_loss(order, working.residuals(kept))
-        loss += _WANDERING_PRICE * working.complexity.along(kept.terms)[-1]
+        residuals = working.residuals(kept)
+        if most == _LEAST_KNOTS and has_cycle(order, residuals):
+            price = _CYCLE_PRICE
+        loss = whitened_loss(order, residuals) + price * working.complexity.along(kept.terms)[-1]
         best, most = min(best, (loss, kept), key=itemgetter(0)), 2 * most
     return best[1]
 

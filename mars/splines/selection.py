@@ -62,12 +62,22 @@ def prepare(rows: Partitioned, schema: Schema, settings: Settings) -> tuple[Part
 
 def select_terms(start: Working) -> Selection:
     """Run the search from the best constant."""
+    return refined(rough_selection(start))
+
+
+def rough_selection(start: Working) -> Selection:
+    """Run the forward and the backward pass."""
     if easier := start.family.stand_in(start.count):
         found = select_terms(start.restarted(family=easier))
         chosen = found.chosen
         return _carried_over(found, start, start.refit(chosen.terms, found.working.coefs(chosen)))
-    found, settings = _both_passes(start), start.settings
-    if settings.classic or settings.pruning == "none":
+    return _both_passes(start)
+
+
+def refined(found: Selection) -> Selection:
+    """Choose again with outliers capped, if they hold much of the loss, and move the knots."""
+    start, settings = found.start, found.start.settings
+    if settings.classic or settings.pruning == "none" or start.family.stand_in(start.count):
         return found
     automatic = start.family.least_squares and settings.max_terms is None
     if automatic and (capped := capped_rows(start, found.chosen)):

@@ -6,6 +6,7 @@ output, and whose weight is the information. A row's score is their product.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from mars.rows import Rows
 MOST_CELLS = 1 << 13  # sums over a cell travel from the workers, once for each term
 _ROUNDS = 2  # of estimating the correlations: the second allows for what the fit took from them
 _NEGLIGIBLE = 0.01  # of a correlation
+_LEAST_CYCLES = 4  # fewer can be traced by a few knots, or be chance
+_LINE_HEIGHT, _LINE_SHARE = 20.0, 0.1  # times the power nearby, and of all the power
 _LONGEST_SCALE = 0.125  # of the span: a longer one cannot be told from the mean, which is fitted
 
 
@@ -213,6 +216,17 @@ def whitened_loss(order: Dependence, residuals: Partitioned) -> float:
     between, lagged = np.vdot(series, series) + 1e-300, np.vdot(series[1:], series[:-1])
     innovations, within = between - lagged**2 / between, max(squares - between, 1e-12 * squares)
     return float(count * np.log(innovations + 1e-300) + max(others, 0) * np.log(within + 1e-300))
+
+
+def has_cycle(order: Dependence, residuals: Partitioned) -> bool:
+    """Say whether the residuals' spectrum has a strong line, as errors that only run have not."""
+    (sums,) = residuals.total(partial(cell_sums, order, _counts_and_errors))
+    power = (np.abs(rfft(sums[:, 1:], axis=0)) ** 2).sum(axis=1)
+    if len(power) < 2 * _LEAST_CYCLES:
+        return False
+    peak = _LEAST_CYCLES + int(power[_LEAST_CYCLES:].argmax())
+    around = np.median(power[peak // 2 : 2 * peak + _LEAST_CYCLES])
+    return bool(power[peak] > max(_LINE_HEIGHT * around, _LINE_SHARE * power.sum()))
 
 
 def measured(dependence: Dependence, residuals: Partitioned, lost: float = 0.0) -> Dependence:

@@ -52,7 +52,7 @@ def backward_pass(working: Working, basis: Factored, forced: int) -> Backward:
     if working.complexity.penalty is None or working.charges.dependences:
         relative = relative_noise(working, basis)
     least = working.charges.least_inflations(basis.terms)
-    if relative is not None and working.charges.order is not None:
+    if relative is not None and working.charges.times:
         prices = np.maximum(least / np.maximum(relative.diagonal(), 1), 1) * (
             1 if prices is None else prices
         )
