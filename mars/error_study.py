@@ -14,7 +14,8 @@ from mars.partitioned import Partitioned
 from mars.reading import Description
 from mars.residuals import column_blocks, residual_rows, weighting_of, with_errors
 from mars.rows import Rows
-from mars.stats.dependence import Dependence, blocks_of, measured, standardised, with_clusters
+from mars.stats.correlation import measured
+from mars.stats.dependence import Dependence, blocks_of, standardised, with_clusters
 from mars.stats.design import TINY, Design
 from mars.stats.errors import Errors
 from mars.stats.recognition import NEARLY_EXACT, declared, recognised, sample_of
@@ -74,7 +75,7 @@ class ErrorStudy:
             return self
         residuals = self.rows.map(partial(_residuals, model))
         lost = float(np.clip(1 - model.residual_dof / self.rows.parts[0].total_count, 0, 0.5))
-        found = tuple(measured(each, residuals, lost) for each in self.dependences)
+        found = measured(self.dependences, residuals, lost)
         return replace(self, dependences=found)
 
     def halves(self) -> Bools | None:
@@ -150,12 +151,8 @@ def _levels_that_differ(residuals: Rows) -> tuple[int, ...]:
     return next((j for j in columns if subjects_differ(table, errors, j, none, 0.0 * none)), ())
 
 
-def _noise(model: Model) -> Floats:
-    return np.maximum(model.family.score_variance(model.dispersion), TINY)
-
-
 def _residuals(model: Model, rows: Rows) -> Rows:
-    return residual_rows(model.equation, model.family, _noise(model), rows)
+    return residual_rows(model.equation, model.family, model.score_variance, rows)
 
 
 def _studentised(model: Model, residuals: Rows) -> Rows:
@@ -166,7 +163,7 @@ def _studentised(model: Model, residuals: Rows) -> Rows:
     weight = (
         1.0 if residuals.weight is None else residuals.per_observation(residuals.weight)[:, None]
     )
-    free = 1 - weight * model.eta_variance(residuals.matrix) / _noise(model)
+    free = 1 - weight * model.eta_variance(residuals.matrix) / model.score_variance
     errors = residuals.y / np.sqrt(np.maximum(free, _LEAST_FREE))
     if (hidden := free < _LEAST_FREE).any():
         largest = (weight * errors**2).max(where=~hidden, initial=0)
@@ -187,7 +184,9 @@ def with_fewer_dof(model: Model, taken: float) -> Model:
     dof = max(model.residual_dof - taken, 1.0)
     growth = model.residual_dof / dof if model.family.has_dispersion else 1.0
     fewer = replace(model, dispersion=model.dispersion * growth, residual_dof=dof)
-    return replace(fewer, covariance=model.covariance * (_noise(fewer) / _noise(model)))
+    return replace(
+        fewer, covariance=model.covariance * (fewer.score_variance / model.score_variance)
+    )
 
 
 def search_dof(choices: float, size: float, count: float) -> float:

@@ -219,6 +219,11 @@ class Model:
         return np.stack([np.minimum(*ends), np.maximum(*ends)], axis=-1)
 
     @property
+    def score_variance(self) -> Floats:
+        """For each output, the variance of an average row's score, if the family is right."""
+        return np.maximum(self.family.score_variance(self.dispersion), 1e-300)
+
+    @property
     def mean_dof(self) -> float:
         """The degrees of freedom of the variance of a mean or a total: few, under dependence."""
         if self.errors is None or not self.errors.dependences:

@@ -10,7 +10,8 @@ from mars.arrays import Bools, Floats
 from mars.model import Equation, Model
 from mars.partitioned import Partitioned
 from mars.rows import Rows
-from mars.stats.dependence import Dependence, measured
+from mars.stats.correlation import SLIGHT, measured
+from mars.stats.dependence import Dependence
 from mars.stats.design import TINY, Design
 from mars.stats.errors import Errors, Weighting
 from mars.stats.families import Family
@@ -26,7 +27,6 @@ _BLOCK_ROWS = 4096
 _SHARES = np.append(1 - np.geomspace(1, 1e-3, 13), [1e-3, 1e-2, 0.1, 1.0])  # that are tried
 _PRECISIONS_PRIOR = 2.0  # nats: weights are precisions unless the residuals say otherwise
 _USUAL_WEIGHTS = 0.05  # the lightest rows' share, whose noise must not set that of a typical row
-_SLIGHT = 1.1  # the least effect of a dependence on the variance of a mean that is worth a word
 _CLEAR = 2.0  # standard errors by which the scores' variance must exceed the family's
 
 
@@ -72,7 +72,7 @@ def with_errors(
     `search_factor` is the degrees of freedom of the `searched` parameters over their number.
     """
     family, covariance, errors = model.family, model.covariance, Errors(weighting=weighting)
-    noise = np.maximum(family.score_variance(model.dispersion), TINY)
+    noise = model.score_variance
     uneven = model.spread is not None or (weighting.share < 1 and not weighting.frequencies)
     if dependences or uneven or not family.least_squares:
         residuals = rows.map(partial(residual_rows, model.equation, family, noise))
@@ -81,8 +81,8 @@ def with_errors(
         dof = min(max(model.residual_dof, count / 2), count)
         labels = not family.has_dispersion and all(rows.gather(family.are_labels))
         level = _clear_excess(moments.variance / free * (1 if labels else count / dof), moments)
-        found = tuple(measured(each, residuals, 1 - dof / count) for each in dependences)
-        found = tuple(each for each in found if each.effect > _SLIGHT or each.kind == "groups")
+        found = measured(dependences, residuals, 1 - dof / count)
+        found = tuple(each for each in found if each.effect > SLIGHT or each.kind == "groups")
         if (found or uneven) and covariance.shape[1] and moments.variance > 0:
             design = Design(residuals, partial(column_blocks, model.equation.jacobian))
             relative, gram = score_covariance(design, found, moments.variance)

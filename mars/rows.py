@@ -21,7 +21,8 @@ class Rows(NamedTuple):
     counts: Floats | None = None  # how many observations each row stands for, if not one
     offset: Any = None
     group: Any = None  # its noise group: 0, 1, ...
-    cluster: Any = None  # the key of the user's group; in a fit, the cell of its cluster
+    cluster: Any = None  # the key of the user's group; in a fit, the cell of its group or copies
+    subject: Any = None  # the cell of the subject that was recognised
     place: Any = None  # its cell along the order in which errors run
     bins: Any = None  # the rows' places on a grid of knots, which a selection does not keep
 

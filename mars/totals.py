@@ -9,6 +9,7 @@ from mars.model import Model
 from mars.rows import Rows
 from mars.stats.dependence import Dependence
 from mars.stats.errors import Errors, Horizon
+from mars.stats.likelihood import ClassFamily
 
 _BLOCK_ROWS = 4096
 _APART = 50.0  # scales, beyond which the correlation is nothing
@@ -22,6 +23,8 @@ def totals(model: Model, rows: Rows, by: Ints, level: float) -> tuple[Floats, Fl
     family, errors, matrix = model.family, model.errors or Errors(), rows.matrix
     if not family.predicts_centre:
         raise ValueError("Quantiles do not add up to a total. Fit the mean, without `quantile`.")
+    if not len(matrix):
+        raise ValueError("X has no rows, so there is nothing to total.")
     weight = np.ones(len(matrix)) if rows.weight is None else rows.weight
     members = csr_array((np.ones(len(by)), (by, np.arange(len(by)))))
     eta = model.linear_predictor(matrix, rows.offset).reshape(len(matrix), -1)
@@ -31,15 +34,23 @@ def totals(model: Model, rows: Rows, by: Ints, level: float) -> tuple[Floats, Fl
     variance = members @ noise + _of_the_mean(model, matrix, members, slope)
     # The errors of a row's copies are independent, but all follow what their neighbours share.
     copies = np.sqrt(weight)[:, None] if errors.weighting.frequencies else 1.0
-    for dependence in errors.dependences:
+    for place, dependence in enumerate(errors.dependences):
+        rows = rows._replace(cluster=None) if place else rows  # subjects within groups are unknown
         for output, roots in enumerate((np.sqrt(noise) * copies).T):
-            shared = _shared(dependence, rows, by, roots)
-            variance[:, output] += shared - dependence.share * (members @ noise[:, output])
+            own = members @ noise[:, output]
+            variance[:, output] += (
+                _shared(dependence, rows, by, roots, own) - dependence.share * own
+            )
     if errors.horizon:
         variance += _of_the_drift(errors.horizon, matrix, by, slope)
     if model.selection_variance:
         variance += (members @ (slope * np.sqrt(model.structure_variance(matrix, eta)))) ** 2
-    return total, *_bounds(total, np.maximum(variance, 0), level, model.mean_dof, family.positive)
+    low, high = _bounds(total, np.maximum(variance, 0), level, model.mean_dof, family.positive)
+    if family.discrete and not (weight % 1).any():  # the total is a count
+        low, high = np.floor(low + 0.5), np.ceil(high - 0.5)
+    if isinstance(family, ClassFamily):
+        high = np.minimum(high, (members @ weight)[:, None])
+    return total, low, high
 
 
 def _noise_variance(model: Model, rows: Rows, mean: Floats) -> Floats:
@@ -67,9 +78,11 @@ def _of_the_mean(model: Model, matrix: Floats, members: csr_array, slope: Floats
     return np.einsum("ogi,ogi->go", gradients @ model.covariance, gradients)
 
 
-def _shared(dependence: Dependence, rows: Rows, by: Ints, roots: Floats) -> Floats:
-    """Return Σ roots[i] · roots[j] · the shared correlation, over all i and j of each total."""
-    squares = np.bincount(by, roots * roots)
+def _shared(dependence: Dependence, rows: Rows, by: Ints, roots: Floats, squares: Floats) -> Floats:
+    """Return Σ roots[i] · roots[j] · the shared correlation, over all i and j of each total.
+
+    `squares` is each total's variance if its observations were independent.
+    """
     if dependence.kind == "order":
         return _along(dependence, rows.matrix[:, dependence.columns[0]], by, roots)
     if dependence.kind == "copies":  # an accident of the training table
@@ -105,7 +118,8 @@ def _of_the_drift(horizon: Horizon, matrix: Floats, by: Ints, slope: Floats) -> 
     later = slope.cumsum(axis=0)[lasts] - slope.cumsum(axis=0)
     walk = [np.bincount(by, each, count) for each in (drift * slope * (slope + 2 * later)).T]
     trend = [np.bincount(by, each * distance, count) ** 2 for each in slope.T]
-    return np.transpose(walk) + np.transpose(trend) * horizon.slope_variance
+    missed = [np.bincount(by, each, count) ** 2 for each in (slope * horizon.shortfall(distance)).T]
+    return np.transpose(walk) + np.transpose(trend) * horizon.slope_variance + np.transpose(missed)
 
 
 def _bounds(

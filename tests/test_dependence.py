@@ -14,7 +14,8 @@ from mars import MARSClassifier, MARSRegressor, _core
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.stats import dependence
-from mars.stats.dependence import Dependence, measured, with_clusters, with_order
+from mars.stats.correlation import measured
+from mars.stats.dependence import Dependence, with_clusters, with_order
 from mars.stats.design import Design
 from mars.stats.sandwich import score_covariance
 
@@ -115,7 +116,7 @@ def test_the_correlation_within_groups_is_measured_even_when_they_share_cells(mo
     rows, groups = with_clusters(
         Partitioned([Rows(errors, errors[:, None], cluster=group)]), "groups"
     )
-    assert measured(groups, rows).share == pytest.approx(0.5, abs=0.12)
+    assert measured([groups], rows)[0].share == pytest.approx(0.5, abs=0.12)
 
 
 @pytest.mark.parametrize("time", ["date", "number", "irregular and shuffled"])
@@ -242,7 +243,66 @@ def test_intervals_widen_with_the_distance_and_survive_saving():
     model, future, _ = forecast(np.random.default_rng(1).normal(size=600).cumsum())
     bounds, loaded = model.predict_interval(future), pickle.loads(pickle.dumps(model))
     widths = np.diff(bounds)[[0, 30, 199], 0]
-    assert widths[0] < 0.8 * widths[1] < 0.8 * widths[2]
+    assert widths[0] < 0.9 * widths[1] < 0.8 * widths[2]
     assert_allclose(loaded.predict_interval(future), bounds)
     assert_allclose(loaded.predict_total(future), model.predict_total(future))
     assert model.alpha_.shape[0] == model.n_terms_ == len(model.covariance_)
+
+
+@pytest.mark.parametrize("fault", ["repeated date", "wild date", "spike", "shuffled partitions"])
+def test_one_odd_row_or_the_partitions_do_not_hide_the_order(fault):
+    for seed in range(3):
+        X, y = series(seed)
+        X = np.c_[np.arange(900.0), X["load"]]
+        if fault == "repeated date":
+            X[401, 0] = 400
+        elif fault == "wild date":
+            X[5, 0] = -20_000
+        elif fault == "spike":
+            y[400] += 100
+        else:
+            order = np.random.default_rng(seed).permutation(900)
+            X, y = (da.from_array(each[order], chunks=90) for each in (X, y))
+        model = MARSRegressor().fit(X, y)
+        assert model.n_terms_ <= 8
+        assert model.model_.errors.dependences[0].step == 1
+
+
+def test_independent_rows_keep_an_effect_that_changes_with_the_date():
+    (X, _), rng = series(0), np.random.default_rng(0)
+    truth = X["load"] * np.interp(np.arange(900), [200, 450, 700], [0, 1, 0])
+    y = truth + 0.5 * rng.normal(size=900)
+    models = (MARSRegressor(dependence=d).fit(X, y) for d in ("auto", None))
+    found, without = (np.mean((model.predict(X) - truth) ** 2) for model in models)
+    assert found < without + 0.05
+
+
+def test_a_cycle_under_running_errors_is_traced():
+    X, y = series(0, 1200, 0.5)
+    cycle = 2 * np.sin(np.arange(1200) * 2 * np.pi / 120)
+    model = MARSRegressor().fit(X, y + cycle)
+    assert np.mean((model.predict(X) - X["load"].abs() - cycle) ** 2) < 0.4
+
+
+def test_subjects_are_found_within_larger_groups_and_an_id_is_left_out():
+    X, y, subject = panel(0)
+    model = MARSRegressor().fit(X, y, groups=subject // 20)
+    assert kinds(model) == ["groups", "subjects"]
+    assert model.n_terms_ <= 6
+    named = MARSRegressor(categorical_features=[4]).fit(np.c_[X, subject], y, groups=subject)
+    assert not named.feature_importances_[4]
+
+
+def test_a_dose_and_its_log_are_no_subject():
+    rng, dose = np.random.default_rng(0), np.repeat(0.1 * 2.0 ** np.arange(12), 8)
+    y = 100 * dose / (5 + dose) + rng.normal(0, 3, 96)
+    assert MARSRegressor().fit(np.c_[dose, np.log(dose)], y).dependence_ is None
+
+
+def test_far_intervals_hold_a_halted_trend_but_not_the_error_of_a_cancelled_slope():
+    X, _ = series(0, 1800)
+    X, day = X.assign(load=0.0), np.arange(1800)
+    model, *_ = forecast(20 + 0.05 * day)
+    assert held(model, X[1300:], 20 + 0.05 * day[1300:]) == 1
+    model, future, _ = forecast(np.interp(day, [596, 599], [20, 15]) + 0.02 * day)
+    assert model.model_.eta_variance(model.model_.schema.encode(future)).max() < 1

@@ -171,3 +171,11 @@ def test_totals_by_a_column_for_classes_and_refusals():
         model.predict_total(X, by="town")
     with pytest.raises(ValueError, match="Quantiles"):
         MARSRegressor(quantile=0.9).fit(X, X["x"] + rng.normal(size=300)).predict_total(X)
+
+
+def test_a_total_with_frequencies_is_that_of_repeated_rows():
+    X, y, subject = panel(0)
+    model = MARSRegressor(weight_type="frequency").fit(X, y, np.full(len(y), 3), groups=subject)
+    expected = model.predict_total(X.repeat(3, axis=0), groups=subject.repeat(3))
+    for groups in subject, None:
+        assert_allclose(model.predict_total(X, sample_weight=3, groups=groups), expected)

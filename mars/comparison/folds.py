@@ -13,7 +13,9 @@ from mars.reading import read_dependence, read_rows, without_weightless
 from mars.rows import Rows
 from mars.splines.fit import fit_splines
 from mars.splines.settings import Settings
-from mars.stats.dependence import Dependence, dependent_folds, measured, with_clusters, with_order
+from mars.stats.correlation import measured
+from mars.stats.dependence import Dependence, dependent_folds, with_clusters, with_order
+from mars.stats.errors import Errors
 from mars.stats.families import Gaussian
 from mars.stats.recognition import declared, sample_of
 from mars.tables import Schema, encode_labels
@@ -37,7 +39,7 @@ class Clusters(NamedTuple):
         if not self.dependences or not np.isfinite(deviations).all():
             return 1.0
         rows = Partitioned([self.cells.take(used)._replace(y=deviations[:, None])])
-        return 1 + sum(measured(each, rows).effect - 1 for each in self.dependences)
+        return Errors(measured(self.dependences, rows)).effect
 
     def describe(self, folds: int | None) -> str | None:
         """Say in one line how the rows err together, and how the `folds` were made from that."""

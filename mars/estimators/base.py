@@ -127,7 +127,8 @@ class EquationEstimator(BaseEstimator):
         by : str or array of shape (rows,), optional
             A column of X, or a label for each row, such as its month. Each label gets a total.
         sample_weight : float or array of shape (rows,), optional
-            Total weight times response: rates times exposures, or proportions times trials.
+            Total weight times response: rates times exposures, or proportions times trials. The
+            noise falls with the weight as in `predict_interval`, so this is not for prices.
         groups : array of shape (rows,), optional
             The rows' groups or subjects, if the training rows had any. By default they are taken
             to be whole, and as large as in training.

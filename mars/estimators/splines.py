@@ -36,6 +36,7 @@ from mars.threads import Workers, one_blas_thread, thread_count
 
 Feature = str | int
 _MOST_PANELS = 12
+_STEERING = "Knots at or past the last time undo the last segment, or carry on the trend."
 _FIELDS = (
     *("forward_path", "backward_path", "stop_reason", "gcv", "grsq", "n_rows", "alpha", "beta"),
     *("family_probabilities", "column_summary", "feature_stability", "strict_features"),
@@ -190,6 +191,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
                 "",
                 figures,
                 *self._dependence_lines(),
+                *[_STEERING] * bool(self._result.steering_terms),
                 f"{stopped}{self.stop_reason_}.",
             ]
         )

@@ -7,8 +7,8 @@ import numpy as np
 from mars.arrays import Bools, Floats, Ints
 from mars.error_study import ErrorStudy
 from mars.rows import Rows
+from mars.stats.correlation import measured
 from mars.stats.criteria import deal, refuse_empty_half, sort_rows, split_rows
-from mars.stats.dependence import measured
 
 
 def rows_with_weight(rows: Rows, split: Any) -> tuple[Rows, Bools | None]:
@@ -31,7 +31,7 @@ def split_in_two(study: ErrorStudy, inputs: Floats, in_a: Bools | None) -> tuple
     for copies in (each for each in study.dependences if each.kind == "copies"):
         # Each is a part of one observation, and leaves that part of a degree of freedom.
         centred = study.rows.map(lambda part: part._replace(y=part.y - part.y.mean(), weight=None))
-        rows = rows._replace(counts=np.full(len(weight), 1 / measured(copies, centred).effect))
+        rows = rows._replace(counts=np.full(len(weight), 1 / measured([copies], centred)[0].effect))
     if in_a is None and (in_a := study.halves()) is None:
         order, distinct = sort_rows(whole.matrix, rows.y)
         # On a small table, the copies are too few to be recognised but enough to be learnt.

@@ -8,15 +8,20 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.partitioned import Partitioned
+from mars.rows import Rows
 from mars.splines.knots.grid import KnotGrid
-from mars.stats.dependence import Dependence, column_effects
+from mars.stats.correlation import SLIGHT, column_effects
+from mars.stats.dependence import Dependence
+from mars.stats.repeats import names_groups
 from mars.terms import Term
 
 # Effects wander with time in ways that the residuals do not show, and a forecast carries such a
 # change on. So a changing effect needs this many times the evidence, and bends only mid-way.
 _CHANGING = 3.0
 _EDGE = 0.3  # of the rows at each end, where it may not
+_EDGE_ROWS = 100  # will do instead, if the errors prove independent
 _TIMELIKE = 0.99  # the correlation with the order of a column that can stand in for it
+_USELESS = 1e6  # the effect of a column that names the groups, and so says nothing of new ones
 _WILD = 0.005  # of a column's values at each end, which must not stand for it
 
 
@@ -28,17 +33,22 @@ class Charges(NamedTuple):
 
     @classmethod
     def of(
-        cls, dependences: Sequence[Dependence], rows: Partitioned, grid: KnotGrid, sample: Floats
+        cls, dependences: Sequence[Dependence], rows: Partitioned, grid: KnotGrid, sample: Rows
     ) -> "Charges":
-        """`sample` holds some rows of the table."""
         if not dependences:
             return INDEPENDENT
         quantiles, times = grid.summary.quantiles, set[int]()
-        wild, edge = (int(share * quantiles.shape[1]) for share in (_WILD, _EDGE))
+        runs = max(each.effect for each in dependences) > SLIGHT
+        shares = _WILD, _EDGE if runs else min(_EDGE_ROWS / grid.summary.rows, _EDGE)
+        wild, edge = (int(share * quantiles.shape[1]) for share in shares)
         low, high = quantiles[:, wild], quantiles[:, -1 - wild]
         effects = 1 + np.sum([column_effects(d, rows, low, high) for d in dependences], axis=0)
+        if sample.cluster is not None:
+            for j, counts in enumerate(grid.summary.level_counts):
+                if counts is not None and names_groups(sample.matrix[:, j], sample.cluster):
+                    effects[j] = _USELESS
         for order in (each.columns[0] for each in dependences if each.kind == "order"):
-            values = np.nan_to_num(sample.clip(low, high) - grid.summary.median)
+            values = np.nan_to_num(sample.matrix.clip(low, high) - grid.summary.median)
             values -= values.mean(axis=0)
             values /= np.linalg.norm(values, axis=0) + 1e-300
             times = {order, *np.flatnonzero(np.abs(values[:, order] @ values) > _TIMELIKE).tolist()}
@@ -75,11 +85,9 @@ class Charges(NamedTuple):
         knots = (knot for f in parent.factors for knot in f.knots if knot[0] in self.times)
         if not all(self.middles[j, 0] <= x <= self.middles[j, 1] for j, x in knots):
             return found + inf
-        along, (low, high) = (
-            np.isin(grid.slot_columns, list(self.times)),
-            self.middles[grid.slot_columns].T,
-        )
+        along = np.isin(grid.slot_columns, list(self.times))
         found[along | (not self.times.isdisjoint(parent.columns))] = self._changing
+        low, high = self.middles[grid.slot_columns].T
         outer = along & ((grid.knots < low) | (grid.knots > high))
         outer[grid.starts[:-1]] = False  # the lines
         return np.where(outer, inf, found)

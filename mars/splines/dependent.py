@@ -1,4 +1,4 @@
-"""Choosing terms when rows err charges: the search and the errors' correlation, in turn."""
+"""Choosing terms when rows err together: the search and the errors' correlation, in turn."""
 
 from collections.abc import Sequence
 from operator import itemgetter
@@ -10,10 +10,17 @@ from mars.residuals import residual_rows
 from mars.rows import Rows
 from mars.splines.charges import Charges
 from mars.splines.knots.grid import KnotGrid
-from mars.splines.selection import Selection, refined, rough_selection
+from mars.splines.selection import (
+    Selection,
+    rough_selection,
+    select_terms,
+    with_moved_knots,
+    without_outliers,
+)
 from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working, start_working, unbounded
-from mars.stats.dependence import Dependence, has_cycle, measured, whitened_loss, with_order
+from mars.stats.correlation import SLIGHT, CellErrors, measured
+from mars.stats.dependence import Dependence, with_order
 from mars.stats.families import Family
 from mars.stats.recognition import NEARLY_EXACT, is_evenly_spaced, recognised
 from mars.stats.repeats import SUBJECT_SHARE
@@ -39,21 +46,20 @@ def select_with_dependence(
     strong each is. A second search then pays the charges that follow.
     """
 
-    def search(dependences: Sequence[Dependence]) -> Selection:
-        charges = Charges.of(_charged(dependences, grid, settings), rows, grid, sample.matrix)
-        return rough_selection(start_working(rows, grid, family, settings, charges))
+    def start(dependences: Sequence[Dependence]) -> Working:
+        charges = Charges.of(_charged(dependences, grid, settings), rows, grid, sample)
+        return start_working(rows, grid, family, settings, charges)
 
-    first, dependences = search([each for each in known if each.share]), known
-    # Knots that have not been moved leave a misfit, which could pass for errors that run. But where
-    # a second search is likely, the first is not worth refining.
-    is_rough = bool(known) or any(column.kind == "datetime" for column in grid.schema.columns)
-    first = first if is_rough else refined(first)
+    rough, dependences = rough_selection(start([each for each in known if each.share])), known
+    # Capping outliers takes a search of its own, so it waits where another is likely anyway.
+    waits = bool(known) or any(column.kind == "datetime" for column in grid.schema.columns)
+    first = (None if waits else without_outliers(rough)) or with_moved_knots(rough)
     if settings.dependence == "auto":
         rows, dependences = _recognised(first, rows, sample, known)
     if not _charged(dependences, grid, settings):
-        return refined(first) if is_rough else first, rows, dependences
-    if dependences[0].kind == "subjects":  # the first search may have learnt them by heart
-        cautious = search(dependences[:1])
+        return (without_outliers(rough) if waits else None) or first, rows, dependences
+    if any(each.kind == "subjects" for each in dependences):  # they may have been learnt by heart
+        cautious = rough_selection(start([each for each in dependences if each.share]))
         working, basis = cautious.working, cautious.chosen
     else:
         cautious, (working, basis) = first, _on_rows(first, rows)
@@ -61,12 +67,22 @@ def select_with_dependence(
         basis = _without_wandering(working, basis, cautious.forward.forced, dependences[-1])
     residuals = working.residuals(basis)
     lost = min(cautious.backward.edf[len(basis.terms) - 1] / working.count, 0.5)
-    dependences = tuple(measured(each, residuals, lost) for each in dependences)
-    if dependences[0].kind == "subjects" and dependences[0].share < SUBJECT_SHARE and not known:
-        dependences = dependences[1:]
+    dependences = measured(dependences, residuals, lost)
+    # What was only suspected must have proved itself, or bear on a forecast.
+    products, given = (
+        used_columns([t for t in basis.terms if t.degree > 1]),
+        {d.kind for d in known},
+    )
+    dependences = tuple(d for d in dependences if d.kind in given or _matters(d, products))
     if not dependences:
-        return refined(first) if is_rough else first, rows, dependences
-    return refined(search(dependences)), rows, dependences
+        return (without_outliers(rough) if waits else None) or first, rows, dependences
+    return select_terms(start(dependences)), rows, dependences
+
+
+def _matters(dependence: Dependence, products: set[int]) -> bool:
+    if dependence.kind == "order":
+        return dependence.effect > SLIGHT or dependence.columns[0] in products
+    return dependence.share > SUBJECT_SHARE
 
 
 def _recognised(
@@ -116,10 +132,10 @@ def _without_wandering(
     price = _WANDERING_PRICE
     while rank.max() > max(most / 2, _LEAST_KNOTS):
         kept = basis.take(np.flatnonzero(rank <= most))
-        residuals = working.residuals(kept)
-        if most == _LEAST_KNOTS and has_cycle(order, residuals):
+        errors = CellErrors.of(order, working.residuals(kept))
+        if most == _LEAST_KNOTS and errors.has_cycle():
             price = _CYCLE_PRICE
-        loss = whitened_loss(order, residuals) + price * working.complexity.along(kept.terms)[-1]
+        loss = errors.whitened_loss() + price * working.complexity.along(kept.terms)[-1]
         best, most = min(best, (loss, kept), key=itemgetter(0)), 2 * most
     return best[1]
 

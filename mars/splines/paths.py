@@ -85,6 +85,16 @@ class TermPath:
         if (horizon := model.errors and model.errors.horizon) and horizon.column in bent:
             # Nothing steers this size's last segment, so it ends with the data.
             rules = rules.within(horizon.column, horizon.start, horizon.end)
+        covariance = cho_solve((basis.factor, True), np.eye(size))
+        if (
+            model.errors
+        ):  # C holds what dependence adds to the terms, but little of the level's part
+            covariance[0, 0] += (
+                (model.errors.effect - 1)
+                * size
+                / self.complexity[size - 1]
+                / basis.factor[0, 0] ** 2
+            )
         return replace(
             model,
             equation=replace(
@@ -94,7 +104,7 @@ class TermPath:
                 coefs=np.ascontiguousarray(basis.solve()),
             ),
             dispersion=dispersion,
-            covariance=cho_solve((basis.factor, True), np.eye(size)) * variance[:, None, None],
+            covariance=covariance * variance[:, None, None],
             residual_dof=dof,
             spread=None,
         )

@@ -49,13 +49,17 @@ class SplineFit(FitResult):
         return {*self.strict_features, *used_columns(terms), *timed}
 
     @property
+    def steering_terms(self) -> int:
+        """How many terms lie beyond the data, to steer a forecast. They are on neither path."""
+        high, last = self.column_summary.high, (t.factors[-1] for t in self.equation.terms)
+        return sum(any(f.trend > 0 and x >= high[j] for j, x in f.knots) for f in last)
+
+    @property
     def chosen_size(self) -> int:
         """The model's size on the backward path; for a mean of bags, that of the single fit."""
         if self.feature_stability is None:
-            high = self.column_summary.high  # the terms that steer a forecast lie beyond the data
-            last = (term.factors[-1] for term in self.equation.terms)
-            steering = sum(any(f.trend > 0 and x >= high[j] for j, x in f.knots) for f in last)
-            return min(len(self.equation.coefs) - steering, len(self.backward_path.rss))
+            size = len(self.equation.coefs) - self.steering_terms
+            return min(size, len(self.backward_path.rss))
         return int(self.backward_path.gcv.argmin()) + 1
 
     def with_size(self, size: int, direction: str) -> "SplineFit":

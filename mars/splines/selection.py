@@ -62,7 +62,8 @@ def prepare(rows: Partitioned, schema: Schema, settings: Settings) -> tuple[Part
 
 def select_terms(start: Working) -> Selection:
     """Run the search from the best constant."""
-    return refined(rough_selection(start))
+    found = rough_selection(start)
+    return without_outliers(found) or with_moved_knots(found)
 
 
 def rough_selection(start: Working) -> Selection:
@@ -74,16 +75,24 @@ def rough_selection(start: Working) -> Selection:
     return _both_passes(start)
 
 
-def refined(found: Selection) -> Selection:
-    """Choose again with outliers capped, if they hold much of the loss, and move the knots."""
-    start, settings = found.start, found.start.settings
-    if settings.classic or settings.pruning == "none" or start.family.stand_in(start.count):
-        return found
-    automatic = start.family.least_squares and settings.max_terms is None
-    if automatic and (capped := capped_rows(start, found.chosen)):
-        found = _both_passes(start.restarted(capped))
-    found = found._replace(backward=shorten(found.backward))
-    return found if found.start is start else _carried_over(found, start, start)
+def _is_final(start: Working) -> bool:
+    settings = start.settings
+    return (
+        settings.classic or settings.pruning == "none" or bool(start.family.stand_in(start.count))
+    )
+
+
+def with_moved_knots(found: Selection) -> Selection:
+    return found if _is_final(found.start) else found._replace(backward=shorten(found.backward))
+
+
+def without_outliers(found: Selection) -> Selection | None:
+    """Choose again with the outliers capped, if they hold much of the loss."""
+    start = found.start
+    automatic = start.family.least_squares and start.settings.max_terms is None
+    if automatic and not _is_final(start) and (capped := capped_rows(start, found.chosen)):
+        return _carried_over(with_moved_knots(_both_passes(start.restarted(capped))), start, start)
+    return None
 
 
 def _carried_over(found: Selection, start: Working, working: Working) -> Selection:

@@ -22,6 +22,8 @@ from mars.stats.shapes import Shapes, maximise
 from mars.stats.solvers import LinearFit, Problem, newton
 from mars.stats.support import Support
 
+_LEAST_PAIR = 1e-60  # of two classes' probabilities; with less, a Newton step can overflow
+
 
 class _Counts(Family):
     discrete: ClassVar[bool] = True
@@ -288,7 +290,9 @@ class Multinomial(ClassFamily):
         # Each row of the information, diag(p) - pp', sums to zero, so pairs give the diagonal too.
         for first in range(classes):
             for second in range(first):
-                pair = weighted_gram(basis, weight * mean[:, first] * mean[:, second])
+                pair = weighted_gram(
+                    basis, weight * (mean[:, first] * mean[:, second] + _LEAST_PAIR)
+                )
                 gram[first, :, second] = gram[second, :, first] = -pair
                 gram[first, :, first] += pair
                 gram[second, :, second] += pair

@@ -43,6 +43,8 @@ class Horizon:
     distances: Floats  # from 0
     variances: Floats  # (distances, outputs); past the last, in proportion to the distance
     slope_variance: Floats  # (outputs,), of a trend too slight for the data to show
+    halt: float  # the distance at which the equation stops following its trend
+    dropped: Floats  # (outputs,), that trend's slope
 
     def beyond(self, matrix: Floats) -> Floats:
         """Return each row's distance after the end, or less than zero, before the start."""
@@ -54,9 +56,14 @@ class Horizon:
         inside = np.array([np.interp(distance, self.distances, each) for each in self.variances.T])
         return (inside * np.maximum(distance / self.distances[-1], 1)).T
 
+    def shortfall(self, distance: Floats) -> Floats:
+        """Return by how much the equation misses if the trend goes on, shape (rows, outputs)."""
+        return np.outer(np.maximum(distance - self.halt, 0), self.dropped)
+
     def variance(self, matrix: Floats) -> Floats:
         distance = np.abs(self.beyond(matrix))
-        return self.drift(distance) + np.outer(distance**2, self.slope_variance)
+        trend = np.outer(distance**2, self.slope_variance) + self.shortfall(distance) ** 2
+        return self.drift(distance) + trend
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +89,7 @@ class Errors:
 
     def describe(self, schema: Schema) -> str | None:
         """Say in one line how the rows err together, if they do."""
-        phrases = [_phrase(each, schema) for each in self.dependences]
+        phrases = [_phrase(each, schema) for each in self.dependences if each.effect > 1]
         return f"rows err together {', and '.join(phrases)}" if phrases else None
 
 

@@ -9,7 +9,7 @@ from mars._core import neighbour_products
 from mars.arrays import Floats
 from mars.partitioned import Partitioned
 from mars.rows import Rows
-from mars.stats.dependence import Dependence, standardised, with_clusters, with_order
+from mars.stats.dependence import Dependence, standardised, value_keys, with_clusters, with_order
 from mars.stats.repeats import (
     LEAST_VALUES,
     SUBJECT_ROWS,
@@ -17,6 +17,7 @@ from mars.stats.repeats import (
     has_copies,
     subject_columns,
     subjects_differ,
+    tied_pairs,
 )
 from mars.tables import Schema
 
@@ -91,12 +92,16 @@ def recognised(
     clusters = [each for each in known if each.kind != "order"]
     orders = [each for each in known if each.kind == "order"]
     repeat = (distinct >= LEAST_VALUES) & (SUBJECT_ROWS * distinct <= len(table))
-    if repeat.any() and not exact and len(kinds) > 1 and all(d.kind != "groups" for d in clusters):
+    if repeat.any() and not exact and len(kinds) > 1:
         possible = np.flatnonzero(repeat & (kinds != "category") & (np.arange(len(kinds)) != order))
         columns = subject_columns(table, possible)
+        if columns and residuals.cluster is not None:  # only subjects within groups add anything
+            keys = value_keys(residuals.matrix[:, columns].astype(float)).sum(axis=1)
+            columns = columns if 2 * tied_pairs(keys) < tied_pairs(residuals.cluster) else ()
         if columns and subjects_differ(table, errors, columns, kinds == "category", spent):
             rows, subjects = with_clusters(rows, "subjects", columns)
-            clusters = [replace(subjects, shares=_FIRST_GUESS)]
+            clusters = [each for each in clusters if each.kind == "groups"]
+            clusters.append(replace(subjects, shares=_FIRST_GUESS))
     if order is not None and not orders:
         rows, along = with_order(rows, order)
         orders = [along]

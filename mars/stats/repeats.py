@@ -13,7 +13,7 @@ from mars.stats.dependence import value_keys
 LEAST_VALUES = 10  # of an order or of subjects; fewer are the levels of a design
 SUBJECT_ROWS = 3  # on average; with fewer, a subject is hardly less evidence than its rows
 SUBJECT_SHARE = 0.2  # of the errors' variance, below which subjects are not worth a second search
-_LEARNT = 0.6  # of the subjects' degrees of freedom: if a fit leaves fewer, it has learnt them
+_LEARNT = 0.8  # of the subjects' degrees of freedom: if a fit leaves fewer, it has learnt them
 _COPIED = 0.1  # of the distinct rows; fewer copies change little
 _WINDOW_ROWS = 1024
 
@@ -77,10 +77,16 @@ def _between(
     return part.matrix[index], part.y[index]
 
 
-def _tied_pairs(keys: Ints) -> float:
+def tied_pairs(keys: Ints) -> float:
     ordered = np.sort(keys)
     sizes = np.diff(np.flatnonzero(np.append(ordered[1:] != ordered[:-1], True)), prepend=-1)
     return float(sizes @ (sizes - 1)) / 2
+
+
+def names_groups(codes: Floats, groups: Ints) -> bool:
+    """Say whether the rows of each level all lie in one group."""
+    levels = value_keys(codes[:, None].astype(float))[:, 0]
+    return 0 < tied_pairs(levels) == tied_pairs(levels + groups.astype(np.uint64))
 
 
 def subject_columns(table: Floats, possible: Ints) -> tuple[int, ...]:
@@ -91,13 +97,17 @@ def subject_columns(table: Floats, possible: Ints) -> tuple[int, ...]:
     if not len(possible):
         return ()
     keys = dict(zip(possible.tolist(), value_keys(table[:, possible]).T, strict=True))
-    tied = {j: _tied_pairs(key) for j, key in keys.items()}
+    tied = {j: tied_pairs(key) for j, key in keys.items()}
     first, *others = sorted(tied, key=tied.__getitem__)
     key, pairs, columns = keys[first], tied[first], [first]
     everyone = len(table) * (len(table) - 1) / 2
+    along = table[:, first].argsort()
     for j in others:
+        steps = np.diff(table[along, j])
+        if not ((steps > 0).any() and (steps < 0).any()):  # such as a dose and its log
+            continue
         # Of the pairs that agree so far, a good share, and far more than by chance, agree in this.
-        together = _tied_pairs(key + keys[j])
+        together = tied_pairs(key + keys[j])
         if together >= pairs * np.clip(5 * tied[j] / everyone, 0.25, 1):
             key, pairs = key + keys[j], together
             columns.append(j)
@@ -121,7 +131,7 @@ def subjects_differ(
     count, rows = len(sizes), len(table)
     if SUBJECT_ROWS * count > rows or np.median(sizes) < 2:
         return False
-    if _tied_pairs(subject) in map(_tied_pairs, value_keys(table[:, categories]).T):
+    if tied_pairs(subject) in map(tied_pairs, value_keys(table[:, categories]).T):
         return False  # the table names them, so they are levels to learn
     if (free := count - spent[list(columns)].sum()) < _LEARNT * count:
         return True

@@ -76,6 +76,8 @@ def score_covariance(
         roots, scores = sums[:-1, :size], sums[:-1, size:]
         half = roots.T @ dependence.spread(roots)
         expected += half + half.T - dependence.share * gram
+        if dependence.kind == "subjects" and dependences[0].kind == "groups":
+            continue  # the groups' sums hold theirs
         if dependence.step:
             length = 1 + int(_BLOCK_REACHES * dependence.reach / dependence.step)
             scores = np.add.reduceat(scores, np.arange(0, len(scores), length))

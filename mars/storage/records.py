@@ -154,6 +154,8 @@ _HORIZON = record(
     distances=ARRAY,
     variances=ARRAY,
     slope_variance=ARRAY,
+    halt=NUMBER,
+    dropped=ARRAY,
 )
 _ERRORS = record(
     Errors,

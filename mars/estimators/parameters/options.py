@@ -39,7 +39,7 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
         extrapolation=_extrapolation(estimator.extrapolation, schema),
         smooth=_choice(estimator, "smooth", False, True),
         n_bags=n_bags,
-        n_folds=int(estimator.cv) if isinstance(estimator.cv, Integral) else 0,
+        n_folds=_fold_count(estimator.cv),
         dependence=read_dependence(estimator.dependence, schema),
         frequencies=estimator.weight_type == "frequency",
         seed=int(check_random_state(estimator.random_state).randint(2**31)) if n_bags > 1 else 0,
@@ -49,10 +49,15 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
     )
 
 
+def _fold_count(cv: Any) -> int:
+    """Return the number of folds, unless `cv` gives the folds themselves."""
+    return 5 if cv is None else int(cv) if isinstance(cv, Integral) else 0
+
+
 def read_folds(cv: Any, rows: Rows, groups: Any, classify: bool) -> tuple[Any, ...]:
     """Return the folds, with the rows numbered among those that have weight."""
     y = rows.y[:, 0] if rows.y.shape[1] == 1 or not classify else rows.y.argmax(axis=1)
-    groups = None if isinstance(cv, Integral) else groups  # the fit then splits by them itself
+    groups = None if _fold_count(cv) else groups  # the fit then splits by them itself
     folds = tuple(check_cv(cv, y, classifier=classify).split(rows.matrix, y, groups))
     if rows.weight is None or rows.weight.all():
         return folds

@@ -14,13 +14,13 @@ from mars.rows import Rows
 from mars.spline_equation import SplineEquation, Spread
 from mars.splines.estimation.bagging import Estimate
 from mars.splines.estimation.bounds import with_bounds
-from mars.splines.estimation.forecast import continued, horizon_of
+from mars.splines.estimation.forecast import continued, horizon_of, steered
 from mars.splines.estimation.spread import study_residuals
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.selection import Selection
 from mars.splines.working import Working, unbounded
 from mars.stats.bayes import BayesianFit
-from mars.stats.dependence import Dependence
+from mars.stats.dependence import Dependence, tame_range
 from mars.stats.errors import Errors
 from mars.terms import Linear, Term, used_columns
 
@@ -109,16 +109,20 @@ def _forecasting(
     """Continue the equation beyond the ends of the times, and give the model its horizon."""
     working, errors = best.selection.working, cast(Errors, model.errors)
     settings, summary = working.settings, working.grid.summary
+    covariance = model.covariance
     for j in (j for j in times if settings.extrapolation[j] == "bounded"):
         given = settings.constraints
         is_ruled = settings.classic or settings.smooth or j in given.knots or j in given.monotone
         room = 0 if is_ruled else (settings.max_final_terms or inf) - len(equation.coefs)
-        equation = continued(equation, j, (summary.low[j], summary.high[j]), sample.matrix, room)
-    added = (0, len(equation.coefs) - model.covariance.shape[1])
+        equation = continued(
+            equation, j, (tame_range(summary.quantiles[j])[0], summary.high[j]), sample.matrix, room
+        )
+        covariance = steered(covariance, equation, j, sample.matrix)
     if used := [j for j in times if j in errors.columns | used_columns(equation.terms)]:
-        horizon = horizon_of(working, best.selection.chosen, equation, used[0], edf, errors.effect)
+        horizon = horizon_of(
+            working, best.selection.chosen, equation, used[0], edf, errors.effect, sample.matrix
+        )
         errors = replace(errors, horizon=horizon)
-    covariance = np.pad(model.covariance, [(0, 0), added, added])
     return replace(model, covariance=covariance, errors=errors), equation
 
 

@@ -13,6 +13,7 @@ from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.working import Factored, Working, gram_matrix, unbounded
+from mars.stats.dependence import tame_range
 from mars.stats.errors import Horizon
 from mars.stats.linalg import Cholesky
 from mars.terms import Hinge, Term
@@ -22,7 +23,8 @@ _SHORT = 0.1  # of the span: a shorter one is an excursion
 _MEMORY = 6  # lengths of an excursion, over which the level that it left is averaged
 _RECENT = 0.25  # of the span: the most over which it is
 _STRETCHES = 8  # over which a trend must hold
-_STEADY = 4.0  # the squared t of their slopes
+_ANCHOR = 0.01  # the weight of the whole fit in a trial, for what the early rows leave open
+_STEADY = 4.0  # the squared t of their slopes, up to which there is none
 _TYPICAL_ROWS = 32  # over which the effect of time is averaged
 _ORIGINS = np.linspace(0.5, 0.9, 9)  # of the trial forecasts, as shares of the rows
 _HORIZONS = 2.0 ** np.arange(-6, -1)  # as shares of the span
@@ -48,9 +50,9 @@ def continued(
     if length >= _LONG * span or length <= 0:
         return replace(equation, rules=rules)
     level = partial(_levels, equation, column, sample)
-    slopes = np.diff(level(np.linspace(start, end, _STRETCHES + 1)), axis=0) * _STRETCHES / span
-    trend, noise = slopes.mean(axis=0), slopes.var(axis=0, ddof=1) / _STRETCHES
-    trend *= np.maximum(1 - _STEADY * noise / np.maximum(trend**2, 1e-300), 0)
+    trend = _trend(
+        np.diff(level(np.linspace(start, end, _STRETCHES + 1)), axis=0) * _STRETCHES / span
+    )
     before, last, onward = level(np.array([end - length, end, end + length]))
     back = np.zeros_like(last)
     if length < _SHORT * span:
@@ -70,16 +72,50 @@ def continued(
     return replace(equation, terms=equation.terms + terms, coefs=coefs, rules=rules)
 
 
-def _levels(equation: SplineEquation, column: int, sample: Floats, times: Floats) -> Floats:
-    """Return the mean of the unbounded equation over some typical rows, at each time."""
+def _trend(slopes: Floats) -> Floats:
+    """Return the slope to go on at, from those of the stretches.
+
+    If they all point one way it is the recent one, so that growth is followed. Otherwise it is
+    their mean, shrunk toward zero as far as they vary.
+    """
+    mean, noise = slopes.mean(axis=0), slopes.var(axis=0, ddof=1) / len(slopes)
+    shrunk = mean * np.maximum(1 - _STEADY * noise / np.maximum(mean**2, 1e-300), 0)
+    return np.where((slopes * mean > 0).all(axis=0), np.median(slopes[-3:], axis=0), shrunk)
+
+
+def _mean_terms(equation: SplineEquation, column: int, sample: Floats, times: Floats) -> Floats:
+    """Return the mean of each term over some typical rows, at each time."""
     typical = sample[:: len(sample) // _TYPICAL_ROWS + 1]
-    table = np.tile(typical, (len(times), 1))
+    table = np.tile(typical.astype(float), (len(times), 1))
     table[:, column] = times.repeat(len(typical))
-    return (equation.jacobian(table) @ equation.coefs).reshape(len(times), len(typical), -1).mean(1)
+    return equation.jacobian(table).reshape(len(times), len(typical), -1).mean(axis=1)
+
+
+def _levels(equation: SplineEquation, column: int, sample: Floats, times: Floats) -> Floats:
+    return _mean_terms(equation, column, sample, times) @ equation.coefs
+
+
+def steered(covariance: Floats, equation: SplineEquation, column: int, sample: Floats) -> Floats:
+    """Extend the covariance to the terms that `continued` added.
+
+    The first of them cancels the last segment's slope, and so that slope's error too.
+    """
+    size, change = covariance.shape[1], np.eye(len(equation.coefs), covariance.shape[1])
+    if size < len(change):
+        ((_, end),), upper = equation.terms[size - 1].factors[0].knots, equation.rules.upper[column]
+        at_end, later = _mean_terms(equation, column, sample, np.array([end, upper]))[:, :size]
+        change[size] = (at_end - later) / (upper - end)
+    return change @ covariance @ change.T
 
 
 def horizon_of(
-    working: Working, basis: Factored, final: SplineEquation, column: int, edf: float, effect: float
+    working: Working,
+    basis: Factored,
+    final: SplineEquation,
+    column: int,
+    edf: float,
+    effect: float,
+    sample: Floats,
 ) -> Horizon:
     """Forecast from several origins in the training rows, and see how the error grows.
 
@@ -87,14 +123,13 @@ def horizon_of(
     but for what the `final` equation does past the true end.
     """
     quantiles = working.grid.summary.quantiles[column]
-    start, end = float(quantiles[0]), float(quantiles[-1])
+    start, end = tame_range(quantiles)[0], float(quantiles[-1])
     origins = np.unique(quantiles[(_ORIGINS * (len(quantiles) - 1)).astype(np.intp)])
     edges, size = _HORIZONS * (end - start), len(basis.terms)
     sums = partial(_sums_before, basis, working.grid.rules, column, origins)
     past = working.rows.total(sums)[0].cumsum(axis=0)
     whole = unbounded(basis.terms, basis.solve(), working.grid.rules)
-    # What the early rows leave open stays as in the whole fit.
-    anchor = 1e-8 * basis.factor @ basis.factor.T
+    anchor = _ANCHOR * basis.factor @ basis.factor.T
     fits = [
         Cholesky(each[:size, :size] + anchor).solve(each[:size, size:] + anchor @ whole.coefs)
         for each in past
@@ -116,7 +151,12 @@ def horizon_of(
         distances, variances = np.array([0, end - start]), variances.repeat(2, axis=0)
     noise = working.noise(max(working.loss(basis), 0), edf) / len(working.scale) / working.scale**2
     slope_variance = 12 * effect * noise / working.weight / (end - start) ** 2
-    return Horizon(column, start, end, distances, variances, slope_variance)
+    # A trend that is followed halts at the bound on the time, though it may well go on.
+    halt, dropped = float(final.rules.upper[column] - end), np.zeros_like(slope_variance)
+    if (end - start) / 2 < halt < inf:
+        nearly, there = _levels(final, column, sample, end + halt * np.array([0.5, 1.0]))
+        dropped = 2 * (there - nearly) / halt
+    return Horizon(column, start, end, distances, variances, slope_variance, halt, dropped)
 
 
 def _sums_before(

@@ -217,9 +217,9 @@ def _joined(working: Working, basis: Factored, forced: int, column: int) -> list
     (low, low_side, first), (high, side, second) = hinges[at : at + 2]
     weights = np.linalg.norm(bends[at : at + 2], axis=1)
     meeting = np.average([low, high], weights=weights)  # of the two outer lines
-    knot = float(values[np.abs(values - meeting).argmin()])
+    place = float(values[np.abs(values - meeting).argmin()])
     line = Term((Linear(column, float(values[0])),))
-    terms[second] = Term((Hinge(column, knot, side),))
+    terms[second] = Term((Hinge(column, place, side),))
     terms[first : first + 1] = [] if low_side == side or line in terms else [line]
     return terms
 
