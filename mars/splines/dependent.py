@@ -26,6 +26,7 @@ from mars.stats.recognition import NEARLY_EXACT, is_evenly_spaced, recognised
 from mars.stats.repeats import SUBJECT_SHARE
 from mars.terms import used_columns
 
+_NEARLY_SEPARATED = 0.1  # of the constant's deviance: all that is left lies along the boundaries
 _LEAST_KNOTS = 4  # along an order: what so few can follow is the level, and not errors that run
 # The price of a degree of freedom in knots along an order. Where they went is where errors ran, so
 # it is well above the usual 2, unless there is a cycle to trace.
@@ -98,7 +99,8 @@ def _recognised(
         for factor in term.factors:  # a product's parameters take little from one column's runs
             for j in factor.columns:
                 spent[j] += (1 + len(factor.knots)) / term.degree**2
-    exact = working.loss(basis) < NEARLY_EXACT * null
+    loss = working.loss(basis) if working.family.least_squares else working.deviance
+    exact = loss < (_NEARLY_SEPARATED if working.labels else NEARLY_EXACT) * null
     rows, dependences = recognised(rows, residuals, schema, known, spent, exact)
     if schema.all_numbers or any(each.kind == "order" for each in dependences):
         return rows, dependences
