@@ -173,11 +173,8 @@ def test_grouped_folds_widen_intervals_where_rows_come_in_runs():
     rng = np.random.default_rng(7)
     (X, y, group), (new, fresh, _) = runs(rng), runs(rng)
     model = MARSRegressor(pruning="cv", cv=GroupKFold(5)).fit(X, y, groups=group)
-    assert (
-        covered(model, new, fresh).mean()
-        > 0.82
-        > covered(MARSRegressor().fit(X, y), new, fresh).mean()
-    )
+    independent = MARSRegressor(dependence=None).fit(X, y)
+    assert covered(model, new, fresh).mean() > 0.82 > covered(independent, new, fresh).mean()
 
 
 def test_each_size_of_a_classifier_is_near_its_own_best_fit():

@@ -17,6 +17,7 @@ class Constraints:
     allowed: tuple[frozenset[int], ...] | None = None  # an interaction lies within one of these
     forbidden: tuple[frozenset[int], ...] = ()  # and holds at most one column of each of these
     forced: tuple[Term, ...] = ()
+    forced_were_found: bool = False  # by another model's search, so they are shrunk as its were
     hierarchy: bool = False
 
 

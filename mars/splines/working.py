@@ -25,6 +25,7 @@ from mars.stats.solvers import LinearFit
 from mars.terms import CONSTANT, Term, compile_terms
 
 IN_SPAN = 1e-12  # a column whose square falls by this factor on projection lies in the basis
+_TERM_DOF = 4  # the degrees of freedom of a typical term, its search included
 _BLOCK_VALUES = 1 << 16  # a cache's worth
 
 
@@ -194,6 +195,8 @@ class Working:
                 nominal = 1e-12  # proportions without trials have no known scale
             dof = size if self.labels else max(size - len(terms), size / 4)
             variance = max(nominal, moments.variance * size / dof)
+            if "scale" in family.free_shapes:  # which shrinks with each term that fits noise
+                variance *= size / max(size - _TERM_DOF * len(terms), size / 4)
         return replace(
             self,
             family=family,

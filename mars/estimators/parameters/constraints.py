@@ -21,6 +21,7 @@ from mars.splines.settings import Constraints
 from mars.tables import Column, Schema
 from mars.tables.column import TIME_KINDS
 from mars.tables.times import object_seconds, time_kind
+from mars.terms import Term
 
 
 def read_constraints(estimator: Any, schema: Schema) -> Constraints:
@@ -46,7 +47,9 @@ def read_constraints(estimator: Any, schema: Schema) -> Constraints:
         if isinstance(limit := getattr(estimator, name), Integral) and int(limit) < needed:
             note = "" if name == "max_degree" else ", the intercept included"
             raise ValueError(f"forced_terms needs {name} of at least {needed}{note}; got {limit}.")
-    return replace(constraints, forced=forced)
+    entries = estimator.forced_terms if is_collection(estimator.forced_terms) else ()
+    found = any(isinstance(entry, Term) for entry in entries)
+    return replace(constraints, forced=forced, forced_were_found=found)
 
 
 def _linear(value: Any, schema: Schema) -> frozenset[int]:

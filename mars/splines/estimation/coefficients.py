@@ -24,7 +24,8 @@ def fit_coefficients(working: Working, basis: Factored, design: Design) -> Bayes
     grouping, multiplier = ("shared", _PRIOR_MULTIPLIER) if grouping == "auto" else (grouping, 1.0)
     unshrunk = _maximum_likelihood(working, basis, design, tol=1e-2 if settings.prior else 1e-10)
     groups = [term.degree for term in basis.terms] if grouping == "degree" else grouping
-    if settings.prior == "auto" and settings.constraints.forced:  # not picked, so not shrunk
+    given = settings.constraints
+    if settings.prior == "auto" and given.forced and not given.forced_were_found:
         forced = set(forced_terms(working))
         groups = [-1 if term in forced else 0 for term in basis.terms]
     if settings.prior == "auto" and (charges := working.charges).dependences:
