@@ -35,7 +35,6 @@ def read_demand() -> tuple[pd.DataFrame, pd.Series]:
 
 def fit(X: pd.DataFrame, y: pd.Series) -> mars.MARSRegressor:
     return mars.MARSRegressor(
-        max_terms=41,  # more would follow the quirks of single days
         family="gamma",  # errors grow with demand
         link="log",
         cyclic_features={"hour": 24, "day": 365},

@@ -17,6 +17,7 @@ from mars.stats import dependence
 from mars.stats.correlation import measured
 from mars.stats.dependence import Dependence, with_clusters, with_order
 from mars.stats.design import Design
+from mars.stats.repeats import subject_columns
 from mars.stats.sandwich import score_covariance
 
 
@@ -291,6 +292,32 @@ def test_subjects_are_found_within_larger_groups_and_an_id_is_left_out():
     assert model.n_terms_ <= 6
     named = MARSRegressor(categorical_features=[4]).fit(np.c_[X, subject], y, groups=subject)
     assert not named.feature_importances_[4]
+
+
+def test_a_rounded_number_and_a_label_show_the_subjects():
+    rng, pig = np.random.default_rng(0), np.repeat(np.arange(70), 12)
+    start, diet = rng.normal(25, 4, 70).round(1)[pig], rng.choice(list("abc"), 70)[pig]
+    X = pd.DataFrame({"start": start, "diet": diet, "week": np.tile(range(12), 70)})
+    y = start + 6 * X["week"] + rng.normal(0, 5, 70)[pig] + rng.normal(0, 3, 840)
+    for rows in (np.arange(840), rng.permutation(840)):
+        model = MARSRegressor().fit(X.iloc[rows], y[rows])
+        assert "share 'start', 'diet'" in model.dependence_
+        assert model.n_terms_ <= 5
+
+
+def test_bands_common_values_and_the_runs_of_an_experiment_are_no_subjects():
+    def found(*columns, category=None):
+        table = np.column_stack([*columns, rng.normal(size=len(columns[0]))])
+        return subject_columns(table, np.array([0]), np.arange(table.shape[1]) == category)
+
+    rng = np.random.default_rng(0)
+    value, label = np.repeat(np.arange(60.0), 10), rng.integers(4, size=60)
+    assert found(value, label[value.astype(int)], category=1) == (0, 1)
+    assert not found(value, rng.permutation(12)[value.astype(int) // 5], category=1)
+    common = np.append(value, np.zeros(600))
+    assert not found(common, label[common.astype(int)], category=1)
+    settings = np.repeat(np.indices((4, 4, 4)).reshape(3, -1), 10, axis=1)
+    assert not found(np.repeat(rng.normal(size=64), 10), *settings)
 
 
 def test_a_dose_and_its_log_are_no_subject():

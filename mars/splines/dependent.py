@@ -23,7 +23,7 @@ from mars.stats.correlation import SLIGHT, CellErrors, measured
 from mars.stats.dependence import Dependence, with_order
 from mars.stats.families import Family
 from mars.stats.recognition import NEARLY_EXACT, is_evenly_spaced, recognised
-from mars.stats.repeats import SUBJECT_SHARE
+from mars.stats.repeats import SUBJECT_EFFECT, SUBJECT_SHARE
 from mars.terms import used_columns
 
 _NEARLY_SEPARATED = 0.1  # of the constant's deviance: all that is left lies along the boundaries
@@ -83,7 +83,7 @@ def select_with_dependence(
 def _matters(dependence: Dependence, products: set[int]) -> bool:
     if dependence.kind == "order":
         return dependence.effect > SLIGHT or dependence.columns[0] in products
-    return dependence.share > SUBJECT_SHARE
+    return dependence.share > SUBJECT_SHARE or dependence.effect > SUBJECT_EFFECT
 
 
 def _recognised(

@@ -94,7 +94,8 @@ def recognised(
     repeat = (distinct >= LEAST_VALUES) & (SUBJECT_ROWS * distinct <= len(table))
     if repeat.any() and not exact and len(kinds) > 1:
         possible = np.flatnonzero(repeat & (kinds != "category") & (np.arange(len(kinds)) != order))
-        columns = subject_columns(table, possible)
+        possible = possible[np.argsort(-distinct[possible], kind="stable")]
+        columns = subject_columns(table, possible, kinds == "category")
         if columns and residuals.cluster is not None:  # only subjects within groups add anything
             keys = value_keys(residuals.matrix[:, columns].astype(float)).sum(axis=1)
             columns = columns if 2 * tied_pairs(keys) < tied_pairs(residuals.cluster) else ()

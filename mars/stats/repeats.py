@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,17 @@ from mars.stats.dependence import value_keys
 LEAST_VALUES = 10  # of an order or of subjects; fewer are the levels of a design
 SUBJECT_ROWS = 3  # on average; with fewer, a subject is hardly less evidence than its rows
 SUBJECT_SHARE = 0.2  # of the errors' variance, below which subjects are not worth a second search
+SUBJECT_EFFECT = 5.0  # unless their rows are so many that a mean has this many times the variance
 _LEARNT = 0.8  # of the subjects' degrees of freedom: if a fit leaves fewer, it has learnt them
 _COPIED = 0.1  # of the distinct rows; fewer copies change little
 _WINDOW_ROWS = 1024
+_MOST_TRIED = 6  # columns; a subject's own have about as many values as there are subjects
+_PAIRS = 8  # at each value, so that a common one, such as zero, does not speak for all
+_CLEAR = 4.0  # standard errors
+_LEAST_AGREEMENT = 0.25  # beyond chance; a rounded value is shared by several subjects
+_ALIKE = 0.8  # of the best agreement: a column with less changes within subjects
+_LEAST_TURNS = 4
+_MOST_UNEVEN = 2.5  # the mean row's cluster over the mean cluster; geometric sizes give 2
 
 
 def _repeats(values: Floats) -> bool:
@@ -89,29 +98,47 @@ def names_groups(codes: Floats, groups: Ints) -> bool:
     return 0 < tied_pairs(levels) == tied_pairs(levels + groups.astype(np.uint64))
 
 
-def subject_columns(table: Floats, possible: Ints) -> tuple[int, ...]:
-    """Return those of the `possible` columns whose values repeat together beyond chance.
+def subject_columns(table: Floats, possible: Ints, categories: Bools) -> tuple[int, ...]:
+    """Return one of the `possible` columns, and the others that repeat with it beyond chance.
 
-    One alone will do if it was measured, and neither rounded nor set.
+    They are tried in turn. One alone will do if it was measured, and neither rounded nor set.
     """
-    if not len(possible):
-        return ()
-    keys = dict(zip(possible.tolist(), value_keys(table[:, possible]).T, strict=True))
-    tied = {j: tied_pairs(key) for j, key in keys.items()}
-    first, *others = sorted(tied, key=tied.__getitem__)
-    key, pairs, columns = keys[first], tied[first], [first]
-    everyone = len(table) * (len(table) - 1) / 2
-    along = table[:, first].argsort()
-    for j in others:
-        steps = np.diff(table[along, j])
-        if not ((steps > 0).any() and (steps < 0).any()):  # such as a dose and its log
-            continue
-        # Of the pairs that agree so far, a good share, and far more than by chance, agree in this.
-        together = tied_pairs(key + keys[j])
-        if together >= pairs * np.clip(5 * tied[j] / everyone, 0.25, 1):
-            key, pairs = key + keys[j], together
-            columns.append(j)
-    return tuple(sorted(columns)) if len(columns) > 1 or _is_measured(table[:, first]) else ()
+    keys = value_keys(table)
+    shuffled = keys.sum(axis=1).argsort()  # so that the order of the rows does not count
+    table = table[shuffled]
+    for j in possible[:_MOST_TRIED].tolist():
+        ordered = table[table[:, j].argsort()[: np.count_nonzero(table[:, j] == table[:, j])]]
+        others = _repeating_with(ordered, j, categories)
+        if others or _is_measured(ordered[:, j]):
+            columns = tuple(sorted([j, *others]))
+            return columns if _are_subjects(keys, columns) else ()
+    return ()
+
+
+def _repeating_with(ordered: Floats, column: int, categories: Bools) -> list[int]:
+    """Return the columns in which rows agree far more at one value of `column` than at the next.
+
+    The rows are sorted by it. A column that only follows it, as a dose's log or an age's band does,
+    seldom turns back.
+    """
+    values = ordered[:, column]
+    starts, ends = values.searchsorted(values), values.searchsorted(values, "right")
+    place = np.arange(len(values))
+    beyond = ends + place - starts
+    (first,) = ((place + 1 < ends) & (place - starts < _PAIRS) & (beyond < len(values))).nonzero()
+    if len(first) < 2 * LEAST_VALUES:
+        return []
+    rows = ordered[first]
+    within, across = ((rows == ordered[k]).mean(axis=0) for k in (first + 1, beyond[first]))
+    excess = (within - across) / np.maximum(1 - across, 1e-9)  # Cohen's kappa
+    is_clear = within - across > _CLEAR * np.sqrt(2 * across * (1 - across) / len(first))
+    found, firsts = [], ordered[starts == place]
+    for j in np.flatnonzero(is_clear & (excess > _LEAST_AGREEMENT)).tolist():
+        steps = np.diff(firsts[:, j])
+        turns = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
+        if turns >= max(_LEAST_TURNS, categories[j] * len(np.unique(firsts[:, j]))):
+            found.append(j)
+    return [j for j in found if excess[j] > _ALIKE * excess[found].max()]
 
 
 def _is_measured(values: Floats) -> bool:
@@ -137,5 +164,20 @@ def subjects_differ(
         return True
     between = sum(float(np.sum(np.bincount(subject, each) ** 2 / sizes)) for each in errors.T)
     within = (np.vdot(errors, errors) - between) / (rows - count)
-    least = max(SUBJECT_SHARE / (1 - SUBJECT_SHARE) * rows / count, 4 * np.sqrt(2 / free))
-    return bool(between / free > (1 + least) * within)
+    least = min(SUBJECT_SHARE / (1 - SUBJECT_SHARE) * rows / count, SUBJECT_EFFECT - 1)
+    return bool(between / free > (1 + max(least, _CLEAR * np.sqrt(2 / free))) * within)
+
+
+def _are_subjects(keys: Any, columns: tuple[int, ...]) -> bool:
+    """Say whether the clusters that share these columns are neither common values nor settings.
+
+    In an experiment, coarse columns tell all runs apart, where chance would have confused some.
+    """
+    _, firsts, subject, sizes = np.unique(keys[:, columns].sum(axis=1), True, True, True)
+    if sizes @ sizes * len(sizes) > _MOST_UNEVEN * len(keys) ** 2:
+        return False
+    constant = keys[firsts][:, (keys == keys[firsts[subject]]).all(axis=0)]
+    coarse = [key for key in constant.T if SUBJECT_ROWS * len(np.unique(key)) <= len(key)]
+    pairs = len(sizes) * (len(sizes) - 1) / 2
+    expected = pairs * np.prod([tied_pairs(key) / pairs for key in coarse])
+    return not (coarse and expected > _CLEAR and not tied_pairs(np.sum(coarse, axis=0)))
