@@ -24,6 +24,7 @@ include "kernel/splines/grid.pxi"
 include "kernel/splines/sums.pxi"
 include "kernel/splines/scoring.pxi"
 include "kernel/splines/residuals.pxi"
+include "kernel/splines/elimination.pxi"
 
 cdef enum:
     FIRST_CAPACITY = 64  # terms; most searches end sooner

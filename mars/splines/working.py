@@ -20,6 +20,7 @@ from mars.splines.settings import Settings
 from mars.stats.design import TINY, Design, row_sum
 from mars.stats.glm import fit_linear
 from mars.stats.likelihood import Family
+from mars.stats.linalg import upper_triangle
 from mars.stats.sandwich import ScoreMoments, score_moments
 from mars.stats.solvers import LinearFit
 from mars.terms import CONSTANT, Term, compile_terms
@@ -54,7 +55,7 @@ def triangulated(terms: Sequence[Term], root: Floats, projections: Floats) -> Fa
     size = len(terms)
     upper = dgeqrf(np.concatenate([root, projections.T]).T, overwrite_a=1)[0][:size]
     upper = upper * np.sign(upper.diagonal())[:, None]
-    return Factored(tuple(terms), np.tril(upper[:, :size].T), upper[:, size:])
+    return Factored(tuple(terms), upper_triangle(upper[:, :size]).T, upper[:, size:])
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import dger
 from scipy.linalg.lapack import dpocon, dpotrf, dpotri, dpotrs, dtrtri, dtrtrs
 
+from mars._core import drop_columns
 from mars.arrays import Floats, Ints
 
 _SMALLEST_SIZE = 1e-14  # an eigenvalue of the equilibrated matrix, below which all is rounding
@@ -101,22 +101,7 @@ def eliminate(
     duals /= np.sqrt(np.einsum("ij,ij->j", duals, duals))
     # All are linear in the duals, so one rank-one update serves them.
     images = [duals, *([] if noise is None else [noise @ duals]), projections.T @ duals]
-    second = size * (len(images) - 1)
-    stack = np.concatenate([image.T for image in images], axis=1)
-    order, rise = list(range(size)), np.zeros(size)
     # The slight slope breaks ties against the later column, whatever the rounding.
     weights = (1 - 1e-9 / size * np.arange(size)) / (1 if prices is None else prices)
-    for last in range(size - 1, kept - 1, -1):
-        active = stack[kept : last + 1]
-        own, along = active[:, :size], active[:, second:]
-        squares = np.vecdot(along, along)
-        variances = np.vecdot(own, active[:, second - size : second])
-        weakest = int((squares / variances * weights[kept : last + 1]).argmin())
-        gone = active[weakest].copy()
-        overlaps = own @ gone[:size]
-        rise[last] = squares[weakest] / overlaps[weakest]
-        dger(-1 / overlaps[weakest], gone, overlaps, a=active.T, overwrite_a=1)
-        active[weakest] = active[-1]
-        place = kept + weakest
-        order[place], order[last], weights[place] = order[last], order[place], weights[last]
-    return Elimination(np.array(order), rise)
+    stack = np.ascontiguousarray(np.concatenate(images))
+    return Elimination(*drop_columns(stack, size * (len(images) - 1), kept, weights))

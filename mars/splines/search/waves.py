@@ -43,13 +43,13 @@ def find_wave(working: Working, basis: Factored, edf: float) -> Wave | None:
     if not loss > 1e-12 * working.squares.sum():  # mere rounding
         return None
     gains, filled = _binned_gains(sums, sizes, loss / rows)
-    if gains.max() < _LEAST_SHARE * loss:
-        return None
     used = np.maximum(filled - 1, 1)
     left = rows - edf - used
     noise = working.variance or np.maximum(loss - gains, 1e-12 * loss) / left
     ratios, outputs = gains / used / noise, len(sums) - 2
     large = (gains >= _LEAST_SHARE * loss) & (ratios >= _LEAST_F)
+    if not large.any():
+        return None
     chances = np.where(large, fdtrc(used * outputs, left * outputs, ratios), 1)
     # The ratio settles ties between chances that have underflowed.
     best = int(np.lexsort((-ratios.ravel(), chances.ravel()))[0])
