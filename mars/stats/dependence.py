@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.signal import lfilter
 
+from mars._core import add_by_cell, add_decaying
 from mars.arrays import Floats, Ints
 from mars.partitioned import Partitioned
 from mars.rows import Rows
@@ -46,17 +46,15 @@ class Dependence:
         return float(np.dot(self.shares, self.scales)) / max(self.share, 1e-300)
 
     def spread(self, sums: Floats) -> Floats:
-        """Multiply by the cells' correlation matrix, along the first axis."""
+        """Multiply by H along the first axis, where H + Hᵀ is the cells' correlation matrix."""
         if not self.step:
             return self.share / 2 * sums
-        along = np.ascontiguousarray(sums.T)
-        result = -self.share / 2 * along
+        table = np.ascontiguousarray(sums.reshape(len(sums), -1), float)
+        result = -self.share / 2 * table
         for share, scale in zip(self.shares, self.scales, strict=True):
-            if share and scale >= self.step:
-                result += lfilter([share], [1.0, -np.exp(-self.step / scale)], along)
-            else:
-                result += share * along
-        return result.T
+            decay = np.exp(-self.step / scale) if scale >= self.step else 0.0
+            add_decaying(result, table, share, decay)
+        return result.reshape(sums.shape)
 
 
 def scrambled(values: Any) -> Any:
@@ -174,12 +172,7 @@ def dependent_folds(rows: Rows, dependences: Sequence[Dependence], count: int) -
 def add_to_cells(sums: Floats, dependence: Dependence, rows: Rows, values: Floats) -> None:
     """Add each row of `values` to its cell. The last of `sums` is for rows that have no place."""
     cells = getattr(rows, _FIELDS[dependence.kind])
-    if cells.min() < 0:
-        values, cells = np.where(cells[:, None] < 0, -values, values), np.maximum(cells, ~cells)
-    order = np.argsort(cells, kind="stable")
-    ordered = cells[order]
-    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
-    sums[ordered[starts]] += np.add.reduceat(values[order], starts)
+    add_by_cell(sums, np.asarray(cells, np.intp), np.ascontiguousarray(values, float))
 
 
 def cell_sums(dependence: Dependence, rows: Rows, values: Floats) -> Floats:

@@ -1,4 +1,4 @@
-# What the residuals show along each column. Every fit asks, so it must cost little.
+# Sums of residuals and scores along a column, or over the cells of rows that err together.
 
 def neighbour_products(
     const double[:, ::1] columns, const Py_ssize_t[:, ::1] orders, const double[:, ::1] errors
@@ -60,3 +60,29 @@ def sums_by_bin(
                 for r in range(values.shape[1]):
                     sums[j, at, r] += values[i, r]
     return found
+
+
+def add_by_cell(double[:, ::1] sums, const Py_ssize_t[:] cells, const double[:, ::1] values):
+    """Add each row of `values` to its cell's row of `sums`, or take it from that of ~cell."""
+    cdef Py_ssize_t i, j, cell
+    cdef double sign
+    with nogil:
+        for i in range(values.shape[0]):
+            cell, sign = cells[i], 1
+            if cell < 0:
+                cell, sign = ~cell, -1
+            if cell >= sums.shape[0]:
+                raise IndexError("A row's cell is out of range.")
+            for j in range(values.shape[1]):
+                sums[cell, j] += sign * values[i, j]
+
+
+def add_decaying(double[:, ::1] totals, const double[:, ::1] values, double share, double decay):
+    """Add share * Σ decay**k * values[i - k], over k from 0, to each row i of `totals`."""
+    cdef Py_ssize_t i, j
+    cdef double[::1] carried = np.zeros(values.shape[1])
+    with nogil:
+        for i in range(values.shape[0]):
+            for j in range(values.shape[1]):
+                carried[j] = decay * carried[j] + values[i, j]
+                totals[i, j] += share * carried[j]
