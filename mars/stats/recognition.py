@@ -22,7 +22,8 @@ from mars.stats.repeats import (
 from mars.tables import Schema
 
 NEARLY_EXACT = 1e-3  # of the constant's loss: what is left is misfit, more likely than noise
-_SAMPLE_ROWS = 2048
+_SAMPLE_ROWS, _WIDE_SAMPLE_ROWS = 2048, 512
+_SAMPLE_CELLS = 1 << 17  # each column is sorted, so a wide table gives fewer rows
 _RUN = 128  # rows that are sampled together, since those stored together are often neighbours
 _LEAST_ROWS = 20  # fewer cannot show a correlation
 _CLIP = 3.0  # mean absolute errors, so that a few holidays do not drown the other days
@@ -34,7 +35,9 @@ _FIRST_GUESS = (0.9,)  # of the correlation within a group: high, since an overf
 
 def sample_of(rows: Partitioned) -> Rows:
     """Return all the rows, or evenly spaced runs of them."""
-    share = _SAMPLE_ROWS / sum(rows.gather(lambda part: len(part.y)))
+    counts, widths = zip(*rows.gather(lambda part: part.matrix.shape), strict=True)
+    size = min(max(_SAMPLE_CELLS // max(widths[0], 1), _WIDE_SAMPLE_ROWS), _SAMPLE_ROWS)
+    share = size / sum(counts)
 
     def runs(part: Rows) -> Rows:
         count = len(part.y)

@@ -149,8 +149,8 @@ def shorten(path: Backward) -> Backward:
     kept, pruned = path.basis.first(size), list(path.basis.terms[size:])
     if found := move_knots(working, kept.terms):
         kept, pruned = found.basis, with_knots(pruned, found.places)
-    may_drop = working.settings.pruning != "cv"
-    failures = 0 if size <= _MOST_TERMS and may_drop else _MOST_FAILURES
+    may_drop = working.settings.pruning != "cv" and size <= _MOST_TERMS
+    failures = 0 if may_drop else _MOST_FAILURES
     options = _shorter(kept, forced)
     while failures < _MOST_FAILURES and (option := next(options, None)):
         found = move_knots(working, option[0], goal=goal(kept))
