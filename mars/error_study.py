@@ -1,6 +1,6 @@
 """The errors of a formula or a polynomial, whose rows are in memory and have one response."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -12,7 +12,7 @@ from mars.arrays import Bools, Floats
 from mars.model import Model
 from mars.partitioned import Partitioned
 from mars.reading import Description
-from mars.residuals import column_blocks, residual_rows, weighting_of, with_errors
+from mars.residuals import residual_rows, weighting_of, with_errors
 from mars.rows import Rows
 from mars.stats.correlation import measured
 from mars.stats.dependence import Dependence, blocks_of, standardised, with_clusters
@@ -33,6 +33,7 @@ Columns = Callable[[Floats], Floats]  # of the table
 _STRETCHES = 10  # of an order, dealt to two halves in turn, so that each half spans its range
 _LEAST_FREE = 0.01  # of a row's variance: a residual that keeps less says nothing of the error
 _COLLINEAR = 1e-9  # a smaller share of a covariance is too inexact to divide by
+_BLOCK_ROWS = 4096
 _WILD = 3.0  # mean absolute errors, near which they level off: one wild row is no shared error
 _CHOICE_DOF = 2  # the best of many elements errs about as much as two fitted parameters
 
@@ -85,7 +86,8 @@ class ErrorStudy:
         """Return the model with its `errors`, as `residuals.with_errors` does."""
         unit = self.about.weight_unit
         weighting = weighting_of(self.sample, model.equation, model.family, unit, self.frequencies)
-        found = with_errors(model, self.rows, self.dependences, weighting, searched, 1.0)
+        design_of = partial(_design, model.equation.jacobian)
+        found = with_errors(model, self.rows, design_of, self.dependences, weighting, searched, 1.0)
         if found.errors and found.errors.dependences and model.family.has_dispersion:
             # A parameter that follows errors which rows share takes more than one row's worth.
             taken = _trace_of_ratio(found.covariance[0], model.covariance[0]) - len(searched)
@@ -107,9 +109,9 @@ class ErrorStudy:
     ) -> tuple[Floats, Floats]:
         """Return the covariance of the columns' scores in units of the noise, and their Gram."""
         rows = _studentised(model, _residuals(model, self.rows.parts[0]))
-        design = Design(Partitioned([rows]), partial(column_blocks, columns))
-        variance = ScoreMoments(*score_moments(rows)).variance
-        return score_covariance(design, self.dependences, variance, trust)
+        design = _design(columns, Partitioned([rows]))
+        gram, variance = design.gram(), ScoreMoments(*score_moments(rows)).variance
+        return score_covariance(design, gram, self.dependences, variance, trust), gram
 
     def inflations(self, model: Model, directions: Columns, prices: Floats | float) -> Floats:
         """Return the factor on the price, in nats, of a step in each direction.
@@ -149,6 +151,15 @@ def _levels_that_differ(residuals: Rows) -> tuple[int, ...]:
     errors, none = errors - errors.mean(), np.zeros(len(repeat), bool)
     columns = ((j,) for j in np.flatnonzero(repeat).tolist())
     return next((j for j in columns if subjects_differ(table, errors, j, none, 0.0 * none)), ())
+
+
+def _design(columns: Columns, rows: Partitioned) -> Design:
+    def blocks(part: Rows) -> Iterator[Rows]:
+        for start in range(0, len(part.y), _BLOCK_ROWS):
+            block = part.take(slice(start, start + _BLOCK_ROWS))
+            yield block._replace(matrix=columns(block.matrix))
+
+    return Design(rows, blocks)
 
 
 def _residuals(model: Model, rows: Rows) -> Rows:

@@ -1,6 +1,6 @@
 """What a fitted model's residuals say of its errors, and the covariance that follows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -23,7 +23,6 @@ from mars.stats.sandwich import (
     with_selection,
 )
 
-_BLOCK_ROWS = 4096
 _SHARES = np.append(1 - np.geomspace(1, 1e-3, 13), [1e-3, 1e-2, 0.1, 1.0])  # that are tried
 _PRECISIONS_PRIOR = 2.0  # nats: weights are precisions unless the residuals say otherwise
 _USUAL_WEIGHTS = 0.05  # the lightest rows' share, whose noise must not set that of a typical row
@@ -61,6 +60,7 @@ def weighting_of(
 def with_errors(
     model: Model,
     rows: Partitioned,
+    design_of: Callable[[Partitioned], Design],
     dependences: Sequence[Dependence],
     weighting: Weighting,
     searched: Bools,
@@ -69,6 +69,7 @@ def with_errors(
     """Return the model with its `errors`, and a covariance that allows for them and for a search.
 
     `model.covariance` takes the family and independent rows for granted, and the terms as given.
+    `design_of` gives the equation's derivatives by its parameters, on any rows.
     `search_factor` is the degrees of freedom of the `searched` parameters over their number.
     """
     family, covariance, errors = model.family, model.covariance, Errors(weighting=weighting)
@@ -84,8 +85,9 @@ def with_errors(
         found = measured(dependences, residuals, 1 - dof / count)
         found = tuple(each for each in found if each.effect > SLIGHT or each.kind == "groups")
         if (found or uneven) and covariance.shape[1] and moments.variance > 0:
-            design = Design(residuals, partial(column_blocks, model.equation.jacobian))
-            relative, gram = score_covariance(design, found, moments.variance)
+            design = design_of(residuals)
+            gram = design.gram()
+            relative = score_covariance(design, gram, found, moments.variance)
             covariance = with_score_covariance(covariance, relative / moments.variance, gram)
         covariance, errors = covariance * level, replace(errors, dependences=found)
         if not family.least_squares and not labels:
@@ -97,13 +99,6 @@ def with_errors(
 def _clear_excess(ratio: float, moments: ScoreMoments) -> float:
     """Return the ratio of a variance to the family's, or 1 if chance explains it."""
     return ratio if ratio > 1 + _CLEAR * np.sqrt(2 / moments.observations) else 1.0
-
-
-def column_blocks(columns: Callable[[Floats], Floats], part: Rows) -> Iterator[Rows]:
-    """Yield blocks of the rows, each with `columns(table)` as its matrix."""
-    for start in range(0, len(part.y), _BLOCK_ROWS):
-        block = part.take(slice(start, start + _BLOCK_ROWS))
-        yield block._replace(matrix=columns(block.matrix))
 
 
 def _with_noise(errors: Errors, model: Model, rows: Partitioned, correction: float) -> Errors:

@@ -90,7 +90,8 @@ def residual_rows(seed=0):
 def test_the_scores_covariance_is_the_sandwich_of_statsmodels(clustered):
     fit, rows, subject = residual_rows()
     rows, groups = with_clusters(rows, "groups")
-    meat, gram = score_covariance(Design(rows, lambda part: [part]), [groups] * clustered, 1.0, 1.0)
+    design = Design(rows, lambda part: [part])
+    meat = score_covariance(design, gram := design.gram(), [groups] * clustered, 1.0, 1.0)
     peer = (
         sm.stats.sandwich_covariance.cov_cluster(fit, subject, False) if clustered else fit.cov_HC0
     )
@@ -105,7 +106,7 @@ def test_the_expected_covariance_is_that_of_the_correlation_matrix():
     order = Dependence("order", (0,), (0.2, 0.5), (0.0, 4.0), order.cells, order.step)
     gaps = np.abs(time[:, None] - time)
     correlation = 0.3 * np.eye(200) + 0.2 * (gaps == 0) + 0.5 * np.exp(-gaps / 4)
-    found, _ = score_covariance(Design(rows, lambda part: [part]), [order], 2.0, 0.0)
+    found = score_covariance(Design(rows, lambda part: [part]), basis.T @ basis, [order], 2.0, 0.0)
     assert_allclose(found, 2 * basis.T @ correlation @ basis, rtol=1e-9)
 
 

@@ -293,7 +293,13 @@ def _deviance(equation: SplineEquation, family: Family, part: Rows) -> tuple:
 
 
 def spline_design(rows: Partitioned, terms: Sequence[Term], rules: ColumnRules) -> Design:
-    return Design(rows, partial(_blocks, terms, rules))
+    return Design(rows, partial(_blocks, terms, rules), partial(_terms_gram, terms, rules))
+
+
+def _terms_gram(terms: Sequence[Term], rules: ColumnRules, part: Rows) -> Floats:
+    weight = None if part.weight is None else np.ascontiguousarray(part.weight)
+    alone = Partitioned([Rows(part.matrix, np.zeros((len(part.y), 1)))._replace(weight=weight)])
+    return gram_matrix(alone, terms, rules)[:-1, :-1]
 
 
 def _blocks(terms: Sequence[Term], rules: ColumnRules, part: Rows) -> Iterator[Rows]:

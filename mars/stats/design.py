@@ -20,6 +20,13 @@ class Design(NamedTuple):
 
     rows: Partitioned
     blocks: Callable[[Rows], Iterable[Rows]]  # made from each part when they are needed
+    fused_gram: Callable[[Rows], Floats] | None = None  # a part's, faster than through its blocks
+
+    def gram(self) -> Floats:
+        """Return the weighted Gram matrix of the columns."""
+        if fused := self.fused_gram:
+            return self.rows.total(lambda part: (fused(part),))[0]
+        return self.total(lambda block: (weighted_gram(block.matrix, block.weight),))[0]
 
     def total(self, function: Callable[[Rows], tuple]) -> tuple:
         """Sum `function(block)`, a tuple of arrays, over all blocks."""

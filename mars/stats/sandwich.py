@@ -16,7 +16,7 @@ from mars.arrays import Bools, Floats
 from mars.partitioned import add_up
 from mars.rows import Rows
 from mars.stats.dependence import Dependence, add_to_cells
-from mars.stats.design import Design, weighted_gram
+from mars.stats.design import Design
 
 # The trust in the rows' own scores during a search, which favours the terms for which they are
 # least typical.
@@ -60,18 +60,23 @@ def score_moments(residuals: Rows) -> tuple:
 
 
 def score_covariance(
-    design: Design, dependences: Sequence[Dependence], variance: float, trust: float | None = None
-) -> tuple[Floats, Floats]:
-    """Return the covariance of the columns' scores, and their Gram matrix.
+    design: Design,
+    gram: Floats,
+    dependences: Sequence[Dependence],
+    variance: float,
+    trust: float | None = None,
+) -> Floats:
+    """Return the covariance of the scores of the columns, whose Gram matrix is `gram`.
 
     The clusters' own sums are a rough guide for a term that rests on few of them, and are zero
     where a term fits one alone. So they get the weight `trust`. The rest goes to errors of one
     `variance`, with the correlations of the `dependences`.
     """
-    job = partial(_sums, design.blocks, dependences)
-    gram, own, units, *cells = design.rows.reduce(job, add_up)
-    size = len(gram)
-    expected, observed = gram.copy(), own.copy()
+    own = design._replace(rows=design.rows.map(_weighted_by_scores)).gram()
+    job = partial(_cell_sums, design.blocks, dependences)
+    cells = design.rows.reduce(job, add_up) if dependences else ()
+    (units,) = design.rows.total(lambda part: (part.total_count,))
+    size, expected, observed = len(gram), gram.copy(), own.copy()
     for dependence, sums in zip(dependences, cells, strict=True):
         roots, scores = sums[:-1, :size], sums[:-1, size:]
         half = roots.T @ dependence.spread(roots)
@@ -86,10 +91,19 @@ def score_covariance(
         observed += scores.T @ scores - own
     if trust is None:
         trust = units / (units + _CLUSTERS_A_TERM * size)
-    return trust * observed + (1 - trust) * variance * expected, gram
+    return trust * observed + (1 - trust) * variance * expected
 
 
-def _sums(
+def _scores(rows: Rows) -> Floats:
+    return rows.y if rows.weight is None else rows.y * rows.weight[:, None]
+
+
+def _weighted_by_scores(part: Rows) -> Rows:
+    scores = _scores(part)
+    return part._replace(weight=part.per_observation(np.einsum("ij,ij->i", scores, scores)))
+
+
+def _cell_sums(
     blocks: Callable[[Rows], Iterable[Rows]],
     dependences: Sequence[Dependence],
     parts: list[Any],
@@ -97,26 +111,15 @@ def _sums(
 ) -> tuple:
     """The cells' sums are large, so all parts add to one array, and take their turns."""
     cells: list[Floats] = []
-
-    def block_sums(block: Rows) -> tuple:
-        basis, weight = block.matrix, block.weight
-        scores = block.y if weight is None else block.y * weight[:, None]
-        if dependences:
-            roots = np.ones(len(basis)) if weight is None else np.sqrt(weight)
-            roots = roots if block.counts is None else roots * np.sqrt(block.counts)
-            factors = np.column_stack([roots, scores])
-            values = (factors[:, :, None] * basis[:, None]).reshape(len(basis), -1)
-            if not cells:
-                cells.extend(np.zeros((each.cells + 1, values.shape[1])) for each in dependences)
-            for dependence, sums in zip(dependences, cells, strict=True):
-                add_to_cells(sums, dependence, block, values)
-        squares = block.per_observation(np.einsum("ij,ij->i", scores, scores))
-        return weighted_gram(basis, weight), weighted_gram(basis, squares), block.total_count
-
-    def part_sums(part: Any) -> tuple:
-        return add_up(map(block_sums, blocks(part)))
-
-    return *add_up(map(part_sums, parts) if dependences else workers.map(part_sums, parts)), *cells
+    for block in (block for part in parts for block in blocks(part)):
+        roots = np.ones(len(block.y)) if block.weight is None else np.sqrt(block.weight)
+        roots = roots if block.counts is None else roots * np.sqrt(block.counts)
+        factors = np.column_stack([roots, _scores(block)])
+        values = (factors[:, :, None] * block.matrix[:, None]).reshape(len(roots), -1)
+        cells = cells or [np.zeros((each.cells + 1, values.shape[1])) for each in dependences]
+        for dependence, sums in zip(dependences, cells, strict=True):
+            add_to_cells(sums, dependence, block, values)
+    return tuple(cells)
 
 
 def with_score_covariance(covariance: Floats, relative: Floats, gram: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """The `Model` of a spline fit: its equation with bounds, its noise, and its covariance."""
 
 from dataclasses import replace
+from functools import partial
 from math import inf
 from typing import NamedTuple, cast
 
@@ -18,7 +19,7 @@ from mars.splines.estimation.forecast import continued, horizon_of, steered
 from mars.splines.estimation.spread import study_residuals
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.selection import Selection
-from mars.splines.working import Working, unbounded
+from mars.splines.working import Working, spline_design, unbounded
 from mars.stats.bayes import BayesianFit
 from mars.stats.dependence import Dependence, tame_range
 from mars.stats.errors import Errors
@@ -69,7 +70,9 @@ def describe(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
             dispersion = dispersion * (found / expected)
     covariance = unscaled * family.score_variance(dispersion)[:, None, None]
     model = Model(grid.schema, equation, family, dispersion, covariance, dof, spread)
-    model = with_errors(model, best.rows, best.dependences, weighting, *_search_of(best, estimate))
+    design_of = partial(spline_design, terms=terms, rules=grid.rules)
+    search = _search_of(best, estimate)
+    model = with_errors(model, best.rows, design_of, best.dependences, weighting, *search)
     equation = with_bounds(equation, low, high, working, best.selection.chosen)
     if times := _times(working, best.dependences):
         model, equation = _forecasting(model, equation, best, times, sample, edf)

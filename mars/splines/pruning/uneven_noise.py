@@ -39,9 +39,8 @@ def relative_noise(working: Working, basis: Factored) -> Floats | None:
     if not dependences and (working.labels or moments.is_even(nominal)):
         return None
     design = spline_design(residuals, basis.terms, working.grid.rules)
-    covariance, _ = score_covariance(
-        design, dependences, max(moments.variance, nominal), SEARCH_TRUST
-    )
+    gram, variance = basis.factor @ basis.factor.T, max(moments.variance, nominal)
+    covariance = score_covariance(design, gram, dependences, variance, SEARCH_TRUST)
     whiten = dtrtri(basis.factor, lower=1)[0]
     return whiten @ covariance @ whiten.T / nominal
 
