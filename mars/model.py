@@ -55,9 +55,7 @@ class Model:
     flat: bool = True  # the response was one-dimensional, so predictions are
     floors_mean: bool = True  # or else, with the identity link, the equation is the prediction
     selection_variance: float = 0.0  # of eta, from choosing the structure, over that of one row
-    errors: Errors | None = (
-        None  # None in a model that 0.1.0 saved, whose intervals stay as they were
-    )
+    errors: Errors | None = None  # None if 0.1.0 saved it; its intervals stay as they were
 
     def __post_init__(self) -> None:
         # Exactly symmetric, so that the triangle which is saved gives the same intervals.
@@ -129,11 +127,8 @@ class Model:
             raise ValueError(f"trials apply to the binomial family, not to {self.family.name}.")
         if self.classes is not None:
             return Categorical(self.probabilities(matrix, offset), self.classes)
-        eta, errors, trials = (
-            self._eta(matrix, offset),
-            self.errors or Errors(),
-            self._trials(trials, weight),
-        )
+        eta, errors = self._eta(matrix, offset), self.errors or Errors()
+        trials = self._trials(trials, weight)
         mean = self.family.mean(eta)
         variance = self.family.link.mean_variance(mean, self._total_variance(matrix, eta))
         factor = 1.0 if self.family.weights_are_trials else errors.weighting.factor(weight)

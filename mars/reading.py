@@ -210,9 +210,8 @@ def with_unit_weights(rows: Partitioned) -> tuple[Partitioned, float]:
     if not (top := largest.max()):
         raise ValueError(NO_WEIGHT)
     factor = counts.sum() / (sums @ (largest / top))
-    return rows.map(lambda part: part._replace(weight=part.weight / top * factor)), float(
-        top / factor
-    )
+    scaled = rows.map(lambda part: part._replace(weight=part.weight / top * factor))
+    return scaled, float(top / factor)
 
 
 def _weight_totals(part: Rows) -> tuple[float, float, float]:

@@ -160,9 +160,8 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
 
     def _member(self, fit: PolynomialFit) -> "GMDHRegressor":
         options: Any = {"terms": list(fit.terms), "weight_type": self.weight_type}
-        return GMDHRegressor(ridge=fit.front.ridge, dependence=self.dependence, **options)._adopt(
-            fit
-        )
+        member = GMDHRegressor(ridge=fit.front.ridge, dependence=self.dependence, **options)
+        return member._adopt(fit)
 
     def summary(self) -> str:
         """Return the fitted polynomial, one term a line, and its figures."""

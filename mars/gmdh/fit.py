@@ -57,11 +57,8 @@ def _is_a_curve(study: ErrorStudy, fit: PolynomialFit) -> bool:
 
 def _spent(fit: PolynomialFit) -> Floats:
     """Return the coefficients that the polynomial gives to each column."""
-    spent, tree = (
-        np.zeros(len(fit.model.schema.names)),
-        cast(FormulaEquation, fit.model.equation).tree,
-    )
-    for term in tree.args[1:]:
+    spent = np.zeros(len(fit.model.schema.names))
+    for term in cast(FormulaEquation, fit.model.equation).tree.args[1:]:
         columns = sorted(leaf_indices("column", term))
         spent[columns] += 1 / max(len(columns), 1)
     return spent

@@ -205,11 +205,8 @@ class Proposals:
         # The selector already counts copies as one observation.
         counted = self.search.rows.total_count / study.rows.parts[0].total_count
         found = np.maximum(found * counted, 1)
-        if self.subsets and (
-            new := sorted(
-                set(thinned(factors.penalized[2], self.chosen, found)) - set(self.subsets)
-            )
-        ):
+        smaller = thinned(factors.penalized[2], self.chosen, found)
+        if self.subsets and (new := sorted(set(smaller) - set(self.subsets))):
             self.subsets = self.subsets + new
             self.scores = np.vstack([self.scores, factors.score_subsets(new)])
         return found

@@ -70,14 +70,15 @@ def select_with_dependence(
     lost = min(cautious.backward.edf[len(basis.terms) - 1] / working.count, 0.5)
     dependences = measured(dependences, residuals, lost)
     # What was only suspected must have proved itself, or bear on a forecast.
-    products, given = (
-        used_columns([t for t in basis.terms if t.degree > 1]),
-        {d.kind for d in known},
-    )
+    products, given = _in_products(basis), {each.kind for each in known}
     dependences = tuple(d for d in dependences if d.kind in given or _matters(d, products))
     if not dependences:
         return (without_outliers(rough) if waits else None) or first, rows, dependences
     return select_terms(start(dependences)), rows, dependences
+
+
+def _in_products(basis: Factored) -> set[int]:
+    return used_columns(term for term in basis.terms if term.degree > 1)
 
 
 def _matters(dependence: Dependence, products: set[int]) -> bool:
@@ -105,7 +106,7 @@ def _recognised(
     if schema.all_numbers or any(each.kind == "order" for each in dependences):
         return rows, dependences
     # Knots and products along the date of a series can soak up all that its residuals would show.
-    products = used_columns([term for term in basis.terms if term.degree > 1])
+    products = _in_products(basis)
     for j, column in enumerate(schema.columns):
         is_suspect = column.kind == "datetime" and (j in products or spent[j] > 2 * _LEAST_KNOTS)
         if is_suspect and is_evenly_spaced(sample.matrix[:, j]):

@@ -86,15 +86,10 @@ class TermPath:
             # Nothing steers this size's last segment, so it ends with the data.
             rules = rules.within(horizon.column, horizon.start, horizon.end)
         covariance = cho_solve((basis.factor, True), np.eye(size))
-        if (
-            model.errors
-        ):  # C holds what dependence adds to the terms, but little of the level's part
-            covariance[0, 0] += (
-                (model.errors.effect - 1)
-                * size
-                / self.complexity[size - 1]
-                / basis.factor[0, 0] ** 2
-            )
+        if model.errors:
+            # C holds what dependence adds to the terms, but little of the level's part.
+            shared = (model.errors.effect - 1) * size / self.complexity[size - 1]
+            covariance[0, 0] += shared / basis.factor[0, 0] ** 2
         return replace(
             model,
             equation=replace(

@@ -108,10 +108,8 @@ def _with_shares(dependence: Dependence, errors: CellErrors, shares: Floats) -> 
 
 
 def _correlated(dependence: Dependence, errors: CellErrors, lost: float) -> Dependence:
-    found, count = (
-        replace(dependence, shares=(0.0,), scales=dependence.scales[:1], effect=1.0),
-        errors.observations,
-    )
+    found = replace(dependence, shares=(0.0,), scales=dependence.scales[:1], effect=1.0)
+    count = errors.observations
     if not errors.squares > 0:  # an exact fit
         return found
     sums = np.column_stack([errors.sizes, errors.sums])

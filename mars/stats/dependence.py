@@ -118,9 +118,8 @@ def with_order(rows: Partitioned, column: int) -> tuple[Partitioned, Dependence]
         values = np.unique(part.matrix[:, column])
         if len(values := values[~np.isnan(values)]) <= MOST_CELLS:
             return values, np.inf
-        return values[np.linspace(0, len(values) - 1, 1024).astype(np.intp)], np.median(
-            np.diff(values)
-        )
+        some = values[np.linspace(0, len(values) - 1, 1024).astype(np.intp)]
+        return some, np.median(np.diff(values))
 
     each, gaps = zip(*rows.gather(outline), strict=True)
     values = np.unique(np.concatenate(each))

@@ -115,9 +115,9 @@ def recognised(
 def is_evenly_spaced(values: Floats) -> bool:
     """Say whether the distinct values mostly follow at one step, as months or working days do."""
     gaps = np.diff(np.unique(values[~np.isnan(values)]))
-    return len(gaps) >= LEAST_VALUES and bool(
-        np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.11) > 0.7
-    )
+    if len(gaps) < LEAST_VALUES:
+        return False
+    return bool(np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.11) > 0.7)
 
 
 def _order_of(

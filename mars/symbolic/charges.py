@@ -52,10 +52,8 @@ def _differences(formulas: Sequence[FittedFormula], best: FittedFormula, matrix:
     link = best.estimate.family.link
 
     def output(formula: FittedFormula) -> Floats:
-        eta, family = (
-            formula.program.evaluate(matrix, formula.estimate.params),
-            formula.estimate.family,
-        )
+        eta = formula.program.evaluate(matrix, formula.estimate.params)
+        family = formula.estimate.family
         return eta if family.link.name == link.name else link(family.mean(eta))
 
     return np.column_stack([output(each) for each in formulas]) - output(best)[:, None]

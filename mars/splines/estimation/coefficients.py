@@ -38,12 +38,8 @@ def fit_coefficients(working: Working, basis: Factored, design: Design) -> Bayes
     if settings.prior == "auto" and settings.noise_groups == 1 and not settings.classic:
         # The hinges of a wave have large coefficients that cancel, which a shared prior takes for
         # chance: it would flatten what the search has found.
-        size = len(basis.terms)
-        most = (
-            _MOST_RISE
-            * sum(map(working.charges.inflation, basis.terms))
-            * working.noise(working.loss(basis), size)
-        )
+        noise = working.noise(working.loss(basis), len(basis.terms))
+        most = _MOST_RISE * noise * sum(map(working.charges.inflation, basis.terms))
         for weaker in () if working.separated else _WEAKER_MULTIPLIERS:
             if (found.fit.deviance - unshrunk.deviance) @ working.scale**2 <= most:
                 break

@@ -53,9 +53,8 @@ def backward_pass(working: Working, basis: Factored, forced: int) -> Backward:
         relative = relative_noise(working, basis)
     least = working.charges.least_inflations(basis.terms)
     if relative is not None and working.charges.times:
-        prices = np.maximum(least / np.maximum(relative.diagonal(), 1), 1) * (
-            1 if prices is None else prices
-        )
+        shortfall = np.maximum(least / np.maximum(relative.diagonal(), 1), 1)
+        prices = shortfall if prices is None else shortfall * prices
     order = eliminate(basis.factor, basis.projections, forced, prices, relative).order
     ordered, inflation = basis.take(order), np.full(len(order), working.level)
     if relative is not None:
