@@ -19,7 +19,7 @@ from mars.stats.dependence import Dependence, blocks_of, standardised, with_clus
 from mars.stats.design import TINY, Design
 from mars.stats.errors import Errors
 from mars.stats.recognition import NEARLY_EXACT, declared, recognised, sample_of
-from mars.stats.repeats import LEAST_VALUES, SUBJECT_ROWS, first_copies, subjects_differ
+from mars.stats.repeats import first_copies, repeat_enough, subjects_differ
 from mars.stats.sandwich import (
     SEARCH_TRUST,
     ScoreMoments,
@@ -143,7 +143,7 @@ def _levels_that_differ(residuals: Rows) -> tuple[int, ...]:
     """
     ordered = np.sort(residuals.matrix.T)
     distinct = 1 + (ordered[:, 1:] > ordered[:, :-1]).sum(axis=1)
-    repeat = (distinct >= LEAST_VALUES) & (SUBJECT_ROWS * distinct <= len(residuals.y))
+    repeat = repeat_enough(len(residuals.y), distinct, 1.0)
     if len(repeat) < 2 or not repeat.any():
         return ()
     table, errors = first_copies(np.asarray(residuals.matrix, float), standardised(residuals)[0])

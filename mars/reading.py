@@ -82,7 +82,10 @@ def read_dependence(value: Any, schema: Schema) -> int | str | None:
     """Return "auto", None, or the index of the column that gives the order."""
     if value is None or (isinstance(value, str) and value == "auto"):
         return value
-    column = schema.columns[j := schema.column_index(value, "dependence")]
+    try:
+        column = schema.columns[j := schema.column_index(value, "dependence")]
+    except ValueError as error:
+        raise ValueError(f"{error} It also takes 'auto', or None for independent rows.") from None
     if column.kind == "category":
         raise ValueError(
             f"dependence names the column that orders the rows, but {column.name!r} is a category. "

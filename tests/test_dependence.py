@@ -309,16 +309,46 @@ def test_a_rounded_number_and_a_label_show_the_subjects():
 def test_bands_common_values_and_the_runs_of_an_experiment_are_no_subjects():
     def found(*columns, category=None):
         table = np.column_stack([*columns, rng.normal(size=len(columns[0]))])
-        return subject_columns(table, np.array([0]), np.arange(table.shape[1]) == category)
+        return list(subject_columns(table, np.array([0]), np.arange(table.shape[1]) == category))
 
     rng = np.random.default_rng(0)
     value, label = np.repeat(np.arange(60.0), 10), rng.integers(4, size=60)
-    assert found(value, label[value.astype(int)], category=1) == (0, 1)
+    assert found(value, label[value.astype(int)], category=1) == [(0, 1)]
     assert not found(value, rng.permutation(12)[value.astype(int) // 5], category=1)
     common = np.append(value, np.zeros(600))
     assert not found(common, label[common.astype(int)], category=1)
     settings = np.repeat(np.indices((4, 4, 4)).reshape(3, -1), 10, axis=1)
     assert not found(np.repeat(rng.normal(size=64), 10), *settings)
+
+
+PANEL_SHAPES = {"long": (40, 500), "wide": (40, 50), "scattered": (2000, 10), "coarse": (300, 8)}
+
+
+@pytest.mark.parametrize("kind", ["float32", "missing", "uneven", "rounded", "dose", *PANEL_SHAPES])
+def test_subjects_are_found_in_awkward_panels(kind):
+    rng = np.random.default_rng(3)
+    count, size = PANEL_SHAPES.get(kind, (100, 12))
+    sizes = np.ceil(rng.lognormal(2, 1.1, count)).astype(int) if kind == "uneven" else size
+    subject, own = np.repeat(np.arange(count), sizes), rng.uniform(20, 80, (count, 2))
+    own[: 30 * (kind == "missing")] = np.nan
+    own = own.round() if kind in ("coarse", "dose") else own[:, : 1 + (kind == "wide")]
+    others = rng.normal(size=(len(subject), 300 if kind == "wide" else 8))
+    y = others[:, 0] + rng.normal(size=count)[subject] + rng.normal(0, 0.4, len(subject))
+    if kind == "dose":
+        others[:, 1] = rng.random(count)[subject] * (np.arange(len(y)) % size < 4)
+    X = np.c_[own[subject], (others * 30).round() if kind == "rounded" else others]
+    rows = rng.permutation(len(y)) if kind == "scattered" else slice(None)
+    model = MARSRegressor().fit(X[rows].astype("f4" if kind == "float32" else "f8"), y[rows])
+    (found,) = model.model_.errors.dependences
+    assert (found.kind, found.columns) == ("subjects", tuple(range(own.shape[1])))
+    assert model.n_terms_ <= 6
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.6])
+def test_a_long_series_is_recognised_in_any_order(correlation):
+    X, y = series(0, 60_000, correlation)
+    rows = np.random.default_rng(0).permutation(len(y))
+    assert kinds(MARSRegressor().fit(X.iloc[rows], y[rows])) == ["order"] * bool(correlation)
 
 
 def test_a_dose_and_its_log_are_no_subject():

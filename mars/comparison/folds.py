@@ -23,7 +23,7 @@ from mars.tables.table import listed, open_table
 
 Split = tuple[Ints | None, Ints]  # rows to fit to, or None for the model as it is; rows to score
 
-_MOST_COLUMNS = 200  # a wider X holds words or pixels, and a spline fit to it is not quick
+_MOST_COLUMNS = 1000  # a wider X holds words or pixels, and a spline fit to it is not quick
 _MOST_CLASSES = 5  # the commonest, whose indicators stand for the labels
 
 

@@ -22,8 +22,8 @@ from mars.splines.working import Factored, Working, start_working, unbounded
 from mars.stats.correlation import SLIGHT, CellErrors, measured
 from mars.stats.dependence import Dependence, with_order
 from mars.stats.families import Family
-from mars.stats.recognition import NEARLY_EXACT, is_evenly_spaced, recognised
-from mars.stats.repeats import SUBJECT_EFFECT, SUBJECT_SHARE
+from mars.stats.recognition import NEARLY_EXACT, is_evenly_spaced, is_shuffled, recognised
+from mars.stats.repeats import subjects_matter
 from mars.terms import used_columns
 
 _NEARLY_SEPARATED = 0.1  # of the constant's deviance: all that is left lies along the boundaries
@@ -84,7 +84,7 @@ def _in_products(basis: Factored) -> set[int]:
 def _matters(dependence: Dependence, products: set[int]) -> bool:
     if dependence.kind == "order":
         return dependence.effect > SLIGHT or dependence.columns[0] in products
-    return dependence.share > SUBJECT_SHARE or dependence.effect > SUBJECT_EFFECT
+    return subjects_matter(dependence)
 
 
 def _recognised(
@@ -106,10 +106,11 @@ def _recognised(
     if schema.all_numbers or any(each.kind == "order" for each in dependences):
         return rows, dependences
     # Knots and products along the date of a series can soak up all that its residuals would show.
-    products = _in_products(basis)
-    for j, column in enumerate(schema.columns):
-        is_suspect = column.kind == "datetime" and (j in products or spent[j] > 2 * _LEAST_KNOTS)
-        if is_suspect and is_evenly_spaced(sample.matrix[:, j]):
+    # Nor can a sample show it, if neighbours in time are stored far apart.
+    products, is_sampled = _in_products(basis), len(sample.y) < working.grid.summary.rows
+    for j in (j for j, column in enumerate(schema.columns) if column.kind == "datetime"):
+        dates, is_soaked = sample.matrix[:, j], j in products or spent[j] > 2 * _LEAST_KNOTS
+        if (is_soaked and is_evenly_spaced(dates)) or (is_sampled and is_shuffled(dates)):
             rows, order = with_order(rows, j)
             return rows, (*dependences, order)
     return rows, dependences

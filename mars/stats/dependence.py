@@ -68,8 +68,12 @@ def scrambled(values: Any) -> Any:
 
 def value_keys(values: Floats) -> Any:
     """Hash each value, differently in each column. A row's sum over columns is its key."""
-    bits = np.where(np.isnan(values), np.inf, values + 0.0).view(np.uint64)
+    bits = np.where(np.isnan(values), np.inf, np.asarray(values, float) + 0.0).view(np.uint64)
     return scrambled(bits ^ (bits >> np.uint64(32)) ^ scrambled(np.arange(values.shape[1])))
+
+
+def _row_keys(part: Rows) -> Any:
+    return value_keys(np.hstack([part.matrix, part.y])).sum(axis=1)
 
 
 def with_clusters(
@@ -84,8 +88,13 @@ def with_clusters(
     def keys(part: Rows) -> Any:
         if kind == "groups":
             return part.cluster
-        values = part.matrix[:, list(columns)] if columns else np.hstack([part.matrix, part.y])
-        return value_keys(values).sum(axis=1)
+        if not columns:
+            return _row_keys(part)
+        values = part.matrix[:, list(columns)]
+        found = value_keys(values).sum(axis=1)
+        if len(unknown := np.flatnonzero(np.isnan(values).any(axis=1))):  # each stands alone
+            found[unknown] = _row_keys(part.take(unknown))
+        return found
 
     field = _FIELDS[kind]
     keyed = rows.map(lambda part: part._replace(**{field: keys(part)}))

@@ -12,9 +12,9 @@ from mars.rows import Rows
 from mars.stats.dependence import Dependence, standardised, value_keys, with_clusters, with_order
 from mars.stats.repeats import (
     LEAST_VALUES,
-    SUBJECT_ROWS,
     first_copies,
     has_copies,
+    repeat_enough,
     subject_columns,
     subjects_differ,
     tied_pairs,
@@ -24,7 +24,7 @@ from mars.tables import Schema
 NEARLY_EXACT = 1e-3  # of the constant's loss: what is left is misfit, more likely than noise
 _SAMPLE_ROWS, _WIDE_SAMPLE_ROWS = 2048, 512
 _SAMPLE_CELLS = 1 << 17  # each column is sorted, so a wide table gives fewer rows
-_RUN = 128  # rows that are sampled together, since those stored together are often neighbours
+_RUN = 32  # rows that are sampled together, since those stored together are often neighbours
 _LEAST_ROWS = 20  # fewer cannot show a correlation
 _CLIP = 3.0  # mean absolute errors, so that a few holidays do not drown the other days
 _CLOCK_Z = 2.5  # for a date or an evenly spaced column, of which a table has few
@@ -94,22 +94,31 @@ def recognised(
     order, distinct = _order_of(table, errors, kinds, spent, exact)
     clusters = [each for each in known if each.kind != "order"]
     orders = [each for each in known if each.kind == "order"]
-    repeat = (distinct >= LEAST_VALUES) & (SUBJECT_ROWS * distinct <= len(table))
-    if repeat.any() and not exact and len(kinds) > 1:
-        possible = np.flatnonzero(repeat & (kinds != "category") & (np.arange(len(kinds)) != order))
+    sampled = len(residuals.y) / sum(rows.gather(lambda part: len(part.y)))
+    repeat, categories = repeat_enough(len(table), distinct, sampled), kinds == "category"
+    possible = np.flatnonzero(repeat & ~categories & (np.arange(len(kinds)) != order))
+    if len(possible) and not exact and len(kinds) > 1:
         possible = possible[np.argsort(-distinct[possible], kind="stable")]
-        columns = subject_columns(table, possible, kinds == "category")
-        if columns and residuals.cluster is not None:  # only subjects within groups add anything
-            keys = value_keys(residuals.matrix[:, columns].astype(float)).sum(axis=1)
-            columns = columns if 2 * tied_pairs(keys) < tied_pairs(residuals.cluster) else ()
-        if columns and subjects_differ(table, errors, columns, kinds == "category", spent):
-            rows, subjects = with_clusters(rows, "subjects", columns)
-            clusters = [each for each in clusters if each.kind == "groups"]
-            clusters.append(replace(subjects, shares=_FIRST_GUESS))
+        for columns in subject_columns(table, possible, categories):
+            if _is_finer(residuals, columns) and subjects_differ(
+                table, errors, columns, categories, spent, sampled
+            ):
+                rows, subjects = with_clusters(rows, "subjects", columns)
+                clusters = [each for each in clusters if each.kind == "groups"]
+                clusters.append(replace(subjects, shares=_FIRST_GUESS))
+                break
     if order is not None and not orders:
         rows, along = with_order(rows, order)
         orders = [along]
     return rows, (*clusters, *orders)
+
+
+def _is_finer(rows: Rows, columns: tuple[int, ...]) -> bool:
+    """Only subjects within the groups add anything to those."""
+    if rows.cluster is None:
+        return True
+    keys = value_keys(rows.matrix[:, columns]).sum(axis=1)
+    return 2 * tied_pairs(keys) < tied_pairs(rows.cluster)
 
 
 def is_evenly_spaced(values: Floats) -> bool:
@@ -118,6 +127,12 @@ def is_evenly_spaced(values: Floats) -> bool:
     if len(gaps) < LEAST_VALUES:
         return False
     return bool(np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.11) > 0.7)
+
+
+def is_shuffled(values: Floats) -> bool:
+    """Say whether the values often step both up and down from one row to the next."""
+    steps = np.diff(values)
+    return bool(4 * min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) > len(steps))
 
 
 def _order_of(

@@ -1,7 +1,7 @@
 """Values that repeat beyond chance: whole rows as copies, and some columns with a subject."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,22 +9,24 @@ import numpy as np
 from mars.arrays import Bools, Floats, Ints
 from mars.partitioned import Partitioned
 from mars.rows import Rows
-from mars.stats.dependence import value_keys
+from mars.stats.dependence import Dependence, value_keys
 
 LEAST_VALUES = 10  # of an order or of subjects; fewer are the levels of a design
 SUBJECT_ROWS = 3  # on average; with fewer, a subject is hardly less evidence than its rows
-SUBJECT_SHARE = 0.2  # of the errors' variance, below which subjects are not worth a second search
-SUBJECT_EFFECT = 5.0  # unless their rows are so many that a mean has this many times the variance
+_SHARE = 0.2  # of the errors' variance, below which subjects are not worth a second search
+_EFFECT = 5.0  # on a mean's variance: with so many rows a subject, half that share will do
 _LEARNT = 0.8  # of the subjects' degrees of freedom: if a fit leaves fewer, it has learnt them
 _COPIED = 0.1  # of the distinct rows; fewer copies change little
 _WINDOW_ROWS = 1024
-_MOST_TRIED = 6  # columns; a subject's own have about as many values as there are subjects
+_CELLS_TRIED = 1 << 19  # each column that is tried costs a pass over the sample
 _PAIRS = 8  # at each value, so that a common one, such as zero, does not speak for all
 _CLEAR = 4.0  # standard errors
-_LEAST_AGREEMENT = 0.25  # beyond chance; a rounded value is shared by several subjects
+_LEAST_AGREEMENT = 0.1  # beyond chance; a rounded value is shared by several subjects
 _ALIKE = 0.8  # of the best agreement: a column with less changes within subjects
 _LEAST_TURNS = 4
-_MOST_UNEVEN = 2.5  # the mean row's cluster over the mean cluster; geometric sizes give 2
+_MOST_SHARED = 0.25  # of the subjects, by chance with another
+# The mean row's cluster over the mean cluster. Geometric sizes give 2, and common values more.
+_MOST_UNEVEN = 2.5
 
 
 def _repeats(values: Floats) -> bool:
@@ -94,25 +96,61 @@ def tied_pairs(keys: Ints) -> float:
 
 def names_groups(codes: Floats, groups: Ints) -> bool:
     """Say whether the rows of each level all lie in one group."""
-    levels = value_keys(codes[:, None].astype(float))[:, 0]
+    levels = value_keys(codes[:, None])[:, 0]
     return 0 < tied_pairs(levels) == tied_pairs(levels + groups.astype(np.uint64))
 
 
-def subject_columns(table: Floats, possible: Ints, categories: Bools) -> tuple[int, ...]:
-    """Return one of the `possible` columns, and the others that repeat with it beyond chance.
+def repeat_enough(rows: int, distinct: Any, sampled: float) -> Any:
+    """Say whether so few `distinct` values, in a `sampled` share of the rows, can be subjects."""
+    repeats = rows - distinct
+    return (distinct >= LEAST_VALUES) & (repeats >= (SUBJECT_ROWS - 1) * sampled * distinct)
 
-    They are tried in turn. One alone will do if it was measured, and neither rounded nor set.
+
+def subject_columns(table: Floats, possible: Ints, categories: Bools) -> Iterator[tuple[int, ...]]:
+    """Yield each of the `possible` columns with the others that repeat with it beyond chance.
+
+    One alone will do if it was measured, and neither rounded nor set.
     """
     keys = value_keys(table)
     shuffled = keys.sum(axis=1).argsort()  # so that the order of the rows does not count
-    table = table[shuffled]
-    for j in possible[:_MOST_TRIED].tolist():
+    table, keys = table[shuffled], keys[shuffled]
+
+    @cache
+    def candidate(j: int) -> tuple[int, ...]:
         ordered = table[table[:, j].argsort()[: np.count_nonzero(table[:, j] == table[:, j])]]
         others = _repeating_with(ordered, j, categories)
-        if others or _is_measured(ordered[:, j]):
-            columns = tuple(sorted([j, *others]))
-            return columns if _are_subjects(keys, columns) else ()
-    return ()
+        return tuple(sorted([j, *others])) if others or _is_measured(ordered[:, j]) else ()
+
+    seen, order = set[tuple[int, ...]]([()]), possible.tolist()
+    for j in order[: max(_CELLS_TRIED // table.size, 1)]:
+        if (columns := candidate(j)) in seen:
+            continue
+        if _is_design(keys, columns):
+            return
+        # A subject's dose can single it out, and yet change within it. Its weight does not.
+        partner = next((k for k in order if k in columns and k != j), j)
+        if j not in candidate(partner) and _tell_apart(keys[:, candidate(partner)]):
+            j, columns = partner, candidate(partner)
+        if columns not in seen and (_is_measured(table[:, j]) or _are_even(table[:, columns])):
+            yield columns
+        seen.add(columns)
+
+
+def _chance_of_a_tie(keys: Any) -> float:
+    """Return the chance that two rows agree in all these columns, were those independent."""
+    pairs = len(keys) * (len(keys) - 1) / 2
+    return float(np.prod([tied_pairs(key) / pairs for key in keys.T]))
+
+
+def _tell_apart(keys: Any) -> bool:
+    """Say whether these columns have so many combinations that few subjects would share one."""
+    return len(np.unique(keys.sum(axis=1))) * _chance_of_a_tie(keys) < _MOST_SHARED
+
+
+def _are_even(values: Floats) -> bool:
+    keys = value_keys(values[~np.isnan(values).any(axis=1)]).sum(axis=1)
+    sizes = np.unique(keys, return_counts=True)[1]
+    return bool(sizes @ sizes * len(sizes) <= _MOST_UNEVEN * len(keys) ** 2)
 
 
 def _repeating_with(ordered: Floats, column: int, categories: Bools) -> list[int]:
@@ -150,34 +188,49 @@ def _is_measured(values: Floats) -> bool:
 
 
 def subjects_differ(
-    table: Floats, errors: Floats, columns: tuple[int, ...], categories: Bools, spent: Floats
+    table: Floats,
+    errors: Floats,
+    columns: tuple[int, ...],
+    categories: Bools,
+    spent: Floats,
+    sampled: float = 1.0,
 ) -> bool:
     """Say, by an analysis of variance, whether the rows that share these columns err together."""
+    known = ~np.isnan(table[:, columns]).any(axis=1)
+    table, errors = table[known], errors[known]
     keys = value_keys(table[:, columns]).sum(axis=1)
     _, subject, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    count, rows = len(sizes), len(table)
-    if SUBJECT_ROWS * count > rows or np.median(sizes) < 2:
+    count = np.count_nonzero(sizes > 1)
+    if count < max(LEAST_VALUES, sampled * len(sizes) / 2):
+        return False
+    if not repeat_enough(len(table), len(sizes), sampled):
         return False
     if tied_pairs(subject) in map(tied_pairs, value_keys(table[:, categories]).T):
         return False  # the table names them, so they are levels to learn
-    if (free := count - spent[list(columns)].sum()) < _LEARNT * count:
+    if (left := 1 - spent[list(columns)].sum() / len(sizes)) < _LEARNT:
         return True
-    between = sum(float(np.sum(np.bincount(subject, each) ** 2 / sizes)) for each in errors.T)
+    errors, subject = errors[sizes[subject] > 1], subject[sizes[subject] > 1]
+    errors, rows, free = errors - errors.mean(axis=0), len(errors), left * count
+    between = sum(np.sum(np.bincount(subject, each, len(sizes)) ** 2 / sizes) for each in errors.T)
     within = (np.vdot(errors, errors) - between) / (rows - count)
-    least = min(SUBJECT_SHARE / (1 - SUBJECT_SHARE) * rows / count, SUBJECT_EFFECT - 1)
-    return bool(between / free > (1 + max(least, _CLEAR * np.sqrt(2 / free))) * within)
+    least = min(_SHARE / (1 - _SHARE) * rows / count, _EFFECT - 1)
+    chance = _CLEAR * np.sqrt(2 / free + 2 / (rows - count))
+    return bool(between / free > (1 + max(least, chance)) * within)
 
 
-def _are_subjects(keys: Any, columns: tuple[int, ...]) -> bool:
-    """Say whether the clusters that share these columns are neither common values nor settings.
+def subjects_matter(subjects: Dependence) -> bool:
+    return subjects.share > (_SHARE / 2 if subjects.effect > _EFFECT else _SHARE)
 
-    In an experiment, coarse columns tell all runs apart, where chance would have confused some.
+
+def _is_design(keys: Any, columns: tuple[int, ...]) -> bool:
+    """Say whether the clusters that share these columns are the runs of an experiment.
+
+    There, coarse columns alone tell them all apart, where chance would have confused some.
     """
-    _, firsts, subject, sizes = np.unique(keys[:, columns].sum(axis=1), True, True, True)
-    if sizes @ sizes * len(sizes) > _MOST_UNEVEN * len(keys) ** 2:
+    _, firsts, cluster = np.unique(keys[:, columns].sum(axis=1), True, True)
+    constant = keys[firsts][:, (keys == keys[firsts[cluster]]).all(axis=0)]
+    is_coarse = np.array([SUBJECT_ROWS * len(np.unique(key)) <= len(key) for key in constant.T])
+    if is_coarse.all() or not is_coarse.any():  # if they define the clusters, none can be confused
         return False
-    constant = keys[firsts][:, (keys == keys[firsts[subject]]).all(axis=0)]
-    coarse = [key for key in constant.T if SUBJECT_ROWS * len(np.unique(key)) <= len(key)]
-    pairs = len(sizes) * (len(sizes) - 1) / 2
-    expected = pairs * np.prod([tied_pairs(key) / pairs for key in coarse])
-    return not (coarse and expected > _CLEAR and not tied_pairs(np.sum(coarse, axis=0)))
+    coarse, pairs = constant[:, is_coarse], len(firsts) * (len(firsts) - 1) / 2
+    return pairs * _chance_of_a_tie(coarse) > _CLEAR and not tied_pairs(coarse.sum(axis=1))
