@@ -14,12 +14,12 @@ from mars.partitioned import Partitioned
 from mars.reading import Description
 from mars.residuals import residual_rows, weighting_of, with_errors
 from mars.rows import Rows
+from mars.stats.copies import first_copies
 from mars.stats.correlation import measured
 from mars.stats.dependence import Dependence, blocks_of, standardised, with_clusters
 from mars.stats.design import TINY, Design
 from mars.stats.errors import Errors
 from mars.stats.recognition import NEARLY_EXACT, declared, recognised, sample_of
-from mars.stats.repeats import first_copies, repeat_enough, subjects_differ
 from mars.stats.sandwich import (
     SEARCH_TRUST,
     ScoreMoments,
@@ -27,6 +27,7 @@ from mars.stats.sandwich import (
     score_moments,
     with_selection,
 )
+from mars.stats.subjects import repeat_enough, subjects_differ
 
 Columns = Callable[[Floats], Floats]  # of the table
 

@@ -17,8 +17,8 @@ from mars.stats import dependence
 from mars.stats.correlation import measured
 from mars.stats.dependence import Dependence, with_clusters, with_order
 from mars.stats.design import Design
-from mars.stats.repeats import subject_columns
 from mars.stats.sandwich import score_covariance
+from mars.stats.subjects import subject_columns
 
 
 def running(rng, rows, correlation):

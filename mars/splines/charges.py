@@ -12,7 +12,7 @@ from mars.rows import Rows
 from mars.splines.knots.grid import KnotGrid
 from mars.stats.correlation import SLIGHT, column_effects
 from mars.stats.dependence import Dependence
-from mars.stats.repeats import names_groups
+from mars.stats.subjects import names_groups
 from mars.terms import Term
 
 # Effects wander with time in ways that the residuals do not show, and a forecast carries such a

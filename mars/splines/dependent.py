@@ -23,7 +23,7 @@ from mars.stats.correlation import SLIGHT, CellErrors, measured
 from mars.stats.dependence import Dependence, with_order
 from mars.stats.families import Family
 from mars.stats.recognition import NEARLY_EXACT, is_evenly_spaced, is_shuffled, recognised
-from mars.stats.repeats import subjects_matter
+from mars.stats.subjects import subjects_matter
 from mars.terms import used_columns
 
 _NEARLY_SEPARATED = 0.1  # of the constant's deviance: all that is left lies along the boundaries

@@ -9,11 +9,10 @@ from mars._core import neighbour_products
 from mars.arrays import Floats
 from mars.partitioned import Partitioned
 from mars.rows import Rows
+from mars.stats.copies import first_copies, has_copies
 from mars.stats.dependence import Dependence, standardised, value_keys, with_clusters, with_order
-from mars.stats.repeats import (
+from mars.stats.subjects import (
     LEAST_VALUES,
-    first_copies,
-    has_copies,
     repeat_enough,
     subject_columns,
     subjects_differ,

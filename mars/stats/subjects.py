@@ -1,14 +1,12 @@
-"""Values that repeat beyond chance: whole rows as copies, and some columns with a subject."""
+"""Subjects that X does not name, found from the columns whose values repeat with them."""
 
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from mars.arrays import Bools, Floats, Ints
-from mars.partitioned import Partitioned
-from mars.rows import Rows
 from mars.stats.dependence import Dependence, value_keys
 
 LEAST_VALUES = 10  # of an order or of subjects; fewer are the levels of a design
@@ -16,8 +14,6 @@ SUBJECT_ROWS = 3  # on average; with fewer, a subject is hardly less evidence th
 _SHARE = 0.2  # of the errors' variance, below which subjects are not worth a second search
 _EFFECT = 5.0  # on a mean's variance: with so many rows a subject, half that share will do
 _LEARNT = 0.8  # of the subjects' degrees of freedom: if a fit leaves fewer, it has learnt them
-_COPIED = 0.1  # of the distinct rows; fewer copies change little
-_WINDOW_ROWS = 1024
 _CELLS_TRIED = 1 << 19  # each column that is tried costs a pass over the sample
 _PAIRS = 8  # at each value, so that a common one, such as zero, does not speak for all
 _CLEAR = 4.0  # standard errors
@@ -27,65 +23,6 @@ _LEAST_TURNS = 4
 _MOST_SHARED = 0.25  # of the subjects, by chance with another
 # The mean row's cluster over the mean cluster. Geometric sizes give 2, and common values more.
 _MOST_UNEVEN = 2.5
-
-
-def _repeats(values: Floats) -> bool:
-    ordered = np.sort(values)
-    return bool((ordered[1:] == ordered[:-1]).any())
-
-
-def first_copies(table: Floats, errors: Floats) -> tuple[Floats, Floats]:
-    """Return each distinct row once, since copies agree whatever else does."""
-    if not _repeats(errors[:, 0]) or not _repeats(table.sum(axis=1, where=table == table)):
-        return table, errors
-    firsts = np.unique(value_keys(np.hstack([table, errors])).sum(axis=1), return_index=True)[1]
-    return table[firsts], errors[firsts]
-
-
-def has_copies(rows: Partitioned, sample: Rows) -> bool:
-    """Say whether many rows repeat exactly, beyond chance.
-
-    Rows that agree by chance in every value would agree in all but one far more often.
-    """
-    count = sum(rows.gather(lambda part: len(part.y)))
-    table, y = (sample.matrix, sample.y) if count == len(sample.y) else _window(rows, sample, count)
-    if not _repeats(y[:, 0]) or not _repeats(table.sum(axis=1, where=table == table)):
-        return False
-    keys = value_keys(np.hstack([table, y]))
-    whole = keys.sum(axis=1)
-    sizes = np.unique(whole, return_counts=True)[1]
-    if (copied := np.count_nonzero(sizes > 1)) < max(_COPIED * len(sizes), LEAST_VALUES):
-        return False
-    without = np.sort(whole - keys.T, axis=1)
-    nearly = len(sizes) - 1 - (without[:, 1:] != without[:, :-1]).sum(axis=1).min()
-    return bool(nearly < _COPIED * copied)
-
-
-def _window(rows: Partitioned, sample: Rows, count: int) -> tuple[Floats, Floats]:
-    """Return X and y of the middle values of the most varied column: copies come together."""
-    some = sample.take(slice(None, None, len(sample.y) // 64 + 1))
-    ordered = np.sort(np.hstack([some.y, some.matrix]), axis=0)
-    j = int(np.sum(ordered[1:] > ordered[:-1], axis=0).argmax())
-
-    def column(part: Rows) -> Floats:
-        outputs = part.y.shape[1]
-        return part.y[:, j] if j < outputs else part.matrix[:, j - outputs]
-
-    values = np.sort(column(sample))
-    middle = int(np.count_nonzero(values == values)) // 2
-    half = min(max(len(values) * _WINDOW_ROWS // (2 * count), 1), max(middle - 1, 0))
-    within = partial(_between, column, values[middle - half], values[middle + half], count)
-    tables, ys = zip(*rows.gather(within), strict=True)
-    return np.vstack(tables), np.vstack(ys)
-
-
-def _between(
-    column: Callable[[Rows], Floats], low: float, high: float, count: int, part: Rows
-) -> tuple[Floats, Floats]:
-    values = column(part)
-    index = np.flatnonzero((values >= low) & (values <= high))
-    index = index[: max(4 * _WINDOW_ROWS * len(values) // count, _WINDOW_ROWS)]
-    return part.matrix[index], part.y[index]
 
 
 def tied_pairs(keys: Ints) -> float:
