@@ -48,7 +48,7 @@ class Complexity:
         self._first = min(_FIRST_TERM_EDF, grid.summary.rows / 8)
         self._rows = grid.summary.rows if tapers else inf
         self._forced = frozenset(() if settings.classic else completed_forced(grid, settings))
-        self._curves = frozenset[int]()
+        self.curves = frozenset[int]()
         self.edf: list[float] = []  # C after each term
         self._found = [0, 0, 0, 0]
         self._seen: set[Hashable] = set()
@@ -66,7 +66,7 @@ class Complexity:
         The test paid for the search, so the effect's terms pay only for their knots.
         """
         other = self.counting(())
-        other._curves = self._curves | {column}
+        other.curves = self.curves | {column}
         return other
 
     def charge(self, kind: int, found: int) -> float:
@@ -134,13 +134,13 @@ class Complexity:
         charges = [1 + self.charge(kind, kinds.count(kind)) for kind in range(4)]
         costs = np.ones(len(terms))
         costs[searched] = [charges[kind] + extra for kind, extra in searches]
-        for m, kind in zip(searched, kinds, strict=True) if self._curves else ():
+        for m, kind in zip(searched, kinds, strict=True) if self.curves else ():
             if self._is_on_curve(terms[m]):
                 costs[m] = 1 + _KNOT_EDF * (kind & HINGE)
         return costs
 
     def _is_on_curve(self, term: Term) -> bool:
-        return bool(self._curves) and term.degree == 1 and term.columns[0] in self._curves
+        return bool(self.curves) and term.degree == 1 and term.columns[0] in self.curves
 
     def _is_forced(self, term: Term) -> bool:
         return bool(self._forced) and term in self._forced  # hashing a term is slow

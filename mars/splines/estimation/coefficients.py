@@ -40,7 +40,9 @@ def fit_coefficients(working: Working, basis: Factored, design: Design) -> Bayes
         # chance: it would flatten what the search has found.
         noise = working.noise(working.loss(basis), len(basis.terms))
         most = _MOST_RISE * noise * sum(map(working.charges.inflation, basis.terms))
-        for weaker in () if working.separated else _WEAKER_MULTIPLIERS:
+        # But between two classes, a large rise is usually the prior holding off a separation.
+        holds_off = working.labels and len(working.scale) == 1 and not working.complexity.curves
+        for weaker in () if working.separated or holds_off else _WEAKER_MULTIPLIERS:
             if (found.fit.deviance - unshrunk.deviance) @ working.scale**2 <= most:
                 break
             found = fit_bayesian(design, unshrunk.family, groups, 1, unshrunk, 1e-2, weaker)
