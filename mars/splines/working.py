@@ -298,8 +298,8 @@ def spline_design(rows: Partitioned, terms: Sequence[Term], rules: ColumnRules) 
 
 def _terms_gram(terms: Sequence[Term], rules: ColumnRules, part: Rows) -> Floats:
     weight = None if part.weight is None else np.ascontiguousarray(part.weight)
-    alone = Partitioned([Rows(part.matrix, np.zeros((len(part.y), 1)))._replace(weight=weight)])
-    return gram_matrix(alone, terms, rules)[:-1, :-1]
+    table, no_response = _core.Table(part.matrix, rules.table), np.zeros((len(part.y), 1))
+    return compile_terms(terms).gram(table, weight, no_response)[:-1, :-1]
 
 
 def _blocks(terms: Sequence[Term], rules: ColumnRules, part: Rows) -> Iterator[Rows]:

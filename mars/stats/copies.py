@@ -8,7 +8,7 @@ import numpy as np
 from mars.arrays import Floats
 from mars.partitioned import Partitioned
 from mars.rows import Rows
-from mars.stats.dependence import value_keys
+from mars.stats.dependence import row_keys, value_keys
 
 _COPIED = 0.1  # of the distinct rows; fewer copies change little
 _LEAST_COPIED = 10  # rows
@@ -24,7 +24,7 @@ def first_copies(table: Floats, errors: Floats) -> tuple[Floats, Floats]:
     """Return each distinct row once, since copies agree whatever else does."""
     if not _repeats(errors[:, 0]) or not _repeats(table.sum(axis=1, where=table == table)):
         return table, errors
-    firsts = np.unique(value_keys(np.hstack([table, errors])).sum(axis=1), return_index=True)[1]
+    firsts = np.unique(row_keys(table, errors), return_index=True)[1]
     return table[firsts], errors[firsts]
 
 

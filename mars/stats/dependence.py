@@ -49,12 +49,12 @@ class Dependence:
         """Multiply by H along the first axis, where H + Hᵀ is the cells' correlation matrix."""
         if not self.step:
             return self.share / 2 * sums
-        table = np.ascontiguousarray(sums.reshape(len(sums), -1), float)
+        table = np.ascontiguousarray(sums)
         result = -self.share / 2 * table
         for share, scale in zip(self.shares, self.scales, strict=True):
             decay = np.exp(-self.step / scale) if scale >= self.step else 0.0
             add_decaying(result, table, share, decay)
-        return result.reshape(sums.shape)
+        return result
 
 
 def scrambled(values: Any) -> Any:
@@ -72,8 +72,9 @@ def value_keys(values: Floats) -> Any:
     return scrambled(bits ^ (bits >> np.uint64(32)) ^ scrambled(np.arange(values.shape[1])))
 
 
-def _row_keys(part: Rows) -> Any:
-    return value_keys(np.hstack([part.matrix, part.y])).sum(axis=1)
+def row_keys(*tables: Floats) -> Any:
+    """Hash each row of the tables, side by side."""
+    return value_keys(np.hstack(tables)).sum(axis=1)
 
 
 def with_clusters(
@@ -89,11 +90,11 @@ def with_clusters(
         if kind == "groups":
             return part.cluster
         if not columns:
-            return _row_keys(part)
+            return row_keys(part.matrix, part.y)
         values = part.matrix[:, list(columns)]
-        found = value_keys(values).sum(axis=1)
+        found = row_keys(values)
         if len(unknown := np.flatnonzero(np.isnan(values).any(axis=1))):  # each stands alone
-            found[unknown] = _row_keys(part.take(unknown))
+            found[unknown] = row_keys(part.matrix[unknown], part.y[unknown])
         return found
 
     field = _FIELDS[kind]

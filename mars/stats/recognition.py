@@ -10,13 +10,14 @@ from mars.arrays import Floats
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.stats.copies import first_copies, has_copies
-from mars.stats.dependence import Dependence, standardised, value_keys, with_clusters, with_order
+from mars.stats.dependence import Dependence, row_keys, standardised, with_clusters, with_order
 from mars.stats.subjects import (
     LEAST_VALUES,
     repeat_enough,
     subject_columns,
     subjects_differ,
     tied_pairs,
+    turns,
 )
 from mars.tables import Schema
 
@@ -116,8 +117,7 @@ def _is_finer(rows: Rows, columns: tuple[int, ...]) -> bool:
     """Only subjects within the groups add anything to those."""
     if rows.cluster is None:
         return True
-    keys = value_keys(rows.matrix[:, columns]).sum(axis=1)
-    return 2 * tied_pairs(keys) < tied_pairs(rows.cluster)
+    return 2 * tied_pairs(row_keys(rows.matrix[:, columns])) < tied_pairs(rows.cluster)
 
 
 def is_evenly_spaced(values: Floats) -> bool:
@@ -130,8 +130,7 @@ def is_evenly_spaced(values: Floats) -> bool:
 
 def is_shuffled(values: Floats) -> bool:
     """Say whether the values often step both up and down from one row to the next."""
-    steps = np.diff(values)
-    return bool(4 * min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) > len(steps))
+    return 4 * turns(values) > len(values) - 1
 
 
 def _order_of(

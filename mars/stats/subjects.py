@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Bools, Floats, Ints
-from mars.stats.dependence import Dependence, value_keys
+from mars.stats.dependence import Dependence, row_keys, value_keys
 
 LEAST_VALUES = 10  # of an order or of subjects; fewer are the levels of a design
 SUBJECT_ROWS = 3  # on average; with fewer, a subject is hardly less evidence than its rows
@@ -29,6 +29,12 @@ def tied_pairs(keys: Ints) -> float:
     ordered = np.sort(keys)
     sizes = np.diff(np.flatnonzero(np.append(ordered[1:] != ordered[:-1], True)), prepend=-1)
     return float(sizes @ (sizes - 1)) / 2
+
+
+def turns(values: Floats) -> int:
+    """Count the steps up, or the steps down if those are fewer."""
+    steps = np.diff(values)
+    return int(min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)))
 
 
 def names_groups(codes: Floats, groups: Ints) -> bool:
@@ -85,7 +91,7 @@ def _tell_apart(keys: Any) -> bool:
 
 
 def _are_even(values: Floats) -> bool:
-    keys = value_keys(values[~np.isnan(values).any(axis=1)]).sum(axis=1)
+    keys = row_keys(values[~np.isnan(values).any(axis=1)])
     sizes = np.unique(keys, return_counts=True)[1]
     return bool(sizes @ sizes * len(sizes) <= _MOST_UNEVEN * len(keys) ** 2)
 
@@ -109,9 +115,7 @@ def _repeating_with(ordered: Floats, column: int, categories: Bools) -> list[int
     is_clear = within - across > _CLEAR * np.sqrt(2 * across * (1 - across) / len(first))
     found, firsts = [], ordered[starts == place]
     for j in np.flatnonzero(is_clear & (excess > _LEAST_AGREEMENT)).tolist():
-        steps = np.diff(firsts[:, j])
-        turns = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
-        if turns >= max(_LEAST_TURNS, categories[j] * len(np.unique(firsts[:, j]))):
+        if turns(firsts[:, j]) >= max(_LEAST_TURNS, categories[j] * len(np.unique(firsts[:, j]))):
             found.append(j)
     return [j for j in found if excess[j] > _ALIKE * excess[found].max()]
 
@@ -135,7 +139,7 @@ def subjects_differ(
     """Say, by an analysis of variance, whether the rows that share these columns err together."""
     known = ~np.isnan(table[:, columns]).any(axis=1)
     table, errors = table[known], errors[known]
-    keys = value_keys(table[:, columns]).sum(axis=1)
+    keys = row_keys(table[:, columns])
     _, subject, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     count = np.count_nonzero(sizes > 1)
     if count < max(LEAST_VALUES, sampled * len(sizes) / 2):

@@ -150,9 +150,8 @@ def shorten(path: Backward) -> Backward:
     if found := move_knots(working, kept.terms):
         kept, pruned = found.basis, with_knots(pruned, found.places)
     may_drop = working.settings.pruning != "cv" and size <= _MOST_TERMS
-    failures = 0 if may_drop else _MOST_FAILURES
-    options = _shorter(kept, forced)
-    while failures < _MOST_FAILURES and (option := next(options, None)):
+    failures, options = 0, _shorter(kept, forced)
+    while may_drop and failures < _MOST_FAILURES and (option := next(options, None)):
         found = move_knots(working, option[0], goal=goal(kept))
         if found and score(found.basis) <= score(kept):
             kept, pruned = found.basis, with_knots([option[1], *pruned], found.places)

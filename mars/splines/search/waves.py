@@ -12,6 +12,7 @@ from mars.rows import Rows
 from mars.spline_equation import SplineEquation
 from mars.splines.knots.placement import even_knots
 from mars.splines.pruning.backward import backward_pass
+from mars.splines.pruning.uneven_noise import is_exact
 from mars.splines.working import Factored, Working, unbounded
 from mars.terms import Hinge, Term
 
@@ -40,7 +41,7 @@ def find_wave(working: Working, basis: Factored, edf: float) -> Wave | None:
     ends = grid.summary.low[columns], grid.summary.high[columns]
     equation = unbounded(basis.terms, basis.solve(), grid.rules)
     sums, loss = working.rows.total(partial(_bin_sums, equation, columns, *ends, sizes[0]))
-    if not loss > 1e-12 * working.squares.sum():  # mere rounding
+    if is_exact(working, loss):
         return None
     gains, filled = _binned_gains(sums, sizes, loss / rows)
     used = np.maximum(filled - 1, 1)
