@@ -65,18 +65,20 @@ def with_errors(
     weighting: Weighting,
     searched: Bools,
     search_factor: float,
+    cautious: Equation | None = None,
 ) -> Model:
     """Return the model with its `errors`, and a covariance that allows for them and for a search.
 
     `model.covariance` takes the family and independent rows for granted, and the terms as given.
     `design_of` gives the equation's derivatives by its parameters, on any rows.
     `search_factor` is the degrees of freedom of the `searched` parameters over their number.
+    The residuals are those of a `cautious` equation, if the model's own may hide its errors.
     """
     family, covariance, errors = model.family, model.covariance, Errors(weighting=weighting)
     noise = model.score_variance
     uneven = model.spread is not None or (weighting.share < 1 and not weighting.frequencies)
     if dependences or uneven or not family.least_squares:
-        residuals = rows.map(partial(residual_rows, model.equation, family, noise))
+        residuals = rows.map(partial(residual_rows, cautious or model.equation, family, noise))
         moments = ScoreMoments(*residuals.total(score_moments))
         free, count = family.free_outputs(len(noise)), moments.observations
         dof = min(max(model.residual_dof, count / 2), count)

@@ -5,9 +5,11 @@ from operator import itemgetter
 
 import numpy as np
 
+from mars.arrays import Ints
 from mars.partitioned import Partitioned
 from mars.residuals import residual_rows
 from mars.rows import Rows
+from mars.spline_equation import SplineEquation
 from mars.splines.charges import Charges
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.selection import (
@@ -31,6 +33,7 @@ _LEAST_KNOTS = 4  # along an order: what so few can follow is the level, and not
 # The price of a degree of freedom in knots along an order. Where they went is where errors ran, so
 # it is well above the usual 2, unless there is a cycle to trace.
 _WANDERING_PRICE, _CYCLE_PRICE = 5.0, 2.0
+_MOST_HIDDEN = 4.0  # a greater fall in the loss is a curve, though a random walk could mimic it
 
 
 def select_with_dependence(
@@ -126,13 +129,18 @@ def _on_rows(found: Selection, rows: Partitioned) -> tuple[Working, Factored]:
     return working, working.factorise(basis.terms)
 
 
+def _bends(basis: Factored, forced: int, order: Dependence) -> Ints:
+    """Number the terms that have a knot along the order from 1, and the others 0."""
+    bends = [any(j in order.columns for f in t.factors for j, _ in f.knots) for t in basis.terms]
+    bends[:forced] = [False] * forced
+    return np.cumsum(bends) * bends
+
+
 def _without_wandering(
     working: Working, basis: Factored, forced: int, order: Dependence
 ) -> Factored:
     """Drop the knots along the order that only follow the errors, and so hide their correlation."""
-    bends = [any(j in order.columns for f in t.factors for j, _ in f.knots) for t in basis.terms]
-    bends[:forced] = [False] * forced
-    rank, best, most = np.cumsum(bends) * bends, (np.inf, basis), _LEAST_KNOTS
+    rank, best, most = _bends(basis, forced, order), (np.inf, basis), _LEAST_KNOTS
     price = _WANDERING_PRICE
     while rank.max() > max(most / 2, _LEAST_KNOTS):
         kept = basis.take(np.flatnonzero(rank <= most))
@@ -142,6 +150,29 @@ def _without_wandering(
         loss = errors.whitened_loss() + price * working.complexity.along(kept.terms)[-1]
         best, most = min(best, (loss, kept), key=itemgetter(0)), 2 * most
     return best[1]
+
+
+def straightened(found: Selection, dependences: Sequence[Dependence]) -> SplineEquation | None:
+    """Return the fit without its knots along the order, if errors that run explain them as well.
+
+    Such knots help a forecast. But they may be no part of the mean, so its intervals must allow
+    for the errors that they hide.
+    """
+    working, basis = found.working, found.chosen
+    for order in _charged([d for d in dependences if d.step], working.grid, working.settings):
+        straight = basis.take(np.flatnonzero(_bends(basis, found.forward.forced, order) == 0))
+        if len(straight.terms) == len(basis.terms):
+            continue
+        if working.loss(straight) > _MOST_HIDDEN * working.loss(basis):
+            continue
+        with_knots, without = (
+            CellErrors.of(order, working.residuals(each)).whitened_loss()
+            + _WANDERING_PRICE * working.complexity.along(each.terms)[-1]
+            for each in (basis, straight)
+        )
+        if without < with_knots:
+            return unbounded(straight.terms, working.coefs(straight), working.grid.rules)
+    return None
 
 
 def _charged(

@@ -13,6 +13,7 @@ from mars.partitioned import Partitioned
 from mars.residuals import weighting_of, with_errors
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation, Spread
+from mars.splines.dependent import straightened
 from mars.splines.estimation.bagging import Estimate
 from mars.splines.estimation.bounds import with_bounds
 from mars.splines.estimation.forecast import continued, horizon_of, steered
@@ -71,8 +72,8 @@ def describe(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
     covariance = unscaled * family.score_variance(dispersion)[:, None, None]
     model = Model(grid.schema, equation, family, dispersion, covariance, dof, spread)
     design_of = partial(spline_design, terms=terms, rules=grid.rules)
-    search = _search_of(best, estimate)
-    model = with_errors(model, best.rows, design_of, best.dependences, weighting, *search)
+    search, cautious = _search_of(best, estimate), straightened(best.selection, best.dependences)
+    model = with_errors(model, best.rows, design_of, best.dependences, weighting, *search, cautious)
     equation = with_bounds(equation, low, high, working, best.selection.chosen)
     if times := _times(working, best.dependences):
         model, equation = _forecasting(model, equation, best, times, sample, edf)

@@ -25,6 +25,7 @@ _RECENT = 0.25  # of the span: the most over which it is
 _STRETCHES = 8  # over which a trend must hold
 _ANCHOR = 0.01  # the weight of the whole fit in a trial, for what the early rows leave open
 _STEADY = 4.0  # the squared t of their slopes, up to which there is none
+_TREND_LIFE = 0.2  # of the span: by then, real series miss a trend by about its own size
 _TYPICAL_ROWS = 32  # over which the effect of time is averaged
 _ORIGINS = np.linspace(0.5, 0.9, 9)  # of the trial forecasts, as shares of the rows
 _HORIZONS = 2.0 ** np.arange(-6, -1)  # as shares of the span
@@ -151,11 +152,8 @@ def horizon_of(
         distances, variances = np.array([0, end - start]), variances.repeat(2, axis=0)
     noise = working.noise(max(working.loss(basis), 0), edf) / len(working.scale) / working.scale**2
     slope_variance = 12 * effect * noise / working.weight / (end - start) ** 2
-    # A trend that is followed halts at the bound on the time, though it may well go on.
-    halt, dropped = float(final.rules.upper[column] - end), np.zeros_like(slope_variance)
-    if (end - start) / 2 < halt < inf:
-        nearly, there = _levels(final, column, sample, end + halt * np.array([0.5, 1.0]))
-        dropped = 2 * (there - nearly) / halt
+    nearer, further = _levels(final, column, sample, end + (end - start) * np.array([0.5, 1.0]))
+    halt, dropped = _TREND_LIFE * (end - start), 2 * (further - nearer) / (end - start)
     return Horizon(column, start, end, distances, variances, slope_variance, halt, dropped)
 
 

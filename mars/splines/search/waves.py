@@ -45,22 +45,23 @@ def find_wave(working: Working, basis: Factored, edf: float) -> Wave | None:
         return None
     gains, filled = _binned_gains(sums, sizes, loss / rows)
     used = np.maximum(filled - 1, 1)
-    left = rows - edf - used
-    noise = working.variance or np.maximum(loss - gains, 1e-12 * loss) / left
-    ratios, outputs = gains / used / noise, len(sums) - 2
+    outputs, inflation = len(sums) - 2, np.ones(used.shape)
+    if working.charges.dependences:  # a bin's mean takes several rows' errors, but only its own
+        shared = working.charges.effects[columns, None] - 1
+        inflation += shared / (1 + shared * used / rows)
+    left = np.maximum((rows - edf) / inflation - used, 1e-9)
+    noise = working.variance or np.maximum(loss - gains, 1e-12 * loss) / (left * inflation)
+    ratios = gains / used / noise
     large = (gains >= _LEAST_SHARE * loss) & (ratios >= _LEAST_F)
     if not large.any():
         return None
+    ratios /= inflation
     chances = np.where(large, fdtrc(used * outputs, left * outputs, ratios), 1)
     # The ratio settles ties between chances that have underflowed.
     best = int(np.lexsort((-ratios.ravel(), chances.ravel()))[0])
     place, size = divmod(best, len(sizes))
-    variable = int(variables[place])
-    ratio = ratios.flat[best] / working.inflation(Term((grid.factor(variable, 1),)))
-    chance = fdtrc(used.flat[best] * outputs, left.flat[best] * outputs, ratio)
-    if max(chance, chances.flat[best]) * len(columns) < _LEVEL:
-        return Wave(variable, sizes[size])
-    return None
+    is_clear = chances.flat[best] * len(columns) < _LEVEL
+    return Wave(int(variables[place]), sizes[size]) if is_clear else None
 
 
 def _bin_sums(
