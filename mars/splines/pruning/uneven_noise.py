@@ -8,6 +8,7 @@ new ones. So where a few rows hold much of the RSS, the terms are chosen again w
 squares capped. The coefficients are still least squares on every row, and so estimate the mean.
 """
 
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
@@ -23,6 +24,7 @@ from mars.stats.sandwich import SEARCH_TRUST, ScoreMoments, score_covariance, sc
 
 _CAP = 2.5  # standard deviations
 _MUCH = 0.15  # of the RSS; under normal noise the cap takes off 0.02
+_LEAST_FREE = 0.05  # of a row's variance, so that one that is fitted exactly stays finite
 _NORMAL_ROOT = 0.8222  # the mean of sqrt(|z|) for a standard normal z
 
 
@@ -39,10 +41,22 @@ def relative_noise(working: Working, basis: Factored) -> Floats | None:
     if not dependences and (working.labels or moments.is_even(nominal)):
         return None
     design = spline_design(residuals, basis.terms, working.grid.rules)
+    whiten = dtrtri(basis.factor, lower=1)[0]
+    if any(not each.step for each in dependences):
+        # A few large subjects can bend the fit to all their rows, and so hide their errors.
+        design = design._replace(rows=residuals.map(partial(_held_out, design.blocks, whiten)))
     gram, variance = basis.factor @ basis.factor.T, max(moments.variance, nominal)
     covariance = score_covariance(design, gram, dependences, variance, SEARCH_TRUST)
-    whiten = dtrtri(basis.factor, lower=1)[0]
     return whiten @ covariance @ whiten.T / nominal
+
+
+def _held_out(blocks: Callable[[Rows], Iterable[Rows]], whiten: Floats, residuals: Rows) -> Rows:
+    """Return the residual that each observation would have, were it left out of the fit."""
+    directions = (block.matrix @ whiten.T for block in blocks(residuals))
+    leverage = np.concatenate([np.zeros(0), *(np.vecdot(each, each) for each in directions)])
+    if residuals.weight is not None:
+        leverage *= residuals.per_observation(residuals.weight)
+    return residuals._replace(y=residuals.y / np.maximum(1 - leverage, _LEAST_FREE)[:, None])
 
 
 def is_exact(working: Working, rss: float) -> bool:

@@ -55,7 +55,7 @@ def find_wave(working: Working, basis: Factored, edf: float) -> Wave | None:
     large = (gains >= _LEAST_SHARE * loss) & (ratios >= _LEAST_F)
     if not large.any():
         return None
-    ratios /= inflation
+    ratios /= inflation * working.level
     chances = np.where(large, fdtrc(used * outputs, left * outputs, ratios), 1)
     # The ratio settles ties between chances that have underflowed.
     best = int(np.lexsort((-ratios.ravel(), chances.ravel()))[0])
