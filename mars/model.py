@@ -176,12 +176,13 @@ class Model:
     def half_width(self, error: Floats, level: float) -> Floats:
         """Return how far a central interval for eta spans on each side, given its standard error.
 
-        For counts and classes this is Wilson's score interval. It agrees with Wald's while the
-        error is small, and stays finite where a class is separated or a region has no events.
+        For counts, claims and classes this is Wilson's score interval. It agrees with Wald's while
+        the error is small, and stays finite where a class is separated or a region has no events.
         """
         width = error * stdtrit(min(self.mean_dof, 1e12), (1 + level) / 2)
-        is_score = self.errors and self.family.discrete and self.family.link.is_unit_free
-        return 2 * np.arcsinh(width / 2) if is_score else width
+        if self.errors is None or not self.family.has_events or not self.family.link.is_unit_free:
+            return width
+        return 2 * np.arcsinh(self.family.event_power * width / 2) / self.family.event_power
 
     def structure_variance(self, matrix: Floats, eta: Floats) -> Floats:
         """Return the variance of eta from a choice of structure that no parameter carries."""

@@ -90,7 +90,9 @@ def with_errors(
             design = design_of(residuals)
             gram = design.gram()
             relative = score_covariance(design, gram, found, moments.variance)
-            covariance = with_score_covariance(covariance, relative / moments.variance, gram)
+            # Rows without events have no residuals to speak of, however little is known of them.
+            least = 1.0 if family.has_events else 0.0
+            covariance = with_score_covariance(covariance, relative / moments.variance, gram, least)
         covariance, errors = covariance * level, replace(errors, dependences=found)
         if not family.least_squares and not labels:
             errors = _with_noise(errors, model, rows, count / dof)

@@ -132,4 +132,4 @@ def _bounds(
     size, tail = np.maximum(total, 1e-150), stats.norm.sf(reach)
     shape = np.clip(size**2 / np.maximum(variance, 1e-300), 0.05, 1e15)
     law = stats.gamma(shape, scale=size / shape)
-    return law.ppf(tail), law.isf(tail)
+    return np.minimum(law.ppf(tail), total), law.isf(tail)

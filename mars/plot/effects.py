@@ -81,7 +81,8 @@ def effect(
     basis = np.multiply(*_basis(parts, j, values))
     centre = basis @ parts.equation.coefs[:, output.place]
     variance = ((basis @ parts.model.covariance[output.place]) * basis).sum(axis=1)
-    margin = parts.model.half_width(np.sqrt(np.maximum(variance, 0)), level or 0)
+    errors = np.outer(np.sqrt(np.maximum(variance, 0)), np.ones(len(parts.model.covariance)))
+    margin = parts.model.half_width(errors, level or 0)[:, output.place]
     if column.has_levels:
         places = np.arange(len(values), dtype=float)
         ax.errorbar(places, centre, margin if level else None, fmt="o", capsize=4, zorder=3)

@@ -164,6 +164,10 @@ class Tweedie(Family):
             return f"needs non-negative values, but the smallest is {support.low:g}"
         return None if support.high > 0 else "needs some positive values"
 
+    @property
+    def event_power(self) -> Any:
+        return 2 - np.asarray(self.power)
+
     def variance(self, mean: Floats) -> Floats:
         return mean ** np.asarray(self.power)
 

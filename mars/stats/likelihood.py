@@ -125,6 +125,16 @@ class Family(ABC):
         return self.link.slope(mean)
 
     @property
+    def has_events(self) -> bool:
+        """Whether y comes of events, of which a region may have none."""
+        return self.discrete or self.atom_at_zero
+
+    @property
+    def event_power(self) -> Any:
+        """The power of a small mean to which the rate of events is proportional."""
+        return 1.0
+
+    @property
     def predicts_centre(self) -> bool:
         """Whether predictions add up to a total, as an outer quantile's do not."""
         return True

@@ -122,10 +122,13 @@ def _cell_sums(
     return tuple(cells)
 
 
-def with_score_covariance(covariance: Floats, relative: Floats, gram: Floats) -> Floats:
+def with_score_covariance(
+    covariance: Floats, relative: Floats, gram: Floats, least: float = 0.0
+) -> Floats:
     """Turn covariances that take the scores' to be `gram` into those for `relative`.
 
     For the inverse of `gram` this is the sandwich. It also serves a shrunk or constrained fit.
+    In no direction is the variance multiplied by less than `least`.
     """
     scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
     unit = np.outer(scale, scale)
@@ -134,7 +137,7 @@ def with_score_covariance(covariance: Floats, relative: Floats, gram: Floats) ->
         return covariance
     whiten = dtrtri(factor, lower=1)[0]
     excess, axes = np.linalg.eigh(whiten @ ((relative - gram) * unit) @ whiten.T)
-    root = (axes * np.sqrt(np.maximum(1 + excess, 0))) @ axes.T
+    root = (axes * np.sqrt(np.maximum(1 + excess, least))) @ axes.T
     change = scale[:, None] * (whiten.T @ root @ factor.T) / scale
     return change @ covariance @ change.T
 
