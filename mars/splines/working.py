@@ -187,8 +187,8 @@ class Working:
         moments, deviance = ScoreMoments(*fields), float(fit.deviance @ scale**2)
         if not moments.information > 0:
             raise ValueError(
-                f"The best {family.name} fit to y is zero, which the {family.link.name} link cannot "
-                "reach. If y is mostly zeros, use link='identity' or family='tweedie'."
+                f"The best {family.name} fit to y is zero, which the {family.link.name} link "
+                "cannot reach. If y is mostly zeros, use link='identity' or family='tweedie'."
             )
         variance, level = None, 1.0
         if family.has_dispersion and not family.shapes:
