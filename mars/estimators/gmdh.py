@@ -15,7 +15,7 @@ from mars.expressions.printer import to_text
 from mars.gmdh.fit import fit_polynomial
 from mars.gmdh.front import PolynomialFit
 from mars.gmdh.inputs import choose_inputs, given_inputs
-from mars.gmdh.search import MAX_DEGREE, Proposals, Search, layer_degrees
+from mars.gmdh.search import MAX_DEGREE, Search, layer_degrees
 from mars.gmdh.selection import criterion_weights
 from mars.gmdh.split import rows_with_weight, split_in_two
 from mars.reading import read_dependence, read_numbers
@@ -131,12 +131,13 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
             else:
                 inputs, values = given_inputs(rows.matrix, about.schema, self.terms)
 
-            def propose(study: ErrorStudy) -> Proposals:
+            def split(study: ErrorStudy) -> Search:
                 halves = split_in_two(study, values.T, in_a)
-                search = Search(*halves, inputs, float(self.ridge), self.max_terms, alpha)
-                return search.run(self.search, degrees) if self.terms is None else search.given()
+                return Search(*halves, inputs, float(self.ridge), self.max_terms, alpha)
 
-            return self._adopt(fit_polynomial(propose, study))
+            search = split(study)
+            found = search.run(self.search, degrees) if self.terms is None else search.given()
+            return self._adopt(fit_polynomial(found, split, study))
 
     def _attributes(self, result: PolynomialFit) -> dict[str, Any]:
         equation: Any = result.model.equation

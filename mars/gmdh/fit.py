@@ -12,15 +12,17 @@ from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import leaf_indices
 from mars.gmdh.front import PolynomialFit
 from mars.gmdh.inputs import values_of
-from mars.gmdh.search import Proposals
+from mars.gmdh.search import Proposals, Search
 from mars.stats.errors import Errors
 
 _SMOOTH = 0.03  # of the span: what a polynomial of degree 8 misses is correlated over about this
 
 
-def fit_polynomial(propose: Callable[[ErrorStudy], Proposals], study: ErrorStudy) -> PolynomialFit:
-    """`propose` splits the rows as a study says, and searches them."""
-    about, known, proposals = study.about, study, propose(study)
+def fit_polynomial(
+    proposals: Proposals, split: Callable[[ErrorStudy], Search], study: ErrorStudy
+) -> PolynomialFit:
+    """`split` halves the rows as a study says, and the `proposals` are scored on this study's."""
+    about, known = study.about, study
     fit = PolynomialFit.of(*proposals.choose(), about.schema, about.response_names)
 
     def chosen(inflations: Floats) -> PolynomialFit:
@@ -31,7 +33,7 @@ def fit_polynomial(propose: Callable[[ErrorStudy], Proposals], study: ErrorStudy
     if study is not known and _is_a_curve(study, fit):
         return _with_errors(fit, study)
     if study is not known:  # the split has changed
-        proposals = propose(study)
+        proposals = split(study).rescored(proposals)
         fit = chosen(np.ones(len(proposals.factors.terms)))
     if searched and not study.is_plain(fit.model):
         seen = set()

@@ -110,15 +110,28 @@ class Search:
             if last and not layer.improves_on(last, layer.selector):
                 break
             layers.append(layer)
-        factors, subsets = layers[-1].factors, layers[-1].subsets
+        last = layers[-1]
         if len(layers) > 1:  # the external criteria choose the number of layers, too
             found = {tuple(layer.terms(subset)) for layer in layers for subset in layer.subsets}
-            factors = self._factors(simplest_first(set().union(*found)))
-            column = {term: j for j, term in enumerate(factors.terms)}
-            subsets = sorted(tuple(column[term] for term in terms) for terms in found)
-        return Proposals(
-            self, factors, layers[-1].selector, subsets, factors.score_subsets(subsets)
-        )
+            return self._scored(found, last.selector)
+        scores = last.factors.score_subsets(last.subsets)
+        return Proposals(self, last.factors, last.selector, last.subsets, scores)
+
+    def _scored(self, found: set[tuple[Monomial, ...]], selector: Selector) -> "Proposals":
+        factors = self._factors(simplest_first(set().union(*found)))
+        column = {term: j for j, term in enumerate(factors.terms)}
+        subsets = sorted(tuple(column[term] for term in terms) for terms in found)
+        return Proposals(self, factors, selector, subsets, factors.score_subsets(subsets))
+
+    def rescored(self, other: "Proposals") -> "Proposals":
+        """Score on this split what a search found on another: it proposes from all the rows."""
+        if other.selector is None:
+            return self.given()
+        if other.subsets is None:
+            return self._combinatorial(len(other.factors.terms[-1]))
+        found = {tuple(other.factors.terms[j] for j in subset) for subset in other.subsets}
+        selector = Selector(self.rows, self.in_a, other.selector.n_candidates, self.max_terms)
+        return self._scored(found, selector)
 
     def _layer(self, degree: int, last: "_Layer | None") -> "_Layer":
         selector = self._selector(degree)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mars._core import add_by_cell, add_decaying
+from mars._core import add_by_cell, decaying_sums
 from mars.arrays import Floats, Ints
 from mars.partitioned import Partitioned
 from mars.rows import Rows
@@ -49,12 +49,9 @@ class Dependence:
         """Multiply by H along the first axis, where H + Hᵀ is the cells' correlation matrix."""
         if not self.step:
             return self.share / 2 * sums
-        table = np.ascontiguousarray(sums)
-        result = -self.share / 2 * table
-        for share, scale in zip(self.shares, self.scales, strict=True):
-            decay = np.exp(-self.step / scale) if scale >= self.step else 0.0
-            add_decaying(result, table, share, decay)
-        return result
+        shares, scales = np.array([self.shares, self.scales])
+        decays = np.exp(-self.step / np.maximum(scales, self.step)) * (scales >= self.step)
+        return decaying_sums(np.ascontiguousarray(sums), shares[shares > 0], decays[shares > 0])
 
 
 def scrambled(values: Any) -> Any:
@@ -157,7 +154,7 @@ def blocks_of(rows: Rows, dependences: Sequence[Dependence], count: int) -> Ints
     Clusters are dealt in turn, the largest first. Failing those, an order is cut into stretches.
     """
     for dependence in dependences:
-        cells = getattr(rows, _FIELDS[dependence.kind])
+        cells = cells_of(dependence, rows)
         cells = np.maximum(cells, ~cells)
         _, codes, sizes = np.unique(cells, return_inverse=True, return_counts=True)
         if len(sizes) < 2:
@@ -178,15 +175,14 @@ def dependent_folds(rows: Rows, dependences: Sequence[Dependence], count: int) -
     return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
 
 
-def add_to_cells(sums: Floats, dependence: Dependence, rows: Rows, values: Floats) -> None:
-    """Add each row of `values` to its cell. The last of `sums` is for rows that have no place."""
-    cells = getattr(rows, _FIELDS[dependence.kind])
-    add_by_cell(sums, np.asarray(cells, np.intp), np.ascontiguousarray(values, float))
+def cells_of(dependence: Dependence, rows: Rows) -> Ints:
+    """Return each row's cell. One past the last is for rows that have no place."""
+    return np.asarray(getattr(rows, _FIELDS[dependence.kind]), np.intp)
 
 
 def cell_sums(dependence: Dependence, rows: Rows, values: Floats) -> Floats:
     sums = np.zeros((dependence.cells + 1, values.shape[1]))
-    add_to_cells(sums, dependence, rows, values)
+    add_by_cell(sums, cells_of(dependence, rows), values, np.ones(len(values)))
     return sums[:-1]
 
 

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dposv, dpotrf, dtrtri
 
+from mars._core import add_by_cell
 from mars.arrays import Bools, Floats
 from mars.partitioned import add_up
 from mars.rows import Rows
-from mars.stats.dependence import Dependence, add_to_cells
+from mars.stats.dependence import Dependence, cells_of
 from mars.stats.design import Design
 
 # The trust in the rows' own scores during a search, which favours the terms for which they are
@@ -77,16 +78,13 @@ def score_covariance(
     cells = design.rows.reduce(job, add_up) if dependences else ()
     (units,) = design.rows.total(lambda part: (part.total_count,))
     size, expected, observed = len(gram), gram.copy(), own.copy()
-    for dependence, sums in zip(dependences, cells, strict=True):
-        roots, scores = sums[:-1, :size], sums[:-1, size:]
-        half = roots.T @ dependence.spread(roots)
+    for dependence, roots, scores in zip(dependences, cells[::2], cells[1::2], strict=True):
+        half = roots[:-1].T @ dependence.spread(roots[:-1])
         expected += half + half.T - dependence.share * gram
         if dependence.kind == "subjects" and dependences[0].kind == "groups":
             continue  # the groups' sums hold theirs
-        if dependence.step:
-            length = 1 + int(_BLOCK_REACHES * dependence.reach / dependence.step)
-            scores = np.add.reduceat(scores, np.arange(0, len(scores), length))
-        units = min(units, np.count_nonzero(scores.any(axis=1)))
+        scores = scores[:, :-1]
+        units = min(units, np.count_nonzero(scores.any(axis=(0, 2))))
         scores = scores.reshape(-1, size)  # the outputs one after another
         observed += scores.T @ scores - own
     if trust is None:
@@ -109,17 +107,29 @@ def _cell_sums(
     parts: list[Any],
     workers: Any,
 ) -> tuple:
-    """The cells' sums are large, so all parts add to one array, and take their turns."""
-    cells: list[Floats] = []
+    """Return for each dependence the columns' sums by cell, and each output's scores by cluster.
+
+    The clusters of an order are blocks of its cells. The last cell or cluster is for rows without
+    a place. The sums are large, so all parts add to the same arrays, and take their turns.
+    """
+    lengths = [1 + int(_BLOCK_REACHES * d.reach / d.step) if d.step else 1 for d in dependences]
+    sums: list[Floats] = []
     for block in (block for part in parts for block in blocks(part)):
         roots = np.ones(len(block.y)) if block.weight is None else np.sqrt(block.weight)
         roots = roots if block.counts is None else roots * np.sqrt(block.counts)
-        factors = np.column_stack([roots, _scores(block)])
-        values = (factors[:, :, None] * block.matrix[:, None]).reshape(len(roots), -1)
-        cells = cells or [np.zeros((each.cells + 1, values.shape[1])) for each in dependences]
-        for dependence, sums in zip(dependences, cells, strict=True):
-            add_to_cells(sums, dependence, block, values)
-    return tuple(cells)
+        scores, size = _scores(block).T, block.matrix.shape[1]
+        for k, (dependence, length) in enumerate(zip(dependences, lengths, strict=True)):
+            cells, count = cells_of(dependence, block), -(-dependence.cells // length)
+            if len(sums) == 2 * k:
+                sums += (
+                    np.zeros((dependence.cells + 1, size)),
+                    np.zeros((len(scores), count + 1, size)),
+                )
+            add_by_cell(sums[2 * k], cells, block.matrix, roots)
+            clusters = np.where(cells < dependence.cells, cells // length, count)
+            for totals, own in zip(sums[2 * k + 1], scores, strict=True):
+                add_by_cell(totals, clusters, block.matrix, own)
+    return tuple(sums)
 
 
 def with_score_covariance(

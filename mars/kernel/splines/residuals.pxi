@@ -62,27 +62,35 @@ def sums_by_bin(
     return found
 
 
-def add_by_cell(double[:, ::1] sums, const Py_ssize_t[:] cells, const double[:, ::1] values):
-    """Add each row of `values` to its cell's row of `sums`, or take it from that of ~cell."""
+def add_by_cell(
+    double[:, ::1] sums, const Py_ssize_t[:] cells, const double[:, :] values,
+    const double[:] factors,
+):
+    """Add each row of `values` times its factor to its cell's row of `sums`; or take from ~cell."""
     cdef Py_ssize_t i, j, cell
-    cdef double sign
+    cdef double factor
     with nogil:
         for i in range(values.shape[0]):
-            cell, sign = cells[i], 1
+            cell, factor = cells[i], factors[i]
             if cell < 0:
-                cell, sign = ~cell, -1
+                cell, factor = ~cell, -factor
             if cell >= sums.shape[0]:
                 raise IndexError("A row's cell is out of range.")
             for j in range(values.shape[1]):
-                sums[cell, j] += sign * values[i, j]
+                sums[cell, j] += factor * values[i, j]
 
 
-def add_decaying(double[:, ::1] totals, const double[:, ::1] values, double share, double decay):
-    """Add share * Σ decay**k * values[i - k], over k from 0, to each row i of `totals`."""
-    cdef Py_ssize_t i, j
-    cdef double[::1] carried = np.zeros(values.shape[1])
+def decaying_sums(const double[:, ::1] values, const double[::1] shares, const double[::1] decays):
+    """Return Σ share * decay**k * values[i - k] over the shares and k ≥ 0, with half at k = 0."""
+    cdef Py_ssize_t i, j, s
+    cdef double share, decay
+    found = np.zeros_like(values)
+    cdef double[:, ::1] totals = found, carried = np.zeros((shares.shape[0], values.shape[1]))
     with nogil:
         for i in range(values.shape[0]):
-            for j in range(values.shape[1]):
-                carried[j] = decay * carried[j] + values[i, j]
-                totals[i, j] += share * carried[j]
+            for s in range(shares.shape[0]):
+                share, decay = shares[s], decays[s]
+                for j in range(values.shape[1]):
+                    totals[i, j] += share * (carried[s, j] + values[i, j] / 2)
+                    carried[s, j] = decay * (carried[s, j] + values[i, j])
+    return found
