@@ -9,7 +9,7 @@ from mars.model import Model
 from mars.rows import Rows
 from mars.stats.dependence import Dependence
 from mars.stats.errors import Errors, Horizon
-from mars.stats.likelihood import ClassFamily
+from mars.stats.likelihood import ClassFamily, Family
 
 _BLOCK_ROWS = 4096
 _APART = 50.0  # scales, beyond which the correlation is nothing
@@ -45,7 +45,7 @@ def totals(model: Model, rows: Rows, by: Ints, level: float) -> tuple[Floats, Fl
         variance += _of_the_drift(errors.horizon, matrix, by, slope)
     if model.selection_variance:
         variance += (members @ (slope * np.sqrt(model.structure_variance(matrix, eta)))) ** 2
-    low, high = _bounds(total, np.maximum(variance, 0), level, model.mean_dof, family.positive)
+    low, high = _bounds(total, np.maximum(variance, 0), level, model.mean_dof, family)
     if family.discrete and not (weight % 1).any():  # the total is a count
         low, high = np.floor(low + 0.5), np.ceil(high - 0.5)
     if isinstance(family, ClassFamily):
@@ -123,13 +123,15 @@ def _of_the_drift(horizon: Horizon, matrix: Floats, by: Ints, slope: Floats) -> 
 
 
 def _bounds(
-    total: Floats, variance: Floats, level: float, dof: float, positive: bool
+    total: Floats, variance: Floats, level: float, dof: float, family: Family
 ) -> tuple[Floats, Floats]:
     reach = stats.t.ppf((1 + level) / 2, min(dof, 1e12))
-    if not positive:
+    if not family.positive:
         return total - reach * np.sqrt(variance), total + reach * np.sqrt(variance)
     # A sum of amounts or counts is skewed, as is the gamma distribution of the same two moments.
     size, tail = np.maximum(total, 1e-150), stats.norm.sf(reach)
     shape = np.clip(size**2 / np.maximum(variance, 1e-300), 0.05, 1e15)
     law = stats.gamma(shape, scale=size / shape)
-    return np.minimum(law.ppf(tail), total), law.isf(tail)
+    if family.atom_at_zero:  # but a few policies may well have no claim at all
+        law = family.predictive(size, size**family.event_power / shape, 0.0, np.inf)
+    return np.minimum(law.ppf(tail), total), law.ppf(1 - tail)

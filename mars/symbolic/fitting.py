@@ -14,6 +14,7 @@ from mars.stats.linalg import upper_triangle
 
 _BLOCK_ROWS = 4096
 _NULL = 1e-13  # a smaller singular value of the equilibrated Jacobian is rounding
+_MOST_RISE = 100.0  # of the largest mean in one step
 _JUST_POSITIVE = 1e-200  # b*x is a valid mean of a count at x = 0
 
 
@@ -173,7 +174,7 @@ class _Fitter:
             last_gain = gain
             while True:
                 step = (along * sizes / (sizes**2 + damping + 1e-300)) @ axes / scales
-                trial = self.at(point.params + step)
+                trial, step = self._stepped(point, step)
                 if trial.objective < point.objective + 10 * resolution * unresolved:
                     break
                 damping = max(10 * damping, 0.1 * float(sizes[sizes > 0].min()) ** 2)
@@ -182,6 +183,19 @@ class _Fitter:
             self.point = self._extended(trial, step)
             damping /= 5
         return False
+
+    def _stepped(self, point: _Point, step: Floats) -> tuple[_Point, Floats]:
+        """Take the step, shortened if it would throw a mean far above every y.
+
+        A mean that is far too low asks for a huge step, and under the gamma family one that is far
+        too high costs so little that the step would be kept.
+        """
+        trial, mean = self.at(point.params + step), self.family.mean
+        if self.family.positive:
+            ceiling = _MOST_RISE * max(self.sample.y.max(), mean(point.eta).max())
+            while mean(trial.eta).max() > ceiling and np.isfinite(step).all():
+                trial = self.at(point.params + (step := step / 4))
+        return trial, step
 
     def _extended(self, point: _Point, step: Floats) -> _Point:
         """A quadratic that lies above the deviance gives steps that fall short, so go on."""
