@@ -43,7 +43,7 @@ class Horizon:
     distances: Floats  # from 0
     variances: Floats  # (distances, outputs); past the last, in proportion to the distance
     slope_variance: Floats  # (outputs,), of a trend too slight for the data to show
-    halt: float  # the distance by which a followed trend may well have ended
+    halt: float  # the distance at which the equation stops following its trend
     dropped: Floats  # (outputs,), that trend's slope
 
     def beyond(self, matrix: Floats) -> Floats:
@@ -57,8 +57,8 @@ class Horizon:
         return (inside * np.maximum(distance / self.distances[-1], 1)).T
 
     def shortfall(self, distance: Floats) -> Floats:
-        """Return the typical miss from a change of trend, whose chance grows with the distance."""
-        return np.outer(distance * np.sqrt(np.minimum(distance / self.halt, 1)), self.dropped)
+        """Return by how much the equation misses if the trend goes on, shape (rows, outputs)."""
+        return np.outer(np.maximum(distance - self.halt, 0), self.dropped)
 
     def variance(self, matrix: Floats) -> Floats:
         distance = np.abs(self.beyond(matrix))

@@ -74,6 +74,9 @@ def describe(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
     design_of = partial(spline_design, terms=terms, rules=grid.rules)
     search, cautious = _search_of(best, estimate), straightened(best.selection, best.dependences)
     model = with_errors(model, best.rows, design_of, best.dependences, weighting, *search, cautious)
+    covariance = model.covariance.copy()
+    covariance[:, 0, 0] += best.selection.backward.dropped_variance()
+    model = replace(model, covariance=covariance)
     equation = with_bounds(equation, low, high, working, best.selection.chosen)
     if times := _times(working, best.dependences):
         model, equation = _forecasting(model, equation, best, times, sample, edf)

@@ -152,9 +152,22 @@ def horizon_of(
         distances, variances = np.array([0, end - start]), variances.repeat(2, axis=0)
     noise = working.noise(max(working.loss(basis), 0), edf) / len(working.scale) / working.scale**2
     slope_variance = 12 * effect * noise / working.weight / (end - start) ** 2
-    nearer, further = _levels(final, column, sample, end + (end - start) * np.array([0.5, 1.0]))
-    halt, dropped = _TREND_LIFE * (end - start), 2 * (further - nearer) / (end - start)
-    return Horizon(column, start, end, distances, variances, slope_variance, halt, dropped)
+    # A trend that is followed halts at the bound on the time, though it may well go on.
+    halt, trend = float(final.rules.upper[column] - end), np.zeros_like(slope_variance)
+    if (end - start) / 2 < halt < inf:
+        nearly, there = _levels(final, column, sample, end + halt * np.array([0.5, 1.0]))
+        trend = 2 * (there - nearly) / halt
+    found = Horizon(column, start, end, distances, variances, slope_variance, halt, trend)
+    return _with_turns(found) if trend.any() else found
+
+
+def _with_turns(horizon: Horizon) -> Horizon:
+    """Add to the drift the square of what the trend adds, times the chance that it has turned."""
+    span = horizon.end - horizon.start
+    distances = np.union1d(horizon.distances, span * 2.0 ** np.arange(-7, 0.1, 0.5))
+    chance = np.minimum(distances / (_TREND_LIFE * span), 1)
+    turns = np.outer(chance * distances**2, horizon.dropped**2)
+    return replace(horizon, distances=distances, variances=horizon.drift(distances) + turns)
 
 
 def _sums_before(

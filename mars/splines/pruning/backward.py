@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
 from mars.arrays import Floats
-from mars.splines.pruning.uneven_noise import relative_noise
+from mars.splines.pruning.uneven_noise import is_exact, relative_noise
 from mars.splines.working import Factored, Working
 from mars.stats.evidence import path_evidence
 from mars.stats.linalg import eliminate
@@ -37,6 +37,27 @@ class Backward:
 
     def scores(self) -> Floats:
         return self.working.score(self.working.losses(self.basis), self.edf)
+
+    def dropped_variance(self) -> Floats:
+        """Return the variance that the dropped terms add to each output's eta.
+
+        A term that narrowly failed may well be real. So each larger size adds its squared distance
+        from the chosen one, at its Akaike weight (Buckland, Burnham and Augustin, 1997).
+        """
+        working, larger = self.working, slice(self.size - 1, None)
+        losses, edf = working.losses(self.basis)[larger], self.edf[larger]
+        settings, outputs = working.settings, len(working.scale)
+        is_free = settings.pruning == "gcv" and self.size != settings.max_final_terms
+        if not is_free or len(edf) == 1 or is_exact(working, losses[0]):
+            return np.zeros(outputs)
+        noise, prices = working.noise(losses[0], edf[0]), 2 * (edf - edf[0])
+        gains = np.minimum((losses[0] - losses) / noise, prices)
+        weights = np.exp((gains - prices) / 2 / self.inflation[self.size])
+        return (
+            noise
+            * (weights @ gains)
+            / (weights.sum() * working.weight * outputs * working.scale**2)
+        )
 
     def shortened(self) -> "Backward":
         """Return the path at the best of the sizes below the chosen one."""
