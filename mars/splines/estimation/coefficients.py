@@ -28,10 +28,6 @@ def fit_coefficients(working: Working, basis: Factored, design: Design) -> Bayes
     if settings.prior == "auto" and given.forced and not given.forced_were_found:
         forced = set(forced_terms(working))
         groups = [-1 if term in forced else 0 for term in basis.terms]
-    if settings.prior == "auto" and (charges := working.charges).dependences:
-        # Rows that err together say less, so the prior counts for more.
-        steady = (term for term in basis.terms if not charges.is_changing(term))
-        multiplier *= float(np.mean(list(map(charges.inflation, steady))))
     found = fit_bayesian(
         design, unshrunk.family, groups, settings.noise_groups, unshrunk, 1e-2, multiplier
     )
