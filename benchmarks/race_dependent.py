@@ -37,28 +37,6 @@ SERIES = [
     ("ggplot2", "txhousing", "sales", "month listings median", "2000 MS", "Dallas"),
     ("ggplot2", "txhousing", "median", "month listings sales", "2000 MS", "Houston"),
     ("AER", "FrozenJuice", "price", "ppi fdd", "1950 MS", ""),
-]
-# Package, table, response, columns, and the subject.
-PANELS = [
-    ("mlmRev", "Exam", "normexam", "schgend schavg vr intake standLRT sex", "school"),
-    ("mlmRev", "Hsb82", "mAch", "minrty sx ses meanses sector", "school"),
-    ("geepack", "dietox", "Weight", "Evit Cu Start Time", "Pig"),
-    ("gapminder", "gapminder", "lifeExp", "continent year pop gdpPercap", "country"),
-    ("AER", "Guns", "violent", "year prisoners afam male population income density law", "state"),
-    ("AER", "Fatalities", "spirits", "year unemp income beertax baptist mormon dry", "state"),
-    ("wooldridge", "airfare", "lfare", "year dist passen bmktshr", "id"),
-    ("survival", "pbcseq", "albumin", "age sex day bili platelet protime edema stage", "id"),
-    ("datasets", "ChickWeight", "weight", "Time Diet", "Chick"),
-    ("nlme", "Milk", "protein", "Time Diet", "Cow"),
-    ("lme4", "sleepstudy", "Reaction", "Days", "Subject"),
-    ("plm", "Males", "wage", "year school exper union ethn married health industry", "nr"),
-    ("plm", "Produc", "unemp", "year pcap hwy water util pc gsp emp", "state"),
-    ("plm", "Cigar", "sales", "year price pop pop16 cpi ndi pimin", "state"),
-    ("plm", "Crime", "crmrte", "year prbarr prbconv polpc density taxpc pctmin", "county"),
-    ("plm", "Gasoline", "lgaspcar", "year lincomep lrpmg lcarpcap", "country"),
-]
-# No rule was chosen by its result on these.
-NEW_SERIES = [
     ("AER", "USMacroG", "consumption", "dpi unemp tbill", "1950 QS", ""),
     ("AER", "USMacroG", "unemp", "inflation tbill interest", "1950 QS", ""),
     ("AER", "USMacroSW", "tbill", "unemp ffrate tbond", "1957 QS", ""),
@@ -79,7 +57,24 @@ NEW_SERIES = [
     ("nycflights13", "weather", "humid", "temp wind_speed pressure hour", "time_hour", "LGA"),
     ("DAAG", "bomregions", "mdbRain", "SOI sunspot", "1900 YS", ""),
 ]
-NEW_PANELS = [
+# Package, table, response, columns, and the subject.
+PANELS = [
+    ("mlmRev", "Exam", "normexam", "schgend schavg vr intake standLRT sex", "school"),
+    ("mlmRev", "Hsb82", "mAch", "minrty sx ses meanses sector", "school"),
+    ("geepack", "dietox", "Weight", "Evit Cu Start Time", "Pig"),
+    ("gapminder", "gapminder", "lifeExp", "continent year pop gdpPercap", "country"),
+    ("AER", "Guns", "violent", "year prisoners afam male population income density law", "state"),
+    ("AER", "Fatalities", "spirits", "year unemp income beertax baptist mormon dry", "state"),
+    ("wooldridge", "airfare", "lfare", "year dist passen bmktshr", "id"),
+    ("survival", "pbcseq", "albumin", "age sex day bili platelet protime edema stage", "id"),
+    ("datasets", "ChickWeight", "weight", "Time Diet", "Chick"),
+    ("nlme", "Milk", "protein", "Time Diet", "Cow"),
+    ("lme4", "sleepstudy", "Reaction", "Days", "Subject"),
+    ("plm", "Males", "wage", "year school exper union ethn married health industry", "nr"),
+    ("plm", "Produc", "unemp", "year pcap hwy water util pc gsp emp", "state"),
+    ("plm", "Cigar", "sales", "year price pop pop16 cpi ndi pimin", "state"),
+    ("plm", "Crime", "crmrte", "year prbarr prbconv polpc density taxpc pctmin", "county"),
+    ("plm", "Gasoline", "lgaspcar", "year lincomep lrpmg lcarpcap", "country"),
     ("nlme", "Orthodont", "distance", "age Sex", "Subject"),
     ("nlme", "BodyWeight", "weight", "Time Diet", "Rat"),
     ("nlme", "Oxboys", "height", "age", "Subject"),
@@ -100,6 +95,53 @@ NEW_PANELS = [
     ("plm", "RiceFarms", "goutput", "size seed urea phosphate totlabor varieties", "id"),
     ("wooldridge", "wagepan", "lwage", "educ exper union married black year", "nr"),
     ("MASS", "epil", "y", "trt base age period", "subject"),
+]
+# No rule was chosen by its result on these.
+NEW_SERIES = [
+    ("AER", "USMacroSWM", "production", "oil cpi", "1947 MS", ""),
+    ("Ecdat", "Consumption", "ce", "yd", "1947 QS", ""),
+    ("Ecdat", "Irates", "r120", "r1 r12 r36", "1946-12 MS", ""),
+    ("Ecdat", "Macrodat", "lhur", "fyff fygt1 exruk", "1959 QS", ""),
+    ("forecast", "gas", "value", "yday", "1956 MS", ""),
+    ("forecast", "taylor", "x", "hour wday", "2000-06-05 30min", ""),
+    ("fpp2", "ausbeer", "value", "yday", "1956 QS", ""),
+    ("fpp2", "departures", "resshort", "yday visshort", "1976 MS", ""),
+    ("fpp2", "h02", "value", "yday", "1991-07 MS", ""),
+    ("fpp2", "qcement", "value", "yday", "1956 QS", ""),
+    ("fpp3", "canadian_gas", "Volume", "yday", "1960 MS", ""),
+    ("modeldata", "drinks", "S4248SM144NCEN", "yday", "date", ""),
+    ("quantreg", "MelTemp", "value", "yday", "1981 D", ""),
+    ("robustbase", "ambientNOxCH", "ad", "wday ba la zg", "date", ""),
+    ("Stat2Data", "PeaceBridge2003", "Traffic", "Month", "2003 MS", ""),
+    ("stevedata", "commodity_prices", "coffee_arabica", "coffee_robustas sugar_world", "date", ""),
+    ("wooldridge", "volat", "i3", "divyld pcip", "1947 MS", ""),
+    ("AER", "PepperPrice", "white", "black", "1973-10 MS", ""),
+    ("AER", "UKNonDurables", "value", "yday", "1955 QS", ""),
+    ("nycflights13", "weather", "dewp", "temp wind_speed pressure hour", "time_hour", "EWR"),
+]
+NEW_PANELS = [
+    ("Ecdat", "Cigarette", "packpc", "year pop income tax avgprs", "state"),
+    ("Ecdat", "PatentsRD", "patent", "year sector geo rdexp spil", "fi"),
+    ("HLMdiag", "wages", "lnw", "exper ged black hispanic hgc uerate", "id"),
+    ("MASS", "Sitka89", "size", "Time treat", "tree"),
+    ("mlmRev", "ScotsSec", "attain", "verbal sex social", "primary"),
+    ("stevedata", "wbd_example", "lifeexp", "year rgdppc", "country"),
+    ("wooldridge", "school93_98", "math4", "year lunch enrol exppp", "schid"),
+    ("plm", "LaborSupply", "lnhr", "lnwg kids age disab year", "id"),
+    ("plm", "SumHes", "sr", "year opec com pop gdp", "country"),
+    ("plm", "Snmesp", "y", "year n w k", "firm"),
+    ("AER", "Municipalities", "expenditures", "year revenues grants", "municipality"),
+    ("wooldridge", "jtrain", "sales", "year employ avgsal union", "fcode"),
+    (
+        "wooldridge",
+        "driving",
+        "totfatrte",
+        "year seatbelt minage bac10 unem perc14_24 vehicmilespc",
+        "state",
+    ),
+    ("nlme", "Dialyzer", "rate", "QB pressure", "Subject"),
+    ("nlme", "bdf", "langPOST", "IQ.verb IQ.perf sex langPRET ses schoolSES", "schoolNR"),
+    ("AER", "USSeatBelts", "fatalities", "year miles income age speed65 alcohol", "state"),
 ]
 SETS = {"series": SERIES, "panels": PANELS, "new_series": NEW_SERIES, "new_panels": NEW_PANELS}
 

@@ -364,3 +364,28 @@ def test_far_intervals_hold_a_halted_trend_but_not_the_error_of_a_cancelled_slop
     assert held(model, X[1300:], 20 + 0.05 * day[1300:]) == 1
     model, future, _ = forecast(np.interp(day, [596, 599], [20, 15]) + 0.02 * day)
     assert model.model_.eta_variance(model.model_.schema.encode(future)).max() < 1
+
+
+def test_intervals_allow_for_a_trend_that_stops():
+    model, future, _ = forecast(0.02 * np.arange(600))
+    widths = np.diff(model.predict_interval(future, 0.9))[:, 0]
+    assert widths[0] < 1.3
+    assert held(model, future[100:], 12.0) == 1
+
+
+def test_errors_that_run_are_not_taken_for_a_wave():
+    rng, sizes = np.random.default_rng(0), []
+    for _ in range(30):
+        X = np.c_[np.arange(300.0), rng.normal(size=300)]
+        sizes.append(MARSRegressor().fit(X, 2 * X[:, 1] + running(rng, 300, 0.9)).n_terms_)
+    assert np.mean(sizes) < 4
+
+
+def test_a_few_large_subjects_do_not_buy_terms():
+    rng, sizes, subject = np.random.default_rng(0), [], np.arange(150).repeat(5)
+    for _ in range(10):
+        size = rng.lognormal(0, 1, 150)[subject]
+        X = size[:, None] * rng.lognormal(0, 0.4, (750, 5))
+        y = X[:, 0] * np.exp(0.15 * rng.normal(size=150)[subject] + 0.25 * rng.normal(size=750))
+        sizes.append(MARSRegressor().fit(X, y, groups=subject).n_terms_)
+    assert np.mean(sizes) < 9, sizes

@@ -164,3 +164,13 @@ def test_a_front_is_not_flattered_by_the_rows_that_chose_it():
     assert front[int(charged.best)].terms_ == ["x0"] != front[int(forgetful.best)].terms_
     # A term that is plainly real was no luck.
     assert charged.table["log_density"][1] == pytest.approx(forgetful.table["log_density"][1])
+
+
+@pytest.mark.parametrize(("search", "columns"), [("combinatorial", 1), ("stepwise", 5)])
+def test_a_polynomial_is_the_same_whether_its_order_is_found_or_named(search, columns):
+    rng = np.random.default_rng(0)
+    X = np.c_[np.arange(600.0), rng.normal(size=(600, columns))]
+    y = X[:, 1] + X[:, 1] * X[:, -1] + lfilter([0.6], [1, -0.8], rng.normal(size=600))
+    found, named = (GMDHRegressor(search=search, dependence=d).fit(X, y) for d in ("auto", 0))
+    assert found.terms_ == named.terms_
+    assert found.criteria_ == pytest.approx(named.criteria_)

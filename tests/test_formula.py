@@ -313,3 +313,13 @@ def test_a_function_named_like_a_built_in_one_is_never_replaced_by_another():
     assert same.fit(x, 2 * np.cosh(x[:, 0])).params_["a"] == pytest.approx(2)
     with pytest.raises(ValueError, match="built in"):
         FormulaRegressor("a*gaussian(x)", functions=[gaussian]).fit(x, x[:, 0])
+
+
+@pytest.mark.parametrize("seed", [2, 3, 15])
+def test_a_gamma_mean_that_starts_far_too_low_finds_the_glm(seed):
+    rng, subject = np.random.default_rng(seed), np.arange(12).repeat(8)
+    X = np.c_[rng.normal(size=(12, 2))[subject], subject % 2]
+    y, line = np.exp(1.5 * rng.normal(size=12)[subject] + 0.3 * rng.normal(size=96)), "a + b*x0"
+    found = FormulaRegressor(f"exp({line} + c*x1 + d*x2)", family="gamma").fit(X, y)
+    expected = FormulaRegressor(f"{line} + c*x1 + d*x2", family="gamma", link="log").fit(X, y)
+    assert_allclose(found.predict(X), expected.predict(X), rtol=1e-4)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from test_dependence import held, panel, series
+from test_dependence import held, panel, running, series
 
 from mars import MARSClassifier, MARSRegressor
 
@@ -72,6 +72,64 @@ def test_a_subgroup_of_one_class_gets_an_interval_near_one():
     model = MARSClassifier().fit(X, (rng.logistic(size=2000) < X[:, 0] - 1) | (X[:, 1] == 1))
     low, high = np.median(model.predict_interval(X[:90]), axis=0)
     assert 0.75 < low < 0.999 < high
+
+
+@pytest.mark.parametrize(("family", "grouped"), [("tweedie", False), ("poisson", True)])
+def test_a_level_without_events_may_still_have_a_small_rate(family, grouped):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.random(3000), np.arange(3000) % 50 == 0]
+    claims = rng.poisson(0.3 * (1 - X[:, 1]))
+    y = rng.gamma(2 * claims, 0.5) if family == "tweedie" else claims
+    model = MARSRegressor(family=family).fit(
+        X, y, groups=np.arange(3000) // 10 if grouped else None
+    )
+    # By the rule of three, 60 rows without a claim leave room for a rate of about 0.05.
+    assert 0.02 < model.predict_interval(X[:1], 0.9, kind="mean")[0, 1] < 0.2
+
+
+def test_the_mean_allows_for_errors_that_knots_in_time_follow():
+    rng, covers = np.random.default_rng(0), []
+    for _ in range(40):
+        X = np.c_[np.arange(300.0), rng.normal(size=300)]
+        mean = 2 * X[:, 1] + 1.5 * np.sin(X[:, 0] / 24)
+        model = MARSRegressor().fit(X, mean + running(rng, 300, 0.8))
+        covers.append(held(model, X, mean, kind="mean"))
+    assert 0.82 < np.mean(covers) < 0.97
+
+
+def test_a_clear_curve_in_time_keeps_its_narrow_intervals():
+    rng = np.random.default_rng(0)
+    X = np.c_[np.arange(150.0), rng.normal(size=150)]
+    y = X[:, 1] + 15 * np.sin(X[:, 0] / 24) + running(rng, 150, 0.5)
+    model = MARSRegressor(dependence=0).fit(X, y)
+    assert np.diff(model.predict_interval(X, 0.9)).mean() < 6
+
+
+def test_the_mean_allows_for_a_term_that_narrowly_failed():
+    x, noise = np.linspace(-1, 1, 400), np.random.default_rng(0).normal(size=400)
+    noise -= np.polyval(np.polyfit(x, noise, 5), x)
+    none, weak = (MARSRegressor().fit(x[:, None], noise + slope * x) for slope in (0, 0.25))
+    assert none.n_terms_ == weak.n_terms_ == 1
+    assert none.covariance_[0, 0] == pytest.approx(noise.var() / 400, rel=0.15)
+    assert weak.covariance_[0, 0] > 3 * none.covariance_[0, 0]
+
+
+def test_a_few_policies_may_total_nothing():
+    rng = np.random.default_rng(0)
+    X, (y, new) = rng.random((4000, 1)), rng.gamma(1.5 * rng.poisson(0.1, (2, 4000)), 1000)
+    model = MARSRegressor(family="tweedie").fit(X, y)
+    for size in 5, 50:
+        report, truth = model.predict_total(X, by=np.arange(4000) // size), new.reshape(-1, size)
+        inside = (report["low"] <= truth.sum(axis=1)) & (truth.sum(axis=1) <= report["high"])
+        assert 0.84 < inside.mean() < 0.97
+
+
+def test_a_median_of_zero_is_refused_under_the_inverse_link():
+    rng = np.random.default_rng(0)
+    X = rng.random((500, 2))
+    y = (1 / (0.5 + X[:, 0]) + rng.normal(0, 0.1, 500)) * (rng.random(500) > 0.6)
+    with pytest.raises(ValueError, match="inverse link cannot reach"):
+        MARSRegressor(family="student_t", link="inverse").fit(X, y)
 
 
 def test_predictions_keep_the_sign_of_y_at_every_size():

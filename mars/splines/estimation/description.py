@@ -26,6 +26,9 @@ from mars.stats.dependence import Dependence, tame_range
 from mars.stats.errors import Errors
 from mars.terms import Linear, Term, used_columns
 
+# The rest of a term's charge keeps chance out, and says nothing of the error of one that got in.
+_MOST_TERM_DOF = 4.0
+
 
 class FamilyFit(NamedTuple):
     selection: Selection
@@ -91,7 +94,7 @@ def _search_of(best: FamilyFit, estimate: Estimate) -> tuple[Bools, float]:
     edf = path.working.complexity.counting(path.basis.terms[:size]).edf[-1]
     edf = min(max(edf, size), max(size, path.working.count / 2))
     searched = np.arange(len(estimate.terms)) >= path.forced
-    return searched, (edf - path.forced) / max(size - path.forced, 1)
+    return searched, min((edf - path.forced) / max(size - path.forced, 1), _MOST_TERM_DOF)
 
 
 def _times(working: Working, dependences: tuple[Dependence, ...]) -> list[int]:
