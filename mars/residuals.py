@@ -65,21 +65,18 @@ def with_errors(
     weighting: Weighting,
     searched: Bools,
     search_factor: float,
-    cautious: Equation | None = None,
 ) -> Model:
     """Return the model with its `errors`, and a covariance that allows for them and for a search.
 
     `model.covariance` takes the family and independent rows for granted, and the terms as given.
     `design_of` gives the equation's derivatives by its parameters, on any rows.
     `search_factor` is the degrees of freedom of the `searched` parameters over their number.
-    The errors' size and correlation come from a `cautious` equation, if the model's may hide them.
     """
     family, covariance, errors = model.family, model.covariance, Errors(weighting=weighting)
     noise = model.score_variance
     uneven = model.spread is not None or (weighting.share < 1 and not weighting.frequencies)
     if dependences or uneven or not family.least_squares:
-        own = rows.map(partial(residual_rows, model.equation, family, noise))
-        residuals = rows.map(partial(residual_rows, cautious, family, noise)) if cautious else own
+        residuals = rows.map(partial(residual_rows, model.equation, family, noise))
         moments = ScoreMoments(*residuals.total(score_moments))
         free, count = family.free_outputs(len(noise)), moments.observations
         dof = min(max(model.residual_dof, count / 2), count)
@@ -88,7 +85,7 @@ def with_errors(
         found = measured(dependences, residuals, 1 - dof / count)
         found = tuple(each for each in found if each.effect > SLIGHT or each.kind == "groups")
         if (found or uneven) and covariance.shape[1] and moments.variance > 0:
-            design = design_of(own)
+            design = design_of(residuals)
             gram = design.gram()
             relative = score_covariance(design, gram, found, moments.variance)
             # Rows without events have no residuals to speak of, however little is known of them.

@@ -12,6 +12,7 @@ from mars.stats.errors import Errors, Horizon
 from mars.stats.likelihood import ClassFamily, Family
 
 _BLOCK_ROWS = 4096
+_LEAST_TAIL = 1e-12  # of a Tweedie total: a smaller one is lost beside 1
 _APART = 50.0  # scales, beyond which the correlation is nothing
 
 
@@ -130,8 +131,10 @@ def _bounds(
         return total - reach * np.sqrt(variance), total + reach * np.sqrt(variance)
     # A sum of amounts or counts is skewed, as is the gamma distribution of the same two moments.
     size, tail = np.maximum(total, 1e-150), stats.norm.sf(reach)
-    shape = np.clip(size**2 / np.maximum(variance, 1e-300), 0.05, 1e15)
-    law = stats.gamma(shape, scale=size / shape)
+    shape = np.clip(size**2 / np.maximum(variance, 1e-300), 1e-6, 1e15)
     if family.atom_at_zero:  # but a few policies may well have no claim at all
         law = family.predictive(size, size**family.event_power / shape, 0.0, np.inf)
-    return np.minimum(law.ppf(tail), total), law.ppf(1 - tail)
+        tail = max(tail, _LEAST_TAIL)
+    else:
+        law = stats.gamma(shape := np.maximum(shape, 0.05), scale=size / shape)
+    return np.minimum(law.ppf(tail), total), law.isf(tail)

@@ -114,10 +114,29 @@ def test_the_mean_allows_for_a_term_that_narrowly_failed():
     assert weak.covariance_[0, 0] > 3 * none.covariance_[0, 0]
 
 
+def test_one_response_does_not_widen_the_intervals_of_another():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 3))
+    Y = X[:, :1] + rng.normal(size=(400, 2)) * [1, 0.001]
+    for weights in None, [1, 0], [0, 1]:
+        bounds = MARSRegressor(response_weights=weights).fit(X, Y).predict_interval(X, 0.9)
+        assert_allclose(np.diff(bounds).mean(axis=0)[:, 0], [3.3, 0.0033], rtol=0.15)
+
+
+@pytest.mark.parametrize("family", ["gamma", "tweedie"])
+def test_a_total_over_few_groups_has_finite_bounds_at_a_high_level(family):
+    rng, group = np.random.default_rng(0), np.arange(200) // 50
+    X, y = rng.random((200, 2)), rng.gamma(5, np.exp(rng.normal(size=4))[group])
+    report = MARSRegressor(family=family).fit(X, y, groups=group).predict_total(X, 0.999)
+    assert report["low"] < y.sum() < report["high"] < np.inf
+
+
 def test_a_few_policies_may_total_nothing():
     rng = np.random.default_rng(0)
     X, (y, new) = rng.random((4000, 1)), rng.gamma(1.5 * rng.poisson(0.1, (2, 4000)), 1000)
     model = MARSRegressor(family="tweedie").fit(X, y)
+    one = np.asarray(model.predict_total(X[:1], 0.99))[0, 1:]
+    assert_allclose(one, model.predict_interval(X[:1], 0.99)[0], rtol=0.1)
     for size in 5, 50:
         report, truth = model.predict_total(X, by=np.arange(4000) // size), new.reshape(-1, size)
         inside = (report["low"] <= truth.sum(axis=1)) & (truth.sum(axis=1) <= report["high"])

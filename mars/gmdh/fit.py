@@ -21,7 +21,7 @@ _SMOOTH = 0.03  # of the span: what a polynomial of degree 8 misses is correlate
 def fit_polynomial(
     proposals: Proposals, split: Callable[[ErrorStudy], Search], study: ErrorStudy
 ) -> PolynomialFit:
-    """`split` halves the rows as a study says, and the `proposals` are scored on this study's."""
+    """Choose among the `proposals`. If a dependence is found, `split` halves the rows anew."""
     about, known = study.about, study
     fit = PolynomialFit.of(*proposals.choose(), about.schema, about.response_names)
 

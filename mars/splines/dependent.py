@@ -1,15 +1,12 @@
 """Choosing terms when rows err together: the search and the errors' correlation, in turn."""
 
 from collections.abc import Sequence
-from operator import itemgetter
 
 import numpy as np
 
-from mars.arrays import Ints
 from mars.partitioned import Partitioned
 from mars.residuals import residual_rows
 from mars.rows import Rows
-from mars.spline_equation import SplineEquation
 from mars.splines.charges import Charges
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.selection import (
@@ -20,8 +17,9 @@ from mars.splines.selection import (
     without_outliers,
 )
 from mars.splines.settings import Settings
+from mars.splines.wandering import LEAST_KNOTS, without_wandering
 from mars.splines.working import Factored, Working, start_working, unbounded
-from mars.stats.correlation import SLIGHT, CellErrors, measured
+from mars.stats.correlation import SLIGHT, measured
 from mars.stats.dependence import Dependence, with_order
 from mars.stats.families import Family
 from mars.stats.recognition import NEARLY_EXACT, is_evenly_spaced, is_shuffled, recognised
@@ -29,11 +27,6 @@ from mars.stats.subjects import subjects_matter
 from mars.terms import used_columns
 
 _NEARLY_SEPARATED = 0.1  # of the constant's deviance: all that is left lies along the boundaries
-_LEAST_KNOTS = 4  # along an order: what so few can follow is the level, and not errors that run
-# The price of a degree of freedom in knots along an order. Where they went is where errors ran, so
-# it is well above the usual 2, unless there is a cycle to trace.
-_WANDERING_PRICE, _CYCLE_PRICE = 5.0, 2.0
-_MOST_HIDDEN = 4.0  # a greater fall in the loss is a curve, though a random walk could mimic it
 
 
 def select_with_dependence(
@@ -68,7 +61,7 @@ def select_with_dependence(
     else:
         cautious, (working, basis) = first, _on_rows(first, rows)
     if dependences[-1].kind == "order":
-        basis = _without_wandering(working, basis, cautious.forward.forced, dependences[-1])
+        basis = without_wandering(working, basis, cautious.forward.forced, dependences[-1])
     residuals = working.residuals(basis)
     lost = min(cautious.backward.edf[len(basis.terms) - 1] / working.count, 0.5)
     dependences = measured(dependences, residuals, lost)
@@ -112,7 +105,7 @@ def _recognised(
     # Nor can a sample show it, if neighbours in time are stored far apart.
     products, is_sampled = _in_products(basis), len(sample.y) < working.grid.summary.rows
     for j in (j for j, column in enumerate(schema.columns) if column.kind == "datetime"):
-        dates, is_soaked = sample.matrix[:, j], j in products or spent[j] > 2 * _LEAST_KNOTS
+        dates, is_soaked = sample.matrix[:, j], j in products or spent[j] > 2 * LEAST_KNOTS
         if (is_soaked and is_evenly_spaced(dates)) or (is_sampled and is_shuffled(dates)):
             rows, order = with_order(rows, j)
             return rows, (*dependences, order)
@@ -127,52 +120,6 @@ def _on_rows(found: Selection, rows: Partitioned) -> tuple[Working, Factored]:
         return working, basis
     working = working.refit(basis.terms, old.coefs(basis))
     return working, working.factorise(basis.terms)
-
-
-def _bends(basis: Factored, forced: int, order: Dependence) -> Ints:
-    """Number the terms that have a knot along the order from 1, and the others 0."""
-    bends = [any(j in order.columns for f in t.factors for j, _ in f.knots) for t in basis.terms]
-    bends[:forced] = [False] * forced
-    return np.cumsum(bends) * bends
-
-
-def _without_wandering(
-    working: Working, basis: Factored, forced: int, order: Dependence
-) -> Factored:
-    """Drop the knots along the order that only follow the errors, and so hide their correlation."""
-    rank, best, most = _bends(basis, forced, order), (np.inf, basis), _LEAST_KNOTS
-    price = _WANDERING_PRICE
-    while rank.max() > max(most / 2, _LEAST_KNOTS):
-        kept = basis.take(np.flatnonzero(rank <= most))
-        errors = CellErrors.of(order, working.residuals(kept))
-        if most == _LEAST_KNOTS and errors.has_cycle():
-            price = _CYCLE_PRICE
-        loss = errors.whitened_loss() + price * working.complexity.along(kept.terms)[-1]
-        best, most = min(best, (loss, kept), key=itemgetter(0)), 2 * most
-    return best[1]
-
-
-def straightened(found: Selection, dependences: Sequence[Dependence]) -> SplineEquation | None:
-    """Return the fit without its knots along the order, if errors that run explain them as well.
-
-    Such knots help a forecast. But they may be no part of the mean, so its intervals must allow
-    for the errors that they hide.
-    """
-    working, basis = found.working, found.chosen
-    for order in _charged([d for d in dependences if d.step], working.grid, working.settings):
-        straight = basis.take(np.flatnonzero(_bends(basis, found.forward.forced, order) == 0))
-        if len(straight.terms) == len(basis.terms):
-            continue
-        if working.loss(straight) > _MOST_HIDDEN * working.loss(basis):
-            continue
-        with_knots, without = (
-            CellErrors.of(order, working.residuals(each)).whitened_loss()
-            + _WANDERING_PRICE * working.complexity.along(each.terms)[-1]
-            for each in (basis, straight)
-        )
-        if without < with_knots:
-            return unbounded(straight.terms, working.coefs(straight), working.grid.rules)
-    return None
 
 
 def _charged(

@@ -13,13 +13,13 @@ from mars.partitioned import Partitioned
 from mars.residuals import weighting_of, with_errors
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation, Spread
-from mars.splines.dependent import straightened
 from mars.splines.estimation.bagging import Estimate
 from mars.splines.estimation.bounds import with_bounds
 from mars.splines.estimation.forecast import continued, horizon_of, steered
 from mars.splines.estimation.spread import study_residuals
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.selection import Selection
+from mars.splines.wandering import wandering_variance
 from mars.splines.working import Working, spline_design, unbounded
 from mars.stats.bayes import BayesianFit
 from mars.stats.dependence import Dependence, tame_range
@@ -75,10 +75,11 @@ def describe(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
     covariance = unscaled * family.score_variance(dispersion)[:, None, None]
     model = Model(grid.schema, equation, family, dispersion, covariance, dof, spread)
     design_of = partial(spline_design, terms=terms, rules=grid.rules)
-    search, cautious = _search_of(best, estimate), straightened(best.selection, best.dependences)
-    model = with_errors(model, best.rows, design_of, best.dependences, weighting, *search, cautious)
-    covariance = model.covariance.copy()
+    search = _search_of(best, estimate)
+    model = with_errors(model, best.rows, design_of, best.dependences, weighting, *search)
+    covariance = model.covariance.copy()  # the intercept bears the doubt about the terms
     covariance[:, 0, 0] += best.selection.backward.dropped_variance()
+    covariance[:, 0, 0] += wandering_variance(best.selection)
     model = replace(model, covariance=covariance)
     equation = with_bounds(equation, low, high, working, best.selection.chosen)
     if times := _times(working, best.dependences):

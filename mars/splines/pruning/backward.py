@@ -50,14 +50,10 @@ class Backward:
         is_free = settings.pruning == "gcv" and self.size != settings.max_final_terms
         if not is_free or len(edf) == 1 or is_exact(working, losses[0]):
             return np.zeros(outputs)
-        noise, prices = working.noise(losses[0], edf[0]), 2 * (edf - edf[0])
-        gains = np.minimum((losses[0] - losses) / noise, prices)
-        weights = np.exp((gains - prices) / 2 / self.inflation[self.size])
-        return (
-            noise
-            * (weights @ gains)
-            / (weights.sum() * working.weight * outputs * working.scale**2)
-        )
+        gains = (losses[0] - losses) / working.noise(losses[0], edf[0])
+        odds = np.exp(np.minimum(gains / 2 - (edf - edf[0]), 0) / self.inflation[self.size])
+        distances = (self.basis.projections[self.size :] ** 2).cumsum(axis=0)
+        return odds[1:] @ distances / (odds.sum() * working.weight * working.scale**2)
 
     def shortened(self) -> "Backward":
         """Return the path at the best of the sizes below the chosen one."""
