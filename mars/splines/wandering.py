@@ -11,9 +11,9 @@ from mars.stats.correlation import CellErrors
 from mars.stats.dependence import Dependence
 
 LEAST_KNOTS = 4  # what so few can follow is the level, and not errors that run
-# The price of a degree of freedom in such knots. Where they went is where errors ran, so it is well
-# above the usual 2, unless there is a cycle to trace.
-_PRICE, _CYCLE_PRICE = 5.0, 2.0
+_CYCLE_KNOTS = 3  # to trace each
+# The price of a degree of freedom in such knots: well above 2, since they went where errors ran.
+_PRICE = 5.0
 
 
 def _bends(basis: Factored, forced: int, order: Dependence) -> Ints:
@@ -23,19 +23,26 @@ def _bends(basis: Factored, forced: int, order: Dependence) -> Ints:
     return np.cumsum(bends) * bends
 
 
+def _priced_loss(working: Working, basis: Factored, order: Dependence) -> float:
+    errors = CellErrors.of(order, working.residuals(basis))
+    return errors.whitened_loss() + _PRICE * float(working.complexity.along(basis.terms)[-1])
+
+
 def without_wandering(
     working: Working, basis: Factored, forced: int, order: Dependence
 ) -> Factored:
-    """Drop the knots that an autoregression of the residuals can replace, but for the first few."""
-    rank, best, most = _bends(basis, forced, order), (np.inf, basis), LEAST_KNOTS
-    price = _PRICE
-    while rank.max() > max(most / 2, LEAST_KNOTS):
+    """Drop the knots that an autoregression can replace, but for a few, or a cycle's."""
+    rank, best = _bends(basis, forced, order), (np.inf, basis)
+    if rank.max() <= LEAST_KNOTS:
+        return basis
+    cycles = CellErrors.of(order, working.residuals(basis.take(np.flatnonzero(rank == 0)))).cycles()
+    most = max(_CYCLE_KNOTS * cycles, LEAST_KNOTS)
+    while rank.max() > most / 2:
         kept = basis.take(np.flatnonzero(rank <= most))
-        errors = CellErrors.of(order, working.residuals(kept))
-        if most == LEAST_KNOTS and errors.has_cycle():
-            price = _CYCLE_PRICE
-        loss = errors.whitened_loss() + price * working.complexity.along(kept.terms)[-1]
-        best, most = min(best, (loss, kept), key=itemgetter(0)), 2 * most
+        best, most = (
+            min(best, (_priced_loss(working, kept, order), kept), key=itemgetter(0)),
+            2 * most,
+        )
     return best[1]
 
 
@@ -50,12 +57,7 @@ def wandering_variance(found: Selection) -> Floats:
         if not (rank := _bends(basis, found.forward.forced, order)).any():
             continue
         basis, size = basis.take(np.argsort(rank, kind="stable")), int(np.sum(rank == 0))
-        with_knots, without = (
-            CellErrors.of(order, working.residuals(each)).whitened_loss()
-            + _PRICE * working.complexity.along(each.terms)[-1]
-            for each in (basis, basis.first(size))
-        )
-        if without < with_knots:
+        if _priced_loss(working, basis.first(size), order) < _priced_loss(working, basis, order):
             hidden = (basis.projections[size:] ** 2).sum(axis=0)
             hidden *= np.clip(working.loss(basis) / max(hidden.sum(), 1e-300), 0, 1)
     return hidden / working.weight / working.scale**2

@@ -23,7 +23,9 @@ _ROUNDS = 2  # of estimating the correlations: the second allows for what the fi
 _NEGLIGIBLE = 0.01  # of a correlation
 _LONGEST_SCALE = 0.125  # of the span: a longer one cannot be told from the mean, which is fitted
 _FEW_PAIRS = 0.05  # of those at the commonest lag: so few, as from one repeated date, say nothing
-_LEAST_CYCLES = 4  # fewer can be traced by a few knots, or be chance
+_LEAST_CYCLES = 2  # fewer can be traced by a few knots
+_PADDING = 4  # of the spectrum, for a cycle that does not fit the span
+_LINE_GAIN = 40.0  # in −2 log-likelihood; a random walk under white noise can reach 25
 _LINE_HEIGHT, _LINE_SHARE = 20.0, 0.1  # times the power nearby, and of all the power
 
 
@@ -73,14 +75,31 @@ class CellErrors(NamedTuple):
             (losses + 2 * np.log(self.unit)) @ [len(series), max(self.sizes.sum() - len(series), 0)]
         )
 
-    def has_cycle(self) -> bool:
-        """Say whether the spectrum has a strong line, as that of errors which only run has not."""
-        power = (np.abs(rfft(self.sums, axis=0)) ** 2).sum(axis=1)
-        if len(power) < 2 * _LEAST_CYCLES:
-            return False
-        peak = _LEAST_CYCLES + int(power[_LEAST_CYCLES:].argmax())
-        around = np.median(power[peak // 2 : 2 * peak + _LEAST_CYCLES])
-        return bool(power[peak] > max(_LINE_HEIGHT * around, _LINE_SHARE * power.sum()))
+    def cycles(self) -> float:
+        """Return how often a sine that holds much of the errors repeats; 0 if they only run.
+
+        With many cycles, it stands out from the spectrum nearby. With few, that is too short to
+        tell, so it must do much better than an autoregression alone.
+        """
+        count = len(self.sizes)
+        size = _PADDING * next_fast_len(count)
+        power = (np.abs(rfft(self.sums, size, axis=0)) ** 2).sum(axis=1)
+        if (least := _LEAST_CYCLES * size // count) >= len(power):
+            return 0.0
+        peak = least + int(power[least:].argmax())
+        phases = 2 * np.pi * peak / size * np.arange(count)
+        waves = np.column_stack([np.cos(phases), np.sin(phases)])
+        counted, moments = waves * self.sizes[:, None], waves.T @ self.sums
+        coefs = np.linalg.lstsq(waves.T @ counted, moments)[0]
+        gain = np.vdot(coefs, moments)
+        if not gain > _LINE_SHARE * np.sum(self.sums**2 / np.maximum(self.sizes, 1)[:, None]):
+            return 0.0
+        rest = self._replace(sums=self.sums - counted @ coefs, squares=self.squares - gain)
+        stands_out = peak > 2 * least and power[peak] > _LINE_HEIGHT * np.median(
+            power[peak // 2 : 2 * peak]
+        )
+        is_clear = stands_out or self.whitened_loss() - rest.whitened_loss() > _LINE_GAIN
+        return peak * count / size if is_clear else 0.0
 
 
 def measured(
