@@ -1,9 +1,9 @@
 """Race GMDHRegressor against the `gmdh` package's Multi on a sparse quadratic.
 
-`gmdh` needs NumPy 1.x, so run this once in each environment, with OMP_NUM_THREADS=1:
+`gmdh` needs Python 3.11 and NumPy 1.x, so run this in each environment, with OMP_NUM_THREADS=1:
 
     python benchmarks/race_gmdh.py mars
-    python benchmarks/race_gmdh.py gmdh
+    python3.11 benchmarks/race_gmdh.py gmdh
 """
 
 import sys

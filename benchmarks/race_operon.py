@@ -1,6 +1,9 @@
 """Count the laws that the symbolic search and Operon recover in the same time, on one thread.
 
-    python -m benchmarks.race_operon [SECONDS]
+Operon has no build for Python 3.15, so it runs in an environment of its own:
+
+    python -m benchmarks.race_operon mars [SECONDS]
+    python3.14 -m benchmarks.race_operon operon [SECONDS]
 
 Each law gets 500 rows with 1% noise and two irrelevant columns. It counts as recovered if, on clean
 rows up to half a range beyond the training box, the error is under 0.1% of the variance. Operon
@@ -10,8 +13,6 @@ rows up to half a range beyond the training box, the error is under 0.1% of the 
 import sys
 
 import numpy as np
-
-from mars import SymbolicRegressor
 
 LAWS = {  # the law, and the range of each of its arguments
     "pipe friction": (
@@ -47,6 +48,8 @@ IRRELEVANT = [(0, 1), (100, 5000)]
 
 
 def by_mars(seconds, noise):
+    from mars import SymbolicRegressor
+
     return SymbolicRegressor(max_time=seconds, n_jobs=1, random_state=0)
 
 
@@ -86,11 +89,11 @@ def recovers(make, seconds, law, ranges, seed):
 
 
 if __name__ == "__main__":
-    limit = int(sys.argv[1]) if sys.argv[1:] else 5
-    for make in (by_mars, by_operon):
-        missed = [
-            name
-            for seed, (name, problem) in enumerate(LAWS.items())
-            if not recovers(make, limit, *problem, seed)
-        ]
-        print(f"{make.__name__[3:]}: {len(LAWS) - len(missed)} of {len(LAWS)}; missed {missed}")
+    make = {"mars": by_mars, "operon": by_operon}[sys.argv[1]]
+    limit = int(sys.argv[2]) if sys.argv[2:] else 5
+    missed = [
+        name
+        for seed, (name, problem) in enumerate(LAWS.items())
+        if not recovers(make, limit, *problem, seed)
+    ]
+    print(f"{len(LAWS) - len(missed)} of {len(LAWS)}; missed {missed}")

@@ -71,10 +71,10 @@ class Factor(ABC):
         """Write the factor for an equation, given the label of each column."""
 
     @abstractmethod
-    def slope(self, column: int) -> "Factor | None":
+    def slope(self, column: int) -> Factor | None:
         """Return the derivative by one of its columns, from the right; None if it has none."""
 
-    def univariate(self, purpose: str) -> "Univariate":
+    def univariate(self, purpose: str) -> Univariate:
         """Return the factor for an algorithm that works one column at a time, or refuse."""
         raise ValueError(
             f"{purpose} needs factors that are piecewise cubic in one column; got {self!r}."
@@ -85,15 +85,15 @@ class Factor(ABC):
         """What it reads, as the kernel counts: a column, or ~column for "that one is missing"."""
         return tuple({int(record[0]) for record in self.records()})
 
-    def with_knot(self, knot: float) -> "Factor":
+    def with_knot(self, knot: float) -> Factor:
         """Return the factor with its `free_knot` moved."""
         raise TypeError(f"{self!r} has no knot to move.")
 
-    def rounded(self, knots: Mapping[int, set[float]], low: Floats, high: Floats) -> "Factor":
+    def rounded(self, knots: Mapping[int, set[float]], low: Floats, high: Floats) -> Factor:
         """Round its corners, given each column's neighbouring knots and range."""
         return self
 
-    def sharpened(self) -> "Factor":
+    def sharpened(self) -> Factor:
         """Undo `rounded`."""
         return self
 
@@ -107,7 +107,7 @@ class Factor(ABC):
             return "it is in linear_features, so it takes no hinge"
         return None
 
-    def completed(self, low: Floats, counts: Callable[[int], Floats], alone: bool) -> "Factor":
+    def completed(self, low: Floats, counts: Callable[[int], Floats], alone: bool) -> Factor:
         """Fill in what a forced factor takes from the columns' least values and level counts."""
         return self
 
@@ -127,7 +127,7 @@ class Univariate(Factor):
     def slopes_at(self, points: Sequence[float]) -> Sequence[float]:
         """Return a polyline's slope just above each point."""
 
-    def univariate(self, purpose: str) -> "Univariate":
+    def univariate(self, purpose: str) -> Univariate:
         return self
 
     @property
@@ -179,7 +179,7 @@ class Piecewise(Univariate):
                 tree = apply("below", x, breaks[k], _horner(cubics[k], x), tree)
         return tree
 
-    def slope(self, column: int) -> "Piecewise":
+    def slope(self, column: int) -> Piecewise:
         breaks, cubics = self.breaks_and_cubics()
         slopes = [(origin, b, 2 * c, 3 * d, 0.0) for origin, _, b, c, d in cubics]
         return _Derivative(self.column, (breaks, tuple(slopes)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 from mars.rows import Rows
@@ -27,7 +27,7 @@ class Partitioned:
         self.parts, self.workers = parts, workers
         self.whole = whole  # the rows before `split` and any later map, if they were in one piece
 
-    def transform(self, job: Job) -> "Partitioned":
+    def transform(self, job: Job) -> Partitioned:
         """Return what the job makes of each place's parts, and leave it there."""
         return Partitioned(job(self.parts, self.workers), self.workers, self.whole)
 
@@ -39,18 +39,18 @@ class Partitioned:
         """Return the places' results as one. `combine` may be applied to its own results."""
         return combine(self.collect(job))
 
-    def split(self) -> "Partitioned":
+    def split(self) -> Partitioned:
         """Cut the rows into parts for a long series of jobs. None is empty."""
         whole = self.parts[0] if len(self.parts) == 1 else None
         return Partitioned(split_parts(self.parts, self.workers), self.workers, whole)
 
-    def map(self, function: Callable[[Any], Any]) -> "Partitioned":
+    def map(self, function: Callable[[Any], Any]) -> Partitioned:
         """Return `function(part)` for each part, and leave it there."""
         return self.transform(partial(_each, function))
 
     def gather(self, function: Callable[[Any], Any]) -> list[Any]:
         """Return `function(part)` for each part. Only these small results travel."""
-        return list(chain.from_iterable(self.collect(partial(_each, function))))
+        return [*results for results in self.collect(partial(_each, function))]
 
     def total(self, function: Callable[[Any], tuple]) -> tuple:
         """Sum `function(part)`, a tuple of arrays, over the parts."""

@@ -19,6 +19,7 @@ from mars.tables import Column, Schema, check_offset, check_target, check_weight
 from mars.tables.schema import learn_schema, merge_schemas
 from mars.tables.vectors import NO_WEIGHT, group_keys, response_names
 from mars.threads import INLINE, Workers
+lazy from mars.distributed.layout import compute_together, load_partitions
 
 Response = Literal["one", "several", "labels"]
 
@@ -110,8 +111,6 @@ def computed(*columns: Any) -> tuple[Any, ...]:
     """Bring into memory those of the columns that are Dask's."""
     if not any(map(is_dask, columns)):
         return columns
-    from mars.distributed.layout import compute_together
-
     return compute_together(*columns)
 
 
@@ -139,8 +138,6 @@ def refuse_many_classes(count: int) -> None:
 
 
 def _dask_partitions(given: Rows, workers: Workers) -> Partitioned:
-    from mars.distributed.layout import load_partitions
-
     companions = {name: getattr(given, field) for field, name in _ARGUMENTS.items()}
     parts = load_partitions(given.matrix, companions, workers).transform(_having_weight)
     if given.weight is not None and not any(parts.collect(lambda held, _: len(held))):

@@ -34,17 +34,17 @@ class Rows(NamedTuple):
     def total_count(self) -> float:
         return float(len(self.y) if self.counts is None else self.counts.sum())
 
-    def take(self, index: Ints | slice) -> "Rows":
+    def take(self, index: Ints | slice) -> Rows:
         return Rows(*[field if field is None else field[index] for field in self[:-1]])
 
     @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+    def joined(cls, parts: Sequence[Rows]) -> Rows:
         if len(parts) == 1:
             return parts[0]
         fields = list(zip(*parts, strict=True))[:-1]
         return cls(*[None if each[0] is None else np.concatenate(each) for each in fields])
 
-    def shuffled(self, most: int, rng: np.random.Generator) -> "Rows":
+    def shuffled(self, most: int, rng: np.random.Generator) -> Rows:
         """Return up to `most` rows in random order."""
         return self.take(rng.choice(len(self.y), min(most, len(self.y)), replace=False))
 

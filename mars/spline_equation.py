@@ -29,7 +29,7 @@ class ColumnRules:
         fields = self.ranks, self.fill, self.period, self.lower, self.upper
         return np.ascontiguousarray(np.array(fields, dtype=float).T)
 
-    def within(self, column: int, low: float, high: float) -> "ColumnRules":
+    def within(self, column: int, low: float, high: float) -> ColumnRules:
         """Return the rules with this column held between these values too."""
         lower, upper = self.lower.copy(), self.upper.copy()
         lower[column], upper[column] = max(lower[column], low), min(upper[column], high)

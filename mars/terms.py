@@ -275,7 +275,7 @@ class Subset(_Indicator):
     notation = "[condition] = 1 if it holds, otherwise 0"
 
     @classmethod
-    def of(cls, column: int, members: Sequence[int], counts: Floats) -> "Subset":
+    def of(cls, column: int, members: Sequence[int], counts: Floats) -> Subset:
         """Return the subset of these codes, given the training rows at each code."""
         values = np.zeros(len(counts))
         values[members] = 1
@@ -353,10 +353,10 @@ class Term:
     def columns(self) -> tuple[int, ...]:
         return tuple([j for factor in self.factors for j in factor.columns])
 
-    def times(self, factor: Factor) -> "Term":
+    def times(self, factor: Factor) -> Term:
         return Term((*self.factors, factor))
 
-    def with_factor(self, position: int, factor: Factor) -> "Term":
+    def with_factor(self, position: int, factor: Factor) -> Term:
         factors = self.factors
         return Term((*factors[:position], factor, *factors[position + 1 :]))
 

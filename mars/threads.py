@@ -7,13 +7,10 @@ from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any, Self
 
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _usable_cpus = cache(cpu_count)
 
@@ -39,7 +36,9 @@ class Workers:
         self.count = count
         self._pool: ThreadPoolExecutor | None = None
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> list[Result]:
         if self.count == 1 or len(items) < 2:
             return list(map(function, items))
         self._pool = self._pool or ThreadPoolExecutor(self.count - 1)
@@ -64,7 +63,7 @@ class Workers:
                 future.result()
         return results
 
-    def __enter__(self) -> "Workers":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

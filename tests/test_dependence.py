@@ -286,6 +286,16 @@ def test_a_cycle_under_running_errors_is_traced():
     assert np.mean((model.predict(X) - X["load"].abs() - cycle) ** 2) < 0.4
 
 
+def test_three_turns_of_a_season_are_no_running_errors():
+    rng, errors = np.random.default_rng(0), []
+    for phase in range(8):
+        X = np.c_[np.arange(400.0), rng.normal(size=400)]
+        mean = X[:, 1] + 2 * np.sin(X[:, 0] / 20 + phase)
+        fitted = MARSRegressor().fit(X, mean + running(rng, 400, 0.6)).predict(X)
+        errors.append(np.mean((fitted - mean) ** 2))
+    assert np.mean(errors) < 0.5
+
+
 def test_subjects_are_found_within_larger_groups_and_an_id_is_left_out():
     X, y, subject = panel(0)
     model = MARSRegressor().fit(X, y, groups=subject // 20)

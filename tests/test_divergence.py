@@ -128,7 +128,6 @@ def test_listed_values():
     assert jensen_shannon(stats.bernoulli(0.4), p) == pytest.approx(expected)
 
 
-@pytest.mark.skipif(not hasattr(stats, "Normal"), reason="needs SciPy 1.15")
 def test_scipys_newer_distributions():
     means = np.array([0.0, 1, 5])
     expected = jensen_shannon(stats.norm(means, 2), stats.t(3))

@@ -69,13 +69,9 @@ def test_no_modules_import_each_other():
     assert set(TopologicalSorter(graph).static_order()) == set(graph)  # a cycle raises
 
 
-def test_type_checkers_see_the_names_that_load_lazily():
-    tree = ast.parse((PACKAGE / "__init__.py").read_text(encoding="utf-8"))
-    [block] = [node for node in tree.body if isinstance(node, ast.If)]
-    declared = {node.names[0].name: node.module for node in block.body}
-    homes = {name: f"mars.{home}" for name, home in mars._HOMES.items()}
-    assert declared == homes | dict.fromkeys(mars._SUBPACKAGES, "mars")
-    assert all(getattr(mars, name).__name__.endswith(name) for name in declared)
+def test_every_public_name_loads():
+    for name in *mars.__all__, "comparison", "explain", "plot":
+        assert getattr(mars, name).__name__.endswith(name)
 
 
 def test_an_unknown_name_is_an_attribute_error():
@@ -83,18 +79,17 @@ def test_an_unknown_name_is_an_attribute_error():
         mars.Earth  # noqa: B018
 
 
-def test_a_failed_import_keeps_its_cause(monkeypatch):
-    def broken(name):
-        raise AttributeError("module 'numpy' has no attribute 'vecdot'")
-
-    monkeypatch.setattr(mars, "import_module", broken)
-    with pytest.raises(ImportError, match="vecdot"):
-        from mars import MARSRegressor  # noqa: F401
-
-
 def test_importing_the_package_loads_no_dependency():
     code = "import sys, mars; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_a_fit_in_memory_loads_no_extra():
+    code = (
+        "import sys, mars; mars.MARSRegressor().fit([[0], [1], [2]], [0, 1, 2]).predict([[1]]);"
+        "print({'dask', 'matplotlib', 'sympy'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 def test_version_is_the_distribution_s():

@@ -77,7 +77,7 @@ def find_clusters(rows: Rows, dependence: Any, labels: bool) -> Clusters:
             if automatic:
                 weighted, narrowed = without_weightless(read, about)
                 kinds = _recognised(weighted, narrowed.schema)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             if automatic:  # only the user's pipelines can read this X
                 return independent
             raise

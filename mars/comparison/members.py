@@ -83,7 +83,7 @@ class Member:
         assert self.noise is not None
         return self.noise.predictive(np.asarray(prediction, float), self.dispersion, 0.0, np.inf)
 
-    def with_noise(self, prediction: Floats, rows: Rows) -> "Member":
+    def with_noise(self, prediction: Floats, rows: Rows) -> Member:
         """Give the member the most probable noise model for its held-out residuals."""
         if rows.weight is not None:
             rows = rows._replace(weight=rows.weight / rows.weight[rows.weight > 0].mean())

@@ -42,7 +42,7 @@ class OnCluster(Partitioned):
         # The shards that own the rows. Tasks depend on them, and so are run where the rows are.
         self.bases = bases
 
-    def transform(self, job: Job) -> "OnCluster":
+    def transform(self, job: Job) -> OnCluster:
         return OnCluster(self.client, self._submit(_transform, job), self.workers, self.bases)
 
     def collect(self, job: Job) -> list[Any]:
@@ -70,7 +70,7 @@ class OnCluster(Partitioned):
             results = self.client.map(combine, groups, pure=False)
         return combine(fetch(self.client, results))
 
-    def split(self) -> "OnCluster":
+    def split(self) -> OnCluster:
         """Also drop empty shards, and make sure that a rebuilt shard holds the same rows."""
         split = self.transform(split_parts)
         checksums = split.collect(lambda held, _: _checksum(held) if held else None)

@@ -17,6 +17,7 @@ from mars.partitioned import Partitioned
 from mars.tables.table import as_array
 from mars.tables.vectors import check_length
 from mars.threads import Workers
+lazy from mars.distributed.cluster import OnCluster, fetch, make_shard, share_out
 
 
 class Cut(NamedTuple):
@@ -115,8 +116,6 @@ def load_partitions(X: Any, companions: dict[str, Any], workers: Workers) -> Par
         blocks = dask.compute(*layout.blocks)
         build, needed = assembly(_nonempty(layout.cuts(list(map(len, blocks)))))
         return Partitioned(build(*(blocks[k] for k in needed)), workers)
-
-    from mars.distributed.cluster import OnCluster, fetch, make_shard, share_out
 
     blocks = client.compute(layout.blocks, optimize_graph=False)
     lengths = fetch(client, client.map(len, blocks, pure=False))

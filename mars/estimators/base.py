@@ -350,7 +350,7 @@ class EquationEstimator(BaseEstimator):
 def _column_of(X: Any, name: str) -> Any:
     try:
         return X[name]
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         raise ValueError(f"by has {name!r}, which is not a column of X.") from None
 
 

@@ -152,14 +152,14 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
         }
 
     @cached_property
-    def front_(self) -> list["GMDHRegressor"]:
+    def front_(self) -> list[GMDHRegressor]:
         """The fitted models on the Pareto front, smallest first. A clone keeps its terms."""
         fit = self._fitted()
         members = [self._member(fit.member(k)) for k in range(len(fit.front.subsets))]
         self._derived: dict[str, Any] = self._derived | {"front_": members}
         return members
 
-    def _member(self, fit: PolynomialFit) -> "GMDHRegressor":
+    def _member(self, fit: PolynomialFit) -> GMDHRegressor:
         options: Any = {"terms": list(fit.terms), "weight_type": self.weight_type}
         member = GMDHRegressor(ridge=fit.front.ridge, dependence=self.dependence, **options)
         return member._adopt(fit)

@@ -13,6 +13,7 @@ from mars.spline_equation import evaluate_terms
 from mars.splines.result import SplineFit
 from mars.tables import check_offset, refuse_nonfinite
 from mars.threads import Workers, one_blas_thread, thread_count
+lazy from mars.distributed.layout import map_rows
 
 _BLOCK_ROWS = 1 << 14
 _OF_ROWS = ("trials", "weight")  # options that may hold a value for each row
@@ -111,8 +112,6 @@ class Predictor(NamedTuple):
 
 
 def _lazily(function: Callable[..., Any], example: np.ndarray, X: Any, **companions: Any) -> Any:
-    from mars.distributed.layout import map_rows
-
     return map_rows(function, example, X, companions)
 
 

@@ -31,7 +31,7 @@ class Marginal(NamedTuple):
     masses: Floats
 
     @classmethod
-    def of_points(cls, values: Floats, masses: Floats) -> "Marginal":
+    def of_points(cls, values: Floats, masses: Floats) -> Marginal:
         return cls(values, values, masses / masses.sum())
 
     @property

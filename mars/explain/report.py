@@ -23,7 +23,7 @@ class Report(dict[str, np.ndarray]):
     """
 
     @classmethod
-    def from_columns(cls, names: Iterable[str], columns: Iterable[np.ndarray]) -> "Report":
+    def from_columns(cls, names: Iterable[str], columns: Iterable[np.ndarray]) -> Report:
         """Build a table whose names come from users, and may therefore coincide."""
         report = cls()
         for name, values in zip(names, columns, strict=True):

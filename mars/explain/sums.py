@@ -26,7 +26,7 @@ def addends_of(equation: SplineEquation) -> list[tuple[Term, Floats]]:
 
 
 def is_bounded(equation: SplineEquation) -> bool:
-    return bool(np.isfinite([equation.floor, equation.ceiling]).any())
+    return bool(np.isfinite(equation.floor).any() or np.isfinite(equation.ceiling).any())
 
 
 def by_column(term: Term) -> list[Factor]:

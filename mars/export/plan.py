@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
 
 from mars.expressions.node import Node, apply, column, const, walk
 from mars.model import Model
 from mars.tables import Column
 from mars.tables.column import Level, as_level
 
-Written = TypeVar("Written")
 # The columns that must stay in a range, by index. For levels, it means that none may be unseen.
 Limits = Mapping[int, tuple[float, float]]
 
@@ -53,7 +51,7 @@ class Plan:
                 groups[float(value)].append(level)
         return groups
 
-    def shaped(self, results: list[Written]) -> Written | list[Written]:
+    def shaped[Written](self, results: list[Written]) -> Written | list[Written]:
         return results[0] if self.single else results
 
     def offset_name(self, given: str | None) -> str:

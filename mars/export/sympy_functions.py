@@ -15,7 +15,7 @@ class Label(sympy.AtomicExpr):
     __slots__ = ("text",)
     is_commutative = True
 
-    def __new__(cls, text: str) -> "Label":
+    def __new__(cls, text: str) -> Label:
         label = super().__new__(cls)
         label.text = text
         return label

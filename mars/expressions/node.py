@@ -28,7 +28,7 @@ class Node(NamedTuple):
     """
 
     op: str
-    args: tuple["Node", ...] = ()
+    args: tuple[Node, ...] = ()
     value: Any = None
 
 

@@ -61,7 +61,7 @@ class PolynomialFit(FitResult):
     @classmethod
     def of(
         cls, front: Front, member: int, schema: Schema, response_names: tuple[str, ...] | None
-    ) -> "PolynomialFit":
+    ) -> PolynomialFit:
         """Return a member's fit, with a covariance for independent rows and given terms."""
         subset, rows = front.subsets[member], front.n_rows
         plain = triangular(front.factor[:, [*subset, -1]])
@@ -96,14 +96,14 @@ class PolynomialFit(FitResult):
         criteria = front.criteria_of(member)
         return cls(model, response_names, rss, rsq, evidence, texts, criteria, front)
 
-    def moved_to(self, front: Front, member: int) -> "PolynomialFit":
+    def moved_to(self, front: Front, member: int) -> PolynomialFit:
         """Like `of` on the same rows, but without fitting again if the terms are the same."""
         terms = [front.terms[j - 1] for j in front.subsets[member][1:]]
         if _weighted_sum(terms) != cast(FormulaEquation, self.model.equation).tree:
             return self.of(front, member, self.model.schema, self.response_names)
         return replace(self, front=front, criteria=front.criteria_of(member))
 
-    def member(self, index: int) -> "PolynomialFit":
+    def member(self, index: int) -> PolynomialFit:
         """Return one model of the front as a fit of its own, without the others' terms."""
         front, subset = self.front, self.front.subsets[index]
         alone = replace(

@@ -57,7 +57,7 @@ class Search:
         self.mean = float(np.clip(self.rows.weight @ y / self.rows.total_weight, y.min(), y.max()))
         self.rows = self.rows._replace(y=y - self.mean)
 
-    def run(self, method: str, degrees: list[int]) -> "Proposals":
+    def run(self, method: str, degrees: list[int]) -> Proposals:
         small = self._count_candidates(degrees[0]) <= _SMALL
         if method == "combinatorial" or (method == "auto" and small):
             return self._combinatorial(degrees[0])
@@ -80,7 +80,7 @@ class Search:
         n_rows = self.rows.total_weight
         return Front(terms, factor, self.mean, n_rows, self.ridge, members, scores[:, 1:])
 
-    def given(self) -> "Proposals":
+    def given(self) -> Proposals:
         """Score the one structure whose terms are the inputs, less any that earlier ones span."""
         factors = self._factors(all_monomials(range(self.n_inputs), 1))
         subset = tuple(range(len(factors.terms)))
@@ -91,7 +91,7 @@ class Search:
             first = (lengths <= DEPENDENT).argmax()
             subset = subset[:first] + subset[first + 1 :]
 
-    def _combinatorial(self, degree: int) -> "Proposals":
+    def _combinatorial(self, degree: int) -> Proposals:
         if (count := self._count_candidates(degree)) > _MAX_COMBINATORIAL:
             raise ValueError(
                 f"search='combinatorial' takes at most {_MAX_COMBINATORIAL} candidate terms, but "
@@ -101,7 +101,7 @@ class Search:
         factors = self._factors(all_monomials(range(self.n_inputs), degree))
         return Proposals(self, factors, self._selector(degree), None, score_all_subsets(factors))
 
-    def _stepwise(self, degrees: list[int]) -> "Proposals":
+    def _stepwise(self, degrees: list[int]) -> Proposals:
         """Search one layer per degree, each from the terms of the last, while the fit improves."""
         layers: list[_Layer] = []
         for degree in degrees:
@@ -117,13 +117,13 @@ class Search:
         scores = last.factors.score_subsets(last.subsets)
         return Proposals(self, last.factors, last.selector, last.subsets, scores)
 
-    def _scored(self, found: set[tuple[Monomial, ...]], selector: Selector) -> "Proposals":
+    def _scored(self, found: set[tuple[Monomial, ...]], selector: Selector) -> Proposals:
         factors = self._factors(simplest_first(set().union(*found)))
         column = {term: j for j, term in enumerate(factors.terms)}
         subsets = sorted(tuple(column[term] for term in terms) for terms in found)
         return Proposals(self, factors, selector, subsets, factors.score_subsets(subsets))
 
-    def rescored(self, other: "Proposals") -> "Proposals":
+    def rescored(self, other: Proposals) -> Proposals:
         """Score on this split what a search found on another: it proposes from all the rows."""
         if other.selector is None:
             return self.given()
@@ -133,7 +133,7 @@ class Search:
         selector = Selector(self.rows, self.in_a, other.selector.n_candidates, self.max_terms)
         return self._scored(found, selector)
 
-    def _layer(self, degree: int, last: "_Layer | None") -> "_Layer":
+    def _layer(self, degree: int, last: _Layer | None) -> _Layer:
         selector = self._selector(degree)
         if self._count_candidates(degree) <= _UNSCREENED:
             return _Layer(self._factors(all_monomials(range(self.n_inputs), degree)), selector)
@@ -246,7 +246,7 @@ class _Layer:
             residual -= coef * multiply(rows.matrix.T, input_table([term]))[0]
         return residual
 
-    def improves_on(self, other: "_Layer", selector: Selector) -> bool:
+    def improves_on(self, other: _Layer, selector: Selector) -> bool:
         return self._criterion(selector) < other._criterion(selector) - TOLERANCE
 
     def _criterion(self, selector: Selector) -> float:

@@ -34,7 +34,7 @@ class Charges(NamedTuple):
     @classmethod
     def of(
         cls, dependences: Sequence[Dependence], rows: Partitioned, grid: KnotGrid, sample: Rows
-    ) -> "Charges":
+    ) -> Charges:
         if not dependences:
             return INDEPENDENT
         quantiles, times = grid.summary.quantiles, set[int]()

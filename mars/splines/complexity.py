@@ -53,14 +53,14 @@ class Complexity:
         self._found = [0, 0, 0, 0]
         self._seen: set[Hashable] = set()
 
-    def counting(self, terms: Iterable[Term]) -> "Complexity":
+    def counting(self, terms: Iterable[Term]) -> Complexity:
         """Return a new count of these terms, for the same search."""
         other = object.__new__(Complexity)
         vars(other).update(vars(self), edf=[], _found=[0, 0, 0, 0], _seen=set())
         other.add(terms)
         return other
 
-    def with_curve(self, column: int) -> "Complexity":
+    def with_curve(self, column: int) -> Complexity:
         """Return an empty count in which a test has shown that this column's effect is curved.
 
         The test paid for the search, so the effect's terms pay only for their knots.
@@ -76,7 +76,8 @@ class Complexity:
 
     def prices(self) -> Floats:
         """Return the next move's price in noise variances, as `Candidates.best` takes them."""
-        line, hinge, line_product, hinge_product = map(self.charge, range(4), self._found)
+        charges = map(self.charge, range(4), self._found, strict=True)
+        line, hinge, line_product, hinge_product = charges
         return _PRICE * np.array(
             [
                 (1 + line, 1 + hinge, 2 + hinge, self._weight),

@@ -50,7 +50,7 @@ class TermPath:
         """1, 2, ... up to the largest size."""
         return np.arange(1, len(self.rss) + 1)
 
-    def first(self, size: int) -> "TermPath":
+    def first(self, size: int) -> TermPath:
         """Return the path with the models of up to `size` terms, and the figures of them all."""
         fits = [(factor[:size, :size], projections[:size]) for factor, projections in self.smaller]
         needed = 1 + sum(len(factor) < size for factor, _ in fits)

@@ -62,7 +62,7 @@ class SplineFit(FitResult):
             return min(size, len(self.backward_path.rss))
         return int(self.backward_path.gcv.argmin()) + 1
 
-    def with_size(self, size: int, direction: str) -> "SplineFit":
+    def with_size(self, size: int, direction: str) -> SplineFit:
         """Return the fit of the first terms of the "forward" or the "backward" path."""
         is_single_fit = self.feature_stability is None and not np.isnan(self.log_evidence)
         if direction == "backward" and size == len(self.equation.coefs) and is_single_fit:

@@ -48,7 +48,7 @@ class ColumnSummary:
     def median(self) -> Floats:
         return self.quantiles[:, (self.quantiles.shape[1] - 1) // 2]
 
-    def thinned(self, size: int) -> "ColumnSummary":
+    def thinned(self, size: int) -> ColumnSummary:
         """Return the summary with at most `size` quantiles."""
         count = self.quantiles.shape[1]
         quantiles = self.quantiles[:, even_ranks(count, min(size, count))]

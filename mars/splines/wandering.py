@@ -39,10 +39,8 @@ def without_wandering(
     most = max(_CYCLE_KNOTS * cycles, LEAST_KNOTS)
     while rank.max() > most / 2:
         kept = basis.take(np.flatnonzero(rank <= most))
-        best, most = (
-            min(best, (_priced_loss(working, kept, order), kept), key=itemgetter(0)),
-            2 * most,
-        )
+        best = min(best, (_priced_loss(working, kept, order), kept), key=itemgetter(0))
+        most *= 2
     return best[1]
 
 

@@ -41,10 +41,10 @@ class Factored(NamedTuple):
         """Return the least-squares coefficients."""
         return dtrtrs(self.factor, self.projections, lower=1, trans=1)[0]
 
-    def first(self, size: int) -> "Factored":
+    def first(self, size: int) -> Factored:
         return Factored(self.terms[:size], self.factor[:size, :size], self.projections[:size])
 
-    def take(self, order: Ints) -> "Factored":
+    def take(self, order: Ints) -> Factored:
         """Factor some of the terms, in a new order."""
         terms = [self.terms[m] for m in order.tolist()]
         return triangulated(terms, self.factor[order], self.projections)
@@ -146,24 +146,24 @@ class Working:
         equation = unbounded(terms, coefs, self.grid.rules)
         return self.source.total(partial(_deviance, equation, family))[0]
 
-    def deviance_like(self, other: "Working") -> float:
+    def deviance_like(self, other: Working) -> float:
         """Return this fit's deviance under the other's shapes and scale, for comparison."""
         if self.fitted is None or (not self.family.free_shapes and len(self.scale) == 1):
             return self.deviance
         (deviance,) = self.source.total(partial(_deviance, self.fitted, other.family))
         return float(deviance @ other.scale**2)
 
-    def restarted(self, rows: Partitioned | None = None, family: Family | None = None) -> "Working":
+    def restarted(self, rows: Partitioned | None = None, family: Family | None = None) -> Working:
         """Return the same problem at the best constant, on other rows or under another family."""
         rows, family = rows or self.source, family or self.family
         return start_working(rows, self.grid, family, self.settings, self.charges)
 
-    def refit(self, terms: Sequence[Term], start: Floats | None, slack: float = 1.0) -> "Working":
+    def refit(self, terms: Sequence[Term], start: Floats | None, slack: float = 1.0) -> Working:
         """Fit the likelihood on these terms, to within `slack` of deviance, and expand it there."""
         fit = fit_linear(self.design(terms), self.family, start=start, tol=slack, max_iter=10)
         return self.about(terms, fit)
 
-    def extend(self, basis: Factored, slack: float = 1.0) -> "Working":
+    def extend(self, basis: Factored, slack: float = 1.0) -> Working:
         """Refit on a basis that begins with the fitted terms, and never end up worse."""
         start = self.coefs(basis)
         found = self.refit(basis.terms, start, slack)
@@ -173,7 +173,7 @@ class Working:
         start = np.array([known.get(term, 0 * start[0]) for term in basis.terms])
         return self.refit(basis.terms, start, slack)
 
-    def about(self, terms: Sequence[Term], fit: LinearFit) -> "Working":
+    def about(self, terms: Sequence[Term], fit: LinearFit) -> Working:
         """Expand the likelihood about a fit of these terms."""
         family = fit.family
         noise = family.score_variance(fit.dispersion)

@@ -37,7 +37,7 @@ class CellErrors(NamedTuple):
     unit: float  # of the errors
 
     @classmethod
-    def of(cls, dependence: Dependence, residuals: Partitioned) -> "CellErrors":
+    def of(cls, dependence: Dependence, residuals: Partitioned) -> CellErrors:
         def sizes(part: Rows) -> tuple:
             errors, counts = standardised(part)
             return counts.sum(), counts @ np.abs(errors)
@@ -95,9 +95,8 @@ class CellErrors(NamedTuple):
         if not gain > _LINE_SHARE * np.sum(self.sums**2 / np.maximum(self.sizes, 1)[:, None]):
             return 0.0
         rest = self._replace(sums=self.sums - counted @ coefs, squares=self.squares - gain)
-        stands_out = peak > 2 * least and power[peak] > _LINE_HEIGHT * np.median(
-            power[peak // 2 : 2 * peak]
-        )
+        nearby = np.median(power[peak // 2 : 2 * peak])
+        stands_out = peak > 2 * least and power[peak] > _LINE_HEIGHT * nearby
         is_clear = stands_out or self.whitened_loss() - rest.whitened_loss() > _LINE_GAIN
         return peak * count / size if is_clear else 0.0
 
@@ -115,7 +114,7 @@ def measured(
         return tuple(found)
     # Groups that are stretches of time show the same correlation twice.
     shares = (np.divide(each.shares, total) for each in found)
-    return tuple(map(_with_shares, found, errors, shares))
+    return tuple(map(_with_shares, found, errors, shares, strict=True))
 
 
 def _with_shares(dependence: Dependence, errors: CellErrors, shares: Floats) -> Dependence:

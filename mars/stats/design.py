@@ -33,11 +33,11 @@ class Design(NamedTuple):
         blocks = self.blocks  # what travels to the rows must not hold the design itself
         return self.rows.total(lambda part: add_up(map(function, blocks(part))))
 
-    def map(self, change: Callable[[Rows], Rows]) -> "Design":
+    def map(self, change: Callable[[Rows], Rows]) -> Design:
         blocks = self.blocks
         return Design(self.rows, lambda part: map(change, blocks(part)))
 
-    def output(self, index: int) -> "Design":
+    def output(self, index: int) -> Design:
         """Return the design of one of several responses."""
         return self.map(lambda block: block._replace(y=block.y[:, index : index + 1]))
 
@@ -93,7 +93,7 @@ class Expansion(NamedTuple):
         change = step @ (self.gram @ step - 2 * self.gradient)
         return max(self.deviance + float(change), 1e-16 * self.deviance, LEAST_DISPERSION)
 
-    def after(self, step: Floats) -> "Expansion":
+    def after(self, step: Floats) -> Expansion:
         """Return what the approximation predicts a short step away."""
         gradient = self.gradient - self.gram @ step
         deviance = max(self.deviance - float(step @ (self.gradient + gradient)), 0.0)

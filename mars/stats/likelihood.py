@@ -295,11 +295,11 @@ class Family(ABC):
         moved = gain / (weight if self.link.is_unit_free else max(deviance, TINY))
         return moved > 0.05 and growth >= 1.6
 
-    def pilot(self) -> "Family | None":
+    def pilot(self) -> Family | None:
         """Return the family under which a search should find its first terms, if another."""
         return None
 
-    def stand_in(self, count: float) -> "Family | None":
+    def stand_in(self, count: float) -> Family | None:
         """Return the family that chooses the terms, if `count` rows are too few for this one."""
         return None
 

@@ -65,7 +65,7 @@ class Link:
             raise ValueError(f"link must be one of {', '.join(LINKS)}; got {self.name!r}.")
 
     @classmethod
-    def of(cls, link: "str | Link", positive_mean: bool = False) -> "Link":
+    def of(cls, link: str | Link, positive_mean: bool = False) -> Link:
         """Return a link by name, with eta kept positive where the mean requires it."""
         name = getattr(link, "name", link)
         floored = name == "inverse_squared" or (positive_mean and name in ("identity", "inverse"))

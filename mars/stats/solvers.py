@@ -27,7 +27,7 @@ _SEPARATION_SD = 10.0  # of a coefficient on a standardised column: next to no s
 class LinearFit:
     """The result of a fit. Multinomial coefficients sum to zero over the classes."""
 
-    family: "Family"  # with its shape parameters estimated
+    family: Family  # with its shape parameters estimated
     coefs: Floats  # (k, outputs)
     deviance: Floats  # (outputs,)
     gram: Floats  # (outputs, k, k): basis' W basis, with W the expected information
@@ -38,7 +38,7 @@ class LinearFit:
     joint_gram: Floats | None = None  # (outputs * k, outputs * k), where the outputs interact
     known_parameters: float | None = None  # for each output, where `gram` cannot tell
 
-    def output(self, index: int) -> "LinearFit":
+    def output(self, index: int) -> LinearFit:
         """Return the fit of one of several independent outputs."""
         parts = {
             name: getattr(self, name).take([index], axis) for name, axis in _OUTPUT_AXES.items()
@@ -93,7 +93,7 @@ class Problem(NamedTuple):
     def ridge(self) -> Floats:
         return np.zeros_like(self.start) if self.prior is None else self.prior
 
-    def output(self, index: int) -> "Problem":
+    def output(self, index: int) -> Problem:
         """Return the problem of one output, whose coefficients have shape (k,)."""
         design = self.design if self.start.shape[1] == 1 else self.design.output(index)
         prior = None if self.prior is None else self.prior[:, index]
@@ -101,7 +101,7 @@ class Problem(NamedTuple):
 
 
 class Solution(NamedTuple):
-    family: "Family"
+    family: Family
     coefs: Floats
     sums: Expansion
     penalty: Floats  # the matrix that was added to the Gram matrix
@@ -153,13 +153,13 @@ def sums_of(
     return Expansion(*design.total(partial(output_sums, expand, coefs)))
 
 
-def _quadratic_sums(family: "Family", coefs: Floats, block: Rows) -> tuple:
+def _quadratic_sums(family: Family, coefs: Floats, block: Rows) -> tuple:
     return output_sums(family.quadratic, coefs, block)
 
 
 def newton(
     problem: Problem,
-    initial: "Family",
+    initial: Family,
     block_sums: Callable[[Any, Floats, Rows], tuple] = _quadratic_sums,
     constraint: Callable[[Floats], Floats] | None = None,
     shapes_each_step: bool = False,
@@ -225,7 +225,7 @@ def newton(
     return Solution(family, coefs, sums, penalty, False)
 
 
-def _deviance(design: Design, family: "Family", coefs: Floats) -> float:
+def _deviance(design: Design, family: Family, coefs: Floats) -> float:
     """Return the deviance at the coefficients of all outputs, laid end to end."""
 
     def of_block(block: Rows) -> tuple:
@@ -248,7 +248,7 @@ def _weak_ridge(design: Design, size: int) -> Floats:
     return np.resize(np.maximum(squares / count - (sums / count) ** 2, 0) / _SEPARATION_SD**2, size)
 
 
-def _shape_change(before: "Family", after: "Family") -> float:
+def _shape_change(before: Family, after: Family) -> float:
     return max(abs(np.log(getattr(after, s) / getattr(before, s))) for s in after.shapes)
 
 

@@ -18,7 +18,7 @@ class Support(NamedTuple):
     whole: bool = True
 
     @classmethod
-    def of(cls, y: Floats) -> "Support":
+    def of(cls, y: Floats) -> Support:
         """Describe one block of the response, which may be empty."""
         y = np.asarray(y, dtype=float)
         return cls(
@@ -28,7 +28,7 @@ class Support(NamedTuple):
             bool(((y == np.rint(y)) & (np.abs(y) < _LARGEST_WHOLE)).all()),
         )
 
-    def merge(self, other: "Support") -> "Support":
+    def merge(self, other: Support) -> Support:
         """Describe two blocks together."""
         return Support(
             min(self.low, other.low),

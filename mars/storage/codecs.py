@@ -9,7 +9,7 @@ import numpy as np
 
 from mars.arrays import Floats
 
-_REQUIRED = object()
+_REQUIRED = sentinel("_REQUIRED")
 
 
 class UnknownRecordError(Exception):
@@ -22,10 +22,10 @@ class Codec(NamedTuple):
     attribute: str = ""  # as a field: where it is in the object, if not under the field's own key
     default: Any = _REQUIRED  # as a field: the value that is left out
 
-    def at(self, attribute: str) -> "Codec":
+    def at(self, attribute: str) -> Codec:
         return self._replace(attribute=attribute)
 
-    def optional(self, default: Any = None) -> "Codec":
+    def optional(self, default: Any = None) -> Codec:
         return self._replace(default=default)
 
 

@@ -96,7 +96,7 @@ class Hypothesis:
                 if not self.shares_scale:
                     start = approach(tree, start, sample, self.family)
                 found = estimate(program, start, sample, self.family, tolerance=tolerance)
-        except (UndefinedError, np.linalg.LinAlgError):
+        except UndefinedError, np.linalg.LinAlgError:
             return None
         if not math.isfinite(found.log_evidence):
             return None

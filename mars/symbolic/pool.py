@@ -24,7 +24,7 @@ class Candidate:
     rewritten: bool = False  # whether its rewritings and prunings were tried
 
     @classmethod
-    def of(cls, fit: Fit, problem: Problem) -> "Candidate | None":
+    def of(cls, fit: Fit, problem: Problem) -> Candidate | None:
         posterior = problem.posterior(fit)
         if posterior is None:
             return None

@@ -67,7 +67,7 @@ class WeightedRows(NamedTuple):
     y: Floats
     roots: Floats  # of the weights
 
-    def head(self, count: int) -> "WeightedRows":
+    def head(self, count: int) -> WeightedRows:
         return WeightedRows(*(np.asfortranarray(field[:count]) for field in self))
 
 
@@ -151,7 +151,7 @@ class Problem:
             self.budget.spend()
             self.seen.add(measure.start)
             program, params = self.coder.encode(form)
-        except (ArithmeticError, ValueError):  # a number overflowed, or became NaN
+        except ArithmeticError, ValueError:  # a number overflowed, or became NaN
             return None
         return (form, measure, program, params) if len(params) <= max(self.n - 3, 1) else None
 

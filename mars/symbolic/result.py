@@ -37,7 +37,7 @@ class FormulaFit(FitResult):
     @classmethod
     def of(
         cls, equation: FormulaEquation, fit: Estimate, total: float, study: ErrorStudy, choices: int
-    ) -> "FormulaFit":
+    ) -> FormulaFit:
         """`total` is from `total_squares`, and a search picked `choices` elements."""
         size = len(fit.params)
         count, every = fit.residual_dof + size, np.ones(size, bool)

@@ -51,7 +51,7 @@ class Search:
             if candidate := self._keep(self.problem.fit(form)):
                 self._snap(candidate)
 
-    def inherit(self, forms: Sequence[Form], earlier: "Search | None") -> None:
+    def inherit(self, forms: Sequence[Form], earlier: Search | None) -> None:
         """Refit the given models and the best of an earlier search."""
         members = earlier.pool.draw(_INHERITED, self.rng) if earlier else []
         for form, visits in [*((f, 0) for f in forms), *((m.fit.form, m.visits) for m in members)]:

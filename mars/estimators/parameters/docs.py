@@ -1,9 +1,6 @@
 """The text that the docstrings of MARSRegressor and MARSClassifier share."""
 
 from inspect import cleandoc
-from typing import TypeVar
-
-Class = TypeVar("Class", bound=type)
 
 _SEARCH_PARAMETERS = """
 max_degree : int, default=2
@@ -141,7 +138,7 @@ response_names_ : tuple of str or None
 """
 
 
-def documented(estimator: Class) -> Class:
+def documented[Class: type](estimator: Class) -> Class:
     """Fill the shared sections into a class's docstring."""
     estimator.__doc__ = cleandoc(estimator.__doc__ or "").format(
         search_parameters=_SEARCH_PARAMETERS.strip(),

@@ -29,7 +29,7 @@ class _Face(NamedTuple):
     free: list[int]
     span: Floats  # (terms, free terms)
 
-    def cut(self, cuts: Floats, sizes: Floats) -> "_Face":
+    def cut(self, cuts: Floats, sizes: Floats) -> _Face:
         """Tie one more term for each equality. `sizes` are the norms of the terms."""
         free, span = list(self.free), self.span
         for cut in cuts:

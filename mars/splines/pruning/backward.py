@@ -55,7 +55,7 @@ class Backward:
         distances = (self.basis.projections[self.size :] ** 2).cumsum(axis=0)
         return odds[1:] @ distances / (odds.sum() * working.weight * working.scale**2)
 
-    def shortened(self) -> "Backward":
+    def shortened(self) -> Backward:
         """Return the path at the best of the sizes below the chosen one."""
         best = self.scores()[self.forced - 1 : self.size - 1].argmin()
         return replace(self, size=self.forced + int(best))

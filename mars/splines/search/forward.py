@@ -65,7 +65,7 @@ def forward_pass(working: Working, stop_early: bool = False) -> Forward:
     return Forward(search.working, basis, search.forced, reason, edf, tuple(search.linearisations))
 
 
-def _run_with_progress(search: "_Search") -> str:
+def _run_with_progress(search: _Search) -> str:
     name = search.working.family.name
     with tqdm(total=search.settings.max_terms, initial=1, desc=name, unit=" terms") as bar:
         while (reason := search.step()) is None:
