@@ -212,7 +212,8 @@ def newton(
         if prior is None and has_atoms and _diverging(gains):
             problem = problem._replace(prior=_weak_ridge(design, len(coefs)), start=coefs)
             return newton(problem, initial, block_sums, constraint, shapes_each_step)
-        moved, found = _halve_step(sums_at, ridge, coefs, sums, step)
+        deviance_at = partial(_deviance, design, family) if has_atoms else None
+        moved, found = _halve_step(sums_at, deviance_at, ridge, coefs, sums, step)
         stuck, coefs, sums = moved is coefs, moved, found
         if stuck and not shape_rounds:
             return Solution(family, coefs, sums, penalty, gain < 1e-4 * noise)
@@ -254,17 +255,22 @@ def _shape_change(before: Family, after: Family) -> float:
 
 def _halve_step(
     sums_at: Callable[[Floats], Expansion],
+    deviance_at: Callable[[Floats], float] | None,
     ridge: Floats,
     coefs: Floats,
     sums: Expansion,
     step: Floats,
 ) -> tuple[Floats, Expansion]:
-    """Shorten the step until it does not raise the objective; failing that, stay."""
+    """Shorten the step until it does not raise the objective; failing that, stay.
+
+    Near separation that takes many tries, which `deviance_at` can refuse without a Gram matrix.
+    """
     ceiling = (sums.deviance + ridge @ coefs**2) * (1 + 1e-13)
     for halvings in range(12):
         trial = coefs + step
-        found = sums_at(trial)
-        if found.deviance + ridge @ trial**2 <= ceiling:
+        most = ceiling - ridge @ trial**2
+        refused = halvings and deviance_at and deviance_at(trial) > most
+        if not refused and (found := sums_at(trial)).deviance <= most:
             return trial, found
         step = step / (2 if halvings < 3 else 8)
     return coefs, sums
