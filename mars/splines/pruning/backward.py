@@ -42,7 +42,7 @@ class Backward:
         """Return the variance that the dropped terms add to each output's eta.
 
         A term that narrowly failed may well be real. So each larger size adds its squared distance
-        from the chosen one, at its Akaike weight (Buckland, Burnham and Augustin, 1997).
+        from the chosen one, at its Akaike weight.
         """
         working, larger = self.working, slice(self.size - 1, None)
         losses, edf = working.losses(self.basis)[larger], self.edf[larger]
