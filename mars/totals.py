@@ -130,7 +130,7 @@ def _bounds(
     if not family.positive:
         return total - reach * np.sqrt(variance), total + reach * np.sqrt(variance)
     # A sum of amounts or counts is skewed, as is the gamma distribution of the same two moments.
-    size, tail = np.maximum(total, 1e-150), stats.norm.sf(reach)
+    size, tail = np.maximum(total, 1e-150), max(stats.norm.sf(reach), 1e-300)
     shape = np.clip(size**2 / np.maximum(variance, 1e-300), 1e-6, 1e15)
     if family.atom_at_zero:  # but a few policies may well have no claim at all
         law = family.predictive(size, size**family.event_power / shape, 0.0, np.inf)

@@ -296,6 +296,15 @@ def test_three_turns_of_a_season_are_no_running_errors():
     assert np.mean(errors) < 0.5
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_cycle_is_traced_under_fractional_frequencies():
+    rng = np.random.default_rng(0)
+    X = np.c_[np.arange(500.0), rng.normal(size=500)]
+    y = np.sin(X[:, 0] / 25) + 0.2 * rng.normal(size=500)
+    model = MARSRegressor(dependence=0, weight_type="frequency")
+    assert model.fit(X, y, sample_weight=np.full(500, 0.6)).rsq_ > 0.85
+
+
 def test_subjects_are_found_within_larger_groups_and_an_id_is_left_out():
     X, y, subject = panel(0)
     model = MARSRegressor().fit(X, y, groups=subject // 20)

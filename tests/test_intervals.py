@@ -127,8 +127,17 @@ def test_one_response_does_not_widen_the_intervals_of_another():
 def test_a_total_over_few_groups_has_finite_bounds_at_a_high_level(family):
     rng, group = np.random.default_rng(0), np.arange(200) // 50
     X, y = rng.random((200, 2)), rng.gamma(5, np.exp(rng.normal(size=4))[group])
-    report = MARSRegressor(family=family).fit(X, y, groups=group).predict_total(X, 0.999)
+    report = MARSRegressor(family=family).fit(X, y, groups=group).predict_total(X, 0.99999)
     assert report["low"] < y.sum() < report["high"] < np.inf
+
+
+def test_doubtful_knots_add_no_more_than_their_own_responses_noise():
+    rng = np.random.default_rng(5)
+    X = np.c_[np.arange(500.0), rng.normal(size=500)]
+    Y = np.c_[rng.normal(size=500).cumsum(), rng.normal(size=500)]
+    model = MARSRegressor().fit(X, Y)
+    widths = np.diff(model.predict_interval(X, 0.9)).mean(axis=0)[:, 0]
+    assert (widths < 2 * 3.3 * (Y - model.predict(X)).std(axis=0)).all()
 
 
 def test_a_few_policies_may_total_nothing():

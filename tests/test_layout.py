@@ -16,15 +16,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = Path(mars.__file__).parent
 
 
-def nodes(tree, for_types):
-    for node in ast.iter_child_nodes(tree):
-        guarded = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
-        if for_types or not guarded:
-            yield node
-            yield from nodes(node, for_types)
-
-
-def imports(for_types):
+def imports(lazy):
     """Map each module of the package to the modules of the package that it imports."""
     files = {
         ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
@@ -33,8 +25,8 @@ def imports(for_types):
     }
     graph = {module: set() for module in files}
     for module, path in files.items():
-        for node in nodes(ast.parse(path.read_text(encoding="utf-8")), for_types):
-            if isinstance(node, ast.Import | ast.ImportFrom):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom) and (lazy or not node.is_lazy):
                 assert not getattr(node, "level", 0), f"{module} has a relative import"
                 for alias in node.names:
                     name = ".".join(filter(None, [getattr(node, "module", ""), alias.name]))
@@ -52,7 +44,7 @@ def documented_layers():
 
 
 def test_each_part_imports_only_from_lower_layers():
-    graph, layers = imports(for_types=True), documented_layers()
+    graph, layers = imports(lazy=True), documented_layers()
     part = {module: module.partition(".")[0] for module in graph}
     assert set(part.values()) == set(layers)
     upward = [
@@ -65,7 +57,7 @@ def test_each_part_imports_only_from_lower_layers():
 
 
 def test_no_modules_import_each_other():
-    graph = imports(for_types=False)
+    graph = imports(lazy=False)
     assert set(TopologicalSorter(graph).static_order()) == set(graph)  # a cycle raises
 
 

@@ -56,6 +56,6 @@ def wandering_variance(found: Selection) -> Floats:
             continue
         basis, size = basis.take(np.argsort(rank, kind="stable")), int(np.sum(rank == 0))
         if _priced_loss(working, basis.first(size), order) < _priced_loss(working, basis, order):
-            hidden = (basis.projections[size:] ** 2).sum(axis=0)
-            hidden *= np.clip(working.loss(basis) / max(hidden.sum(), 1e-300), 0, 1)
+            gains = basis.projections**2
+            hidden = np.clip(working.squares - gains.sum(axis=0), 0, gains[size:].sum(axis=0))
     return hidden / working.weight / working.scale**2

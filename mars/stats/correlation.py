@@ -69,7 +69,7 @@ class CellErrors(NamedTuple):
         filled = self.sizes > 0
         series = self.sums[filled] / np.sqrt(self.sizes[filled, None])
         between, lagged = np.vdot(series, series) + 1e-300, np.vdot(series[1:], series[:-1])
-        within = max(self.squares - between, 1e-12 * self.squares)
+        within = max(self.squares - between, 1e-12 * max(self.squares, between))
         losses = np.log(np.array([between - lagged**2 / between, within]) + 1e-300)
         return float(
             (losses + 2 * np.log(self.unit)) @ [len(series), max(self.sizes.sum() - len(series), 0)]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,7 @@ from mars.rows import Rows
 from mars.stats.design import Design, Expansion, Quadratic, flat, predictor, row_sum, weighted_gram
 from mars.stats.linalg import Cholesky
 from mars.stats.links import Link
-
-if TYPE_CHECKING:
-    from mars.stats.likelihood import Family
+lazy from mars.stats.likelihood import Family  # which imports this module
 
 _OUTPUT_AXES = {"coefs": 1, "deviance": 0, "gram": 0, "gradient": 1, "unscaled_covariance": 0}
 _SHAPE_ROUNDS = 30  # the most updates of the shapes, which may creep along a ridge
