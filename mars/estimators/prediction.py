@@ -30,19 +30,19 @@ class Predictor(NamedTuple):
     def encode(self, X: Any) -> Floats:
         return self._within_limits(self.fit.model.schema.encode(X, owner=self.owner))
 
-    def is_outside(self, X: Any, by_feature: bool) -> Bools:
+    def is_outside(self, X: Any, by_feature: bool) -> Any:
         schema = self.fit.model.schema
         if is_dask(X):
             example = np.empty((0, len(schema.columns)) if by_feature else 0, dtype=bool)
-            return _lazily(partial(self.is_outside, by_feature=by_feature), example, X)
+            return map_rows(partial(self.is_outside, by_feature=by_feature), example, X, {})
         matrix = schema.encode(X, owner=self.owner)
         outside = np.array([self._outside(matrix, j) for j in range(matrix.shape[1])]).T
         return outside if by_feature else np.asarray(outside.any(axis=1))
 
-    def basis_values(self, X: Any) -> Floats:
+    def basis_values(self, X: Any) -> Any:
         equation = self.fit.equation
         if is_dask(X):
-            return _lazily(self.basis_values, np.empty((0, len(equation.terms))), X)
+            return map_rows(self.basis_values, np.empty((0, len(equation.terms))), X, {})
         return evaluate_terms(equation.terms, equation.rules, self.encode(X))
 
     def predict(self, method: Callable[..., Any], X: Any, offset: Any, options: dict) -> Any:
@@ -90,7 +90,7 @@ class Predictor(NamedTuple):
             own = dict(zip(names, values, strict=True))
             return alone.predict(method, table, own.pop("offset"), own | options)
 
-        return _lazily(predict, example, X, **companions)
+        return map_rows(predict, example, X, companions)
 
     def _within_limits(self, matrix: Floats) -> Floats:
         for j in self.fit.strict_features:
@@ -109,10 +109,6 @@ class Predictor(NamedTuple):
         if self.fit.equation.rules.period[j]:
             return np.zeros(len(values), dtype=bool)
         return (values < summary.low[j]) | (values > summary.high[j])
-
-
-def _lazily(function: Callable[..., Any], example: np.ndarray, X: Any, **companions: Any) -> Any:
-    return map_rows(function, example, X, companions)
 
 
 def _in_blocks(function: Callable[[slice], np.ndarray], rows: int, threads: int) -> np.ndarray:

@@ -210,7 +210,7 @@ def newton(
         if prior is None and has_atoms and _diverging(gains):
             problem = problem._replace(prior=_weak_ridge(design, len(coefs)), start=coefs)
             return newton(problem, initial, block_sums, constraint, shapes_each_step)
-        deviance_at = partial(_deviance, design, family) if has_atoms else None
+        deviance_at = partial(_deviance, design, family)
         moved, found = _halve_step(sums_at, deviance_at, ridge, coefs, sums, step)
         stuck, coefs, sums = moved is coefs, moved, found
         if stuck and not shape_rounds:
@@ -253,7 +253,7 @@ def _shape_change(before: Family, after: Family) -> float:
 
 def _halve_step(
     sums_at: Callable[[Floats], Expansion],
-    deviance_at: Callable[[Floats], float] | None,
+    deviance_at: Callable[[Floats], float],
     ridge: Floats,
     coefs: Floats,
     sums: Expansion,
@@ -267,7 +267,7 @@ def _halve_step(
     for halvings in range(12):
         trial = coefs + step
         most = ceiling - ridge @ trial**2
-        refused = halvings and deviance_at and deviance_at(trial) > most
+        refused = halvings and deviance_at(trial) > most
         if not refused and (found := sums_at(trial)).deviance <= most:
             return trial, found
         step = step / (2 if halvings < 3 else 8)
