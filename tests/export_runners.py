@@ -171,7 +171,7 @@ def in_sympy(model, table, output, limits=None):
     symbols = list(map(sympy.Symbol, table))
     expressions = as_list(export.to_sympy(model, output, limits=limits))
     function = sympy.lambdify(symbols, expressions, "numpy", cse=True, docstring_limit=0)
-    with np.errstate(all="ignore"):  # row by row: SymPy 1.13 cannot take Max over arrays
+    with np.errstate(all="ignore"):
         return list(zip(*map(function, *arrays, strict=True), strict=True))
 
 

@@ -124,10 +124,11 @@ def test_one_response_does_not_widen_the_intervals_of_another():
 
 
 @pytest.mark.parametrize("family", ["gamma", "tweedie"])
-def test_a_total_over_few_groups_has_finite_bounds_at_a_high_level(family):
+@pytest.mark.parametrize("level", [0.999, 0.99999])
+def test_a_total_over_few_groups_has_finite_bounds_at_a_high_level(family, level):
     rng, group = np.random.default_rng(0), np.arange(200) // 50
     X, y = rng.random((200, 2)), rng.gamma(5, np.exp(rng.normal(size=4))[group])
-    report = MARSRegressor(family=family).fit(X, y, groups=group).predict_total(X, 0.99999)
+    report = MARSRegressor(family=family).fit(X, y, groups=group).predict_total(X, level)
     assert report["low"] < y.sum() < report["high"] < np.inf
 
 

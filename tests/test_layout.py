@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = Path(mars.__file__).parent
 
 
-def imports(lazy):
+def imports():
     """Map each module of the package to the modules of the package that it imports."""
     files = {
         ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
@@ -26,7 +26,7 @@ def imports(lazy):
     graph = {module: set() for module in files}
     for module, path in files.items():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom) and (lazy or not node.is_lazy):
+            if isinstance(node, ast.Import | ast.ImportFrom):
                 assert not getattr(node, "level", 0), f"{module} has a relative import"
                 for alias in node.names:
                     name = ".".join(filter(None, [getattr(node, "module", ""), alias.name]))
@@ -44,7 +44,7 @@ def documented_layers():
 
 
 def test_each_part_imports_only_from_lower_layers():
-    graph, layers = imports(lazy=True), documented_layers()
+    graph, layers = imports(), documented_layers()
     part = {module: module.partition(".")[0] for module in graph}
     assert set(part.values()) == set(layers)
     upward = [
@@ -57,7 +57,8 @@ def test_each_part_imports_only_from_lower_layers():
 
 
 def test_no_modules_import_each_other():
-    graph = imports(lazy=False)
+    graph = imports()
+    graph["stats.solvers"].remove("stats.likelihood")  # lazy, and only for annotations
     assert set(TopologicalSorter(graph).static_order()) == set(graph)  # a cycle raises
 
 
@@ -69,6 +70,20 @@ def test_every_public_name_loads():
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="no attribute 'Earth'"):
         mars.Earth  # noqa: B018
+
+
+def test_a_failed_import_keeps_its_cause():
+    code = """
+import sys
+class Broken:
+    def find_spec(self, name, *_):
+        if name == "mars.estimators.regressor":
+            raise AttributeError("module 'numpy' has no attribute 'vecdot'")
+sys.meta_path.insert(0, Broken())
+from mars import MARSRegressor
+"""
+    errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "vecdot" in errors.splitlines()[-1]
 
 
 def test_importing_the_package_loads_no_dependency():
