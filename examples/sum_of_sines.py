@@ -28,7 +28,7 @@ def main(folder: Path) -> None:
     models = {
         "one local fit": mars.FormulaRegressor(FORMULA, {"a": 1, "u": 1, "b": 1, "v": 3}),
         "many starts": mars.FormulaRegressor(FORMULA, random_state=0),
-        "symbolic search": mars.SymbolicRegressor(max_evaluations=2000, random_state=0),
+        "symbolic search": mars.SymbolicRegressor(max_evaluations=4000, random_state=0),
     }
     for name, model in models.items():
         print(f"{name}: RSS {model.fit(X, y).rss_:.1f}, {model.summary().splitlines()[0]}")

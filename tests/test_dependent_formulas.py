@@ -91,8 +91,8 @@ def test_polynomials_stay_short_and_their_intervals_hold(kind):
 
 
 def test_a_search_does_not_trace_the_noise_of_a_series():
-    X, y, _, _ = table("series", 1)
-    options = {"max_evaluations": 600, "random_state": 0}
+    X, y, _, _ = table("series", 2)
+    options = {"max_evaluations": 800, "random_state": 0}
     found, off = (SymbolicRegressor(dependence=d, **options).fit(X, y) for d in ("x0", None))
     assert found.criteria_["size"] <= 6 < off.criteria_["size"]
     assert all(clone(each).dependence == "x0" and each.dependence_ for each in found.front_)
