@@ -54,7 +54,7 @@ cdef class Program:
             step.number = code[2 * at + 1]
             step.left = step.index = 0
             arity = 0 if step.op < ADD else 2 if step.op < NEG else 1
-            if not CONST <= step.op <= ARCTAN or depth < arity:
+            if not CONST <= step.op <= FLOOR or depth < arity:
                 raise ValueError(f"Malformed program: instruction {at} cannot run.")
             if step.op == PARAM or step.op == COLUMN:
                 if not 0 <= step.number < (self.n_params if step.op == PARAM else 1 << 30):

@@ -5,6 +5,9 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
+from mars.arrays import Floats
 from mars.rows import Rows
 from mars.threads import INLINE, Workers
 
@@ -47,6 +50,17 @@ class Partitioned:
     def map(self, function: Callable[[Any], Any]) -> Partitioned:
         """Return `function(part)` for each part, and leave it there."""
         return self.transform(partial(_each, function))
+
+    def with_matrix(self, function: Callable[[Floats], Floats]) -> Partitioned:
+        """Replace each part's matrix by a function of it that keeps the rows."""
+        if self.whole is None:
+            return self.map(lambda part: part._replace(matrix=function(part.matrix)))
+        whole = self.whole._replace(matrix=function(self.whole.matrix))
+        pieces = np.split(
+            whole.matrix, np.cumsum([len(part.y) for part in self.parts[:-1]], dtype=int)
+        )
+        parts = [part._replace(matrix=own) for part, own in zip(self.parts, pieces, strict=True)]
+        return Partitioned(parts, self.workers, whole)
 
     def gather(self, function: Callable[[Any], Any]) -> list[Any]:
         """Return `function(part)` for each part. Only these small results travel."""

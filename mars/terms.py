@@ -1,7 +1,7 @@
 """The terms of a spline model, and the factors of which the search builds them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf, lgamma, log
 from struct import pack
@@ -344,6 +344,8 @@ class Term:
     """A product of factors on distinct columns. With no factors it is the constant 1."""
 
     factors: tuple[Factor, ...] = ()
+    # In `terms_`: the derived columns that it reads, by index, so that another fit can force it.
+    derived: tuple[tuple[int, Column], ...] = field(default=(), compare=False, repr=False)
 
     @property
     def degree(self) -> int:

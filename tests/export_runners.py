@@ -132,7 +132,7 @@ def postgres_server():
 def in_python(model, table, output, limits=None, convert=pd.DataFrame):
     scope = {}
     exec(export.to_python(model, output, limits=limits), scope)
-    X = convert({name: table[name] for name in model.schema.names})
+    X = convert({name: table[name] for name in model.schema.given.names})
     values = scope["predict"](X, table["offset"]) if model.has_offset else scope["predict"](X)
     return values.reshape(len(values), -1).T.tolist()
 
@@ -145,7 +145,7 @@ def in_c(model, table, output, limits=None):
         library = ctypes.CDLL(str(Path(folder, "m.so")))
     library.predict_level.restype = ctypes.c_double
     library.predict.restype = ctypes.c_int if output == "class" else ctypes.c_double
-    names = (ctypes.c_char_p * len(model.schema.names)).in_dll(library, "predict_columns")
+    names = (ctypes.c_char_p * len(model.schema.given.names)).in_dll(library, "predict_columns")
     outputs = 1 if output == "class" else len(model.dispersion)
 
     def number(j, value):

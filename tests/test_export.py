@@ -25,6 +25,7 @@ from mars.expressions.node import apply, column
 from mars.expressions.parser import parse
 from mars.model import Model
 from mars.spline_equation import ColumnRules, SplineEquation
+from mars.splines.seasons import calendar
 from mars.stats.families import Binomial, Gamma, Gaussian, InverseGaussian, Multinomial, Poisson
 from mars.tables import Column, learn_schema
 from mars.terms import Hinge, Linear, Missing, SmoothHinge, Subset, Tent, Term
@@ -92,6 +93,21 @@ def spline_model(seed, family, outputs=1, size=12, **fields):
     return model, draw(1, spread=3)
 
 
+def derived_model():
+    """Terms on the calendars of a zoned timestamp and of a date."""
+    model, table = spline_model(5, Gaussian(), size=1)
+    given = model.schema.columns
+    cycles = calendar(6, replace(given[6], utc_offset=19_800.0)) + calendar(7, given[7])[:2]
+    schema = replace(model.schema, columns=given + cycles)
+    own = np.array([[0, fill, 0, -np.inf, np.inf] for fill in (183, 8, 12, 183, 8)])
+    rules = ColumnRules(*np.vstack([model.equation.rules.table, own]).T)
+    days = Subset(12, (1, 0, 0, 1, 1, 0, 1, 0.4, 0.7)), Subset(15, (0, 0, 0, 0, 0, 1, 1, 0.3, 0.3))
+    factors = *days, Linear(11), Hinge(13, 7.5, 1), Hinge(14, 300, -1), Missing(13)
+    terms, limit = tuple(Term((factor,)) for factor in factors), np.full(1, np.inf)
+    equation = SplineEquation(terms, np.arange(1.0, 8)[:, None], rules, -limit, limit)
+    return replace(model, schema=schema, equation=equation), table
+
+
 def formula_model(text):
     table = {
         "x": [0.5, -2.0, 0.0, 1.0, 900.0, -900.0, 3.25, None, 2.0],
@@ -105,6 +121,7 @@ def formula_model(text):
 
 CASES = {
     "every factor": lambda: spline_model(0, Gaussian(), size=40),
+    "derived columns": derived_model,
     "log link and offset": lambda: spline_model(1, Poisson(), has_offset=True),
     "inverse link": lambda: spline_model(2, Gamma("inverse")),
     "inverse squared link": lambda: spline_model(3, InverseGaussian("inverse_squared")),

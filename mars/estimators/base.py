@@ -282,11 +282,11 @@ class EquationEstimator(BaseEstimator):
         model = result.model
         attributes = fields_of(result, "model", "response_names", "rss", "rsq", "log_evidence")
         if model.schema.named:
-            attributes["feature_names_in_"] = np.array(model.schema.names, dtype=object)
+            attributes["feature_names_in_"] = np.array(model.schema.given.names, dtype=object)
         return attributes | {
             "dependence_": model.errors and model.errors.describe(model.schema),
             "family_": model.family.name,
-            "n_features_in_": len(model.schema.names),
+            "n_features_in_": len(model.schema.given.names),
         }
 
     def _own_state(self) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Predictor(NamedTuple):
         return self._within_limits(self.fit.model.schema.encode(X, owner=self.owner))
 
     def is_outside(self, X: Any, by_feature: bool) -> Any:
-        schema = self.fit.model.schema
+        schema = self.fit.model.schema.given
         if is_dask(X):
             example = np.empty((0, len(schema.columns)) if by_feature else 0, dtype=bool)
             return map_rows(partial(self.is_outside, by_feature=by_feature), example, X, {})

@@ -26,6 +26,7 @@ from mars.plot import effects, errors
 from mars.plot.axes import response_of
 from mars.reading import Description, without_weightless
 from mars.rows import Rows
+from mars.splines.derived import portable
 from mars.splines.fit import fit_splines
 from mars.splines.result import SplineFit
 from mars.stats.families import Family
@@ -99,7 +100,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         return {
             **super()._attributes(result),
             **fields_of(result, *_FIELDS, *["classes"] * (result.classes is not None)),
-            "terms_": equation.terms,
+            "terms_": portable(equation.terms, result.model.schema),
             "n_terms_": len(equation.coefs),
             "intercept_": coefs[..., 0][()],
             "term_coefs_": coefs[..., 1:],
@@ -140,14 +141,16 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         """Return the text of each term in `terms_`."""
         equation, schema = self._fitted().equation, self.model_.schema
         if input_features is not None:
-            if len(input_features) != len(schema.names):
+            if len(input_features) != self.n_features_in_:
                 raise ValueError(
                     "input_features should have length equal to number of features "
-                    f"({len(schema.names)}), got {len(input_features)}"
+                    f"({self.n_features_in_}), got {len(input_features)}"
                 )
-            if schema.named and tuple(input_features) != schema.names:
+            if schema.named and tuple(input_features) != schema.given.names:
                 raise ValueError("input_features is not equal to feature_names_in_")
-            names = zip(schema.columns, input_features, strict=True)
+            names = zip(
+                schema.columns, (*input_features, *schema.names[len(input_features) :]), strict=True
+            )
             schema = Schema(tuple(replace(column, name=str(name)) for column, name in names))
         return np.array(term_names(equation.terms, schema, equation), dtype=object)
 
@@ -175,7 +178,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
     def summary(self) -> str:
         """Return the equation, the bounds that belong to it, and how well it fits."""
         model, equation = self._fitted().model, self._result.equation
-        used = used_columns(equation.terms)
+        used = model.schema.sources(used_columns(equation.terms))
         explained = "R²" if model.family.least_squares else "deviance explained"
         figures = (
             f"{self.n_terms_} terms from {len(used)} of {self.n_features_in_} features, "
@@ -281,7 +284,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         if scale == "response" and not model.family.least_squares:
             eta = model.linear_predictor(matrix, check_offset(offset, len(matrix)))
             slopes = model.family.mean_gradients(eta.reshape(len(matrix), -1), slopes)
-        return by_output(model, model.schema.names, slopes)
+        return by_output(model, model.schema.given.names, slopes)
 
     def segments(self, features: Feature | Sequence[Feature] | None = None) -> Report:
         """Tabulate the effect of some features, by default all that the model uses.
@@ -371,7 +374,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
 
         `ax` and the result are arrays with one axes for each feature.
         """
-        importances, shown = self.feature_importances_, self._output(output)
+        importances, shown = sensitivity.column_importances(self._fitted()), self._output(output)
         count = np.clip(np.count_nonzero(importances), 1, _MOST_PANELS)
         leading = np.argsort(-importances, kind="stable")[: count if ax is None else np.size(ax)]
         columns = leading.tolist() if features is None else self._columns(features)

@@ -1,5 +1,6 @@
 """A spline equation split into parts: its means over columns, and each row's contributions."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from itertools import combinations
 from math import comb, prod
@@ -115,8 +116,11 @@ class Decomposition:
         return sum_of(self.equation, zip(terms, self.equation.coefs * scales[:, None], strict=True))
 
     def shapley(self) -> dict[int, SplineEquation]:
-        """Return each used column's Shapley value. They add up to the equation less its mean."""
-        addends: dict[int, list[tuple[Term, Floats]]] = {j: [] for j in self._covariances}
+        """Return each used feature's Shapley value. They add up to the equation less its mean.
+
+        A derived column's value goes to its source.
+        """
+        addends = defaultdict[int, list[tuple[Term, Floats]]](list)
         for m, (term, coefs) in enumerate(addends_of(self.equation)):
             columns = columns_of(term)
             for known in _subsets(columns):
@@ -124,7 +128,8 @@ class Decomposition:
                 for column in columns:
                     others = len(known) - (column in known)
                     share = 1 / (len(columns) * comb(len(columns) - 1, others))
-                    addends[column].append((part, value * (share if column in known else -share)))
+                    (source,) = self.model.schema.sources([column])
+                    addends[source].append((part, value * (share if column in known else -share)))
         return {column: sum_of(self.equation, parts) for column, parts in addends.items()}
 
     def variances(self) -> dict[tuple[int, ...], Floats]:
@@ -174,7 +179,7 @@ def _split(parts: Decomposition, by: str) -> tuple[Floats, list[str], dict[int, 
     """Return the constant, the names of the other parts, and by position those that are not 0."""
     schema, equation, addends = parts.model.schema, parts.equation, addends_of(parts.equation)
     if by == "feature":
-        return parts.averaged(()).coefs[0], list(schema.names), parts.shapley()
+        return parts.averaged(()).coefs[0], list(schema.given.names), parts.shapley()
     if by == "component":
         groups = groups_of(equation)
         names, members = [group_name(schema, columns) for columns in groups], list(groups.values())

@@ -33,12 +33,13 @@ def feature_scores(fit: SplineFit) -> Floats:
     """
     if fit.path_scores is not None:
         return fit.path_scores.features
-    path, scores = fit.backward_path, np.zeros((3, len(fit.model.schema.columns)))
+    path, schema = fit.backward_path, fit.model.schema
+    scores = np.zeros((3, len(schema.given.columns)))
     size = min(fit.chosen_size, len(path.terms))
     finite = np.minimum(path.gcv, path.gcv[np.isfinite(path.gcv)].max(initial=0))
     for k in range(size - 1, 0, -1):
         falls = finite[k - 1] - finite[size - 1], path.rss[k - 1] - path.rss[size - 1]
-        scores[:, list(path.terms[k].columns)] = np.array([size - k, *falls])[:, None]
+        scores[:, schema.sources(path.terms[k].columns)] = np.array([size - k, *falls])[:, None]
     return scores
 
 

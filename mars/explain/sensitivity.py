@@ -21,13 +21,13 @@ def _shares(parts: Decomposition) -> dict[tuple[int, ...], Floats]:
 
 
 def _feature_indices(parts: Decomposition) -> tuple[Floats, Floats]:
-    """Return the first-order and total indices, shape (columns, outputs)."""
-    shape = len(parts.equation.rules.fill), parts.equation.coefs.shape[1]
-    first, total = np.zeros(shape), np.zeros(shape)
+    """Return the first-order and total indices, shape (features, outputs)."""
+    schema = parts.model.schema
+    first, total = np.zeros((2, len(schema.given.columns), parts.equation.coefs.shape[1]))
     for columns, share in _shares(parts).items():
-        total[list(columns)] += share
-        if len(columns) == 1:
-            first[columns] = share
+        total[features := schema.sources(columns)] += share
+        if len(features) == 1:
+            first[features] += share
     return first, total
 
 
@@ -36,18 +36,26 @@ def variance_importances(fit: SplineFit) -> Floats:
     return total / (total.sum() or 1)
 
 
+def column_importances(fit: SplineFit) -> Floats:
+    """Return the total index of each column, with the derived ones apart from their sources."""
+    total = np.zeros(len(fit.model.schema.columns))
+    for columns, share in _shares(Decomposition(fit)).items():
+        total[list(columns)] += share.sum()
+    return total
+
+
 def importances(fit: SplineFit) -> Report:
     variance, (subsets, *falls) = variance_importances(fit), feature_scores(fit)
     roots = np.sign(falls) * np.sqrt(np.abs(falls))
     gcv, rss = (100 * root / (np.abs(root).max() or 1) for root in roots)
-    names, order = np.array(fit.model.schema.names), np.argsort(-variance, kind="stable")
+    names, order = np.array(fit.model.schema.given.names), np.argsort(-variance, kind="stable")
     table = {"feature": names, "variance": variance, "gcv": gcv, "rss": rss}
     return Report({k: v[order] for k, v in (table | {"n_subsets": subsets.astype(int)}).items()})
 
 
 def sobol_indices(parts: Decomposition, by: str) -> Report:
     if by == "feature":
-        names, (first, total) = parts.model.schema.names, _feature_indices(parts)
+        names, (first, total) = parts.model.schema.given.names, _feature_indices(parts)
         return stacked(parts.model, feature=names, first_order=first, total=total)
     if by != "component":
         raise ValueError(f"by must be 'feature' or 'component'; got {by!r}.")

@@ -35,9 +35,9 @@ def derivative(equation: SplineEquation, column: int) -> SplineEquation:
 
 def link_gradients(model: Model, equation: SplineEquation, matrix: Floats) -> Floats:
     """Return shape (outputs, columns, rows), with 0 wherever a small step changes nothing."""
-    used = sorted(used_columns(equation.terms))
-    numeric = [j for j in used if not model.schema.columns[j].has_levels]
-    out = np.zeros((equation.coefs.shape[1], *matrix.shape[::-1]))
+    used, given = used_columns(equation.terms), model.schema.given.columns
+    numeric = [j for j, column in enumerate(given) if j in used and not column.has_levels]
+    out = np.zeros((equation.coefs.shape[1], len(given), len(matrix)))
     evaluate_into(out, {j: derivative(equation, j) for j in numeric}, matrix)
     clamped = np.zeros((len(out), len(matrix)), dtype=bool)
     if is_bounded(equation):

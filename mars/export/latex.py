@@ -78,6 +78,7 @@ class _Latex(Writer):
         "offset": r"\text{{offset}}",
         "sqrt": r"\sqrt{{{}}}",
         "abs": r"\left|{}\right|",
+        "floor": r"\left\lfloor {}\right\rfloor",
         "missing": r"\left[{}\text{{ is missing}}\right]",
     }
     longest_chain = 10**9

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from mars.expressions.node import Node, apply, column, const, walk
+from mars.expressions.node import Node, apply, column, const, substitute, walk
 from mars.model import Model
-from mars.tables import Column
+from mars.tables import Column, Schema
 from mars.tables.column import Level, as_level
 
 # The columns that must stay in a range, by index. For levels, it means that none may be unseen.
@@ -22,9 +22,11 @@ class Plan:
     def __init__(
         self, model: Model, output: str, limits: Limits | None, add_offset: bool = False
     ) -> None:
-        self.schema, columns = model.schema, model.schema.columns
+        self.schema, columns = model.schema.given, model.schema.columns
         self.has_offset = model.has_offset or add_offset
         self.etas = model.equation.expressions()  # on the link scale
+        if self.schema is not model.schema:
+            self.etas = tuple(_from_sources(eta, model.schema) for eta in self.etas)
         if self.has_offset:
             self.etas = tuple(apply("add", eta, Node("offset")) for eta in self.etas)
         self.results = _results(model, len(self.etas), output)
@@ -59,6 +61,26 @@ class Plan:
         if given is None and self.has_offset and "offset" in self.schema.names:
             raise ValueError("A column of X is called 'offset': name the offset with offset=...")
         return "offset" if given is None else given
+
+
+def _from_sources(node: Node, schema: Schema) -> Node:
+    """Write each derived column by its formula. It is missing where any of its sources is."""
+    if node.op not in ("fill", "missing", "lookup"):
+        return node._replace(args=tuple(_from_sources(arg, schema) for arg in node.args))
+    index = _column_index(node)
+    if (formula := schema.columns[index].formula) is None:
+        return node
+    gaps = [apply("missing", column(j)) for j in schema.sources([index])]
+    missing = gaps[0] if len(gaps) == 1 else apply("min", apply("add", *gaps), 1)
+    x = substitute(formula, column=[Node("fill", (column(j),), 1.0) for j in range(index)])
+    if node.op != "lookup":
+        return missing if node.op == "missing" else apply("below", missing, 0.5, x, node.value)
+    *values, _ = node.value  # no code is unseen
+    tree = const(values[-1])
+    for code in reversed(range(len(values) - 1)):
+        if values[code] != values[code + 1]:
+            tree = apply("below", x, code + 0.5, values[code], tree)
+    return tree
 
 
 def _columns_read_by(op: str, nodes: Iterable[Node]) -> list[int]:

@@ -47,6 +47,7 @@ def _builder(plan: Plan, offset: str, missing: bool) -> Callable[[Node], Any]:
         "pow": sympy.Pow,
         "mod": lambda a, b: a - b * sympy.floor(a / b),
         "abs": sympy.Abs,
+        "floor": sympy.floor,
         "arctan": sympy.atan,
         # Evaluating these would spend seconds on comparisons that cannot be decided.
         "max": lambda *args: sympy.Max(*args, evaluate=False),

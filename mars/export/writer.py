@@ -6,7 +6,7 @@ from math import isinf
 from typing import Any, ClassVar
 
 from mars.export.plan import Plan
-from mars.expressions.node import Node, apply, const
+from mars.expressions.node import Node, apply, const, expanded_mod
 from mars.expressions.printer import Printer, Text
 
 ELEMENTARY = ("abs", "sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "arctan", "floor")
@@ -44,9 +44,7 @@ class Writer(Printer):
         return self.op_add(apply("add", *(apply("add", *group) for group in groups)))
 
     def op_mod(self, node: Node) -> Text:
-        x, period = node.args
-        whole = apply("mul", period, apply("floor", apply("div", x, period)))
-        return self.compose(apply("sub", x, whole))
+        return self.compose(expanded_mod(node))
 
 
 class ProgramWriter(Writer):

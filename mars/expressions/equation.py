@@ -7,7 +7,7 @@ import numpy as np
 
 from mars._evaluate import OPERATIONS, Program
 from mars.arrays import Floats
-from mars.expressions.node import Node, const, substitute
+from mars.expressions.node import Node, const, expanded_mod, substitute
 from mars.expressions.printer import to_text
 
 OPCODES = {name: code for code, name in enumerate(OPERATIONS)}
@@ -22,6 +22,7 @@ def postfix(tree: Node) -> list[float]:
     code: list[float] = []
 
     def emit(node: Node) -> None:
+        node = expanded_mod(node) if node.op == "mod" else node
         if node.op not in OPCODES:
             raise ValueError(f"A formula cannot contain the operation {node.op!r}.")
         for position, arg in enumerate(node.args):

@@ -17,8 +17,9 @@ class Node(NamedTuple):
     add, mul                       the sum or product of two or more arguments
     sub, div, pow, max, min        of two arguments
     mod                            the remainder, with the sign of the second argument
-    neg, abs, sqrt, exp, log,      of one argument
-    sin, cos, tan, tanh, arctan
+    neg, abs, floor, sqrt, exp,    of one argument
+    log, sin, cos, tan, tanh,
+    arctan
     below                          args[2] where args[0] < args[1], otherwise args[3]
     missing                        1 where the column args[0] is missing, otherwise 0
     fill                           the column args[0], or `value` where it is missing
@@ -43,6 +44,12 @@ def column(index: int) -> Node:
 def apply(op: str, *args: Node | float) -> Node:
     """Build an operation, taking bare numbers as constants."""
     return Node(op, tuple(arg if isinstance(arg, Node) else const(arg) for arg in args))
+
+
+def expanded_mod(node: Node) -> Node:
+    """Write a "mod" with "floor", since languages differ on the sign of a remainder."""
+    x, period = node.args
+    return apply("sub", x, apply("mul", period, apply("floor", apply("div", x, period))))
 
 
 def param(index: int) -> Node:

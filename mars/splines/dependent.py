@@ -1,24 +1,19 @@
 """Choosing terms when rows err together: the search and the errors' correlation, in turn."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from mars.partitioned import Partitioned
 from mars.residuals import residual_rows
 from mars.rows import Rows
-from mars.splines.charges import Charges
-from mars.splines.knots.grid import KnotGrid
+from mars.splines.problem import Problem
 from mars.splines.selection import (
     Selection,
-    rough_selection,
     select_terms,
     with_moved_knots,
     without_outliers,
 )
-from mars.splines.settings import Settings
 from mars.splines.wandering import LEAST_KNOTS, without_wandering
-from mars.splines.working import Factored, Working, start_working, unbounded
+from mars.splines.working import Factored, Working, unbounded
 from mars.stats.correlation import SLIGHT, measured
 from mars.stats.dependence import Dependence, with_order
 from mars.stats.families import Family
@@ -30,33 +25,25 @@ _NEARLY_SEPARATED = 0.1  # of the constant's deviance: all that is left lies alo
 
 
 def select_with_dependence(
-    rows: Partitioned,
-    sample: Rows,
-    known: tuple[Dependence, ...],
-    grid: KnotGrid,
-    family: Family,
-    settings: Settings,
+    problem: Problem, family: Family, rough: Selection
 ) -> tuple[Selection, Partitioned, tuple[Dependence, ...]]:
     """Return the selection, the rows with their cells, and the dependences that were found.
 
-    A first search allows for the `known` ones as guessed. Its residuals show any others, and how
+    The `rough` search allowed for the known ones as guessed. Its residuals show any others, and how
     strong each is. A second search then pays the charges that follow.
     """
-
-    def start(dependences: Sequence[Dependence]) -> Working:
-        charges = Charges.of(_charged(dependences, grid, settings), rows, grid, sample)
-        return start_working(rows, grid, family, settings, charges)
-
-    rough, dependences = rough_selection(start([each for each in known if each.share])), known
+    _, rows, sample, known, grid, settings = problem
+    dependences = known
     # Capping outliers takes a search of its own, so it waits where another is likely anyway.
     waits = bool(known) or any(column.kind == "datetime" for column in grid.schema.columns)
     first = (None if waits else without_outliers(rough)) or with_moved_knots(rough)
     if settings.dependence == "auto":
         rows, dependences = _recognised(first, rows, sample, known)
-    if not _charged(dependences, grid, settings):
+        problem = problem._replace(rows=rows)
+    if not problem.charged(dependences):
         return (without_outliers(rough) if waits else None) or first, rows, dependences
     if any(each.kind == "subjects" for each in dependences):  # they may have been learnt by heart
-        cautious = rough_selection(start([each for each in dependences if each.share]))
+        cautious = problem.rough_search(family, dependences)
         working, basis = cautious.working, cautious.chosen
     else:
         cautious, (working, basis) = first, _on_rows(first, rows)
@@ -70,7 +57,7 @@ def select_with_dependence(
     dependences = tuple(d for d in dependences if d.kind in given or _matters(d, products))
     if not dependences:
         return (without_outliers(rough) if waits else None) or first, rows, dependences
-    return select_terms(start(dependences)), rows, dependences
+    return select_terms(problem.start(family, dependences)), rows, dependences
 
 
 def _in_products(basis: Factored) -> set[int]:
@@ -87,18 +74,21 @@ def _recognised(
     found: Selection, rows: Partitioned, sample: Rows, known: tuple[Dependence, ...]
 ) -> tuple[Partitioned, tuple[Dependence, ...]]:
     working, basis, start = found.working, found.chosen, found.start
-    schema = working.grid.schema
+    schema = working.grid.schema.given
     equation = unbounded(basis.terms, working.coefs(basis), working.grid.rules)
     residuals = residual_rows(equation, working.family, working.scale**-2, sample)
+    residuals = residuals._replace(matrix=residuals.matrix[:, : len(schema.columns)])
     null = start.empty_loss if working.family.least_squares else start.deviance
-    spent = np.zeros(len(schema.columns))
+    spent = np.zeros(len(working.grid.schema.columns))
     for term in basis.terms:
         for factor in term.factors:  # a product's parameters take little from one column's runs
             for j in factor.columns:
                 spent[j] += (1 + len(factor.knots)) / term.degree**2
     loss = working.loss(basis) if working.family.least_squares else working.deviance
     exact = loss < (_NEARLY_SEPARATED if working.labels else NEARLY_EXACT) * null
-    rows, dependences = recognised(rows, residuals, schema, known, spent, exact)
+    rows, dependences = recognised(
+        rows, residuals, schema, known, spent[: len(schema.columns)], exact
+    )
     if schema.all_numbers or any(each.kind == "order" for each in dependences):
         return rows, dependences
     # Knots and products along the date of a series can soak up all that its residuals would show.
@@ -120,19 +110,3 @@ def _on_rows(found: Selection, rows: Partitioned) -> tuple[Working, Factored]:
         return working, basis
     working = working.refit(basis.terms, old.coefs(basis))
     return working, working.factorise(basis.terms)
-
-
-def _charged(
-    dependences: Sequence[Dependence], grid: KnotGrid, settings: Settings
-) -> tuple[Dependence, ...]:
-    """Return those that bear on the choice of terms.
-
-    Unless the user says otherwise, a lone column is a curve to trace, and the classic search is
-    Friedman's.
-    """
-    if settings.classic:
-        kinds = ["groups"]
-    else:
-        kinds = ["groups", "copies", "subjects", *["order"] * (grid.column_count > 1)]
-    named = isinstance(settings.dependence, int)
-    return tuple(d for d in dependences if d.kind in kinds or (named and d.kind == "order"))

@@ -7,22 +7,21 @@ from functools import partial
 import numpy as np
 
 from mars.partitioned import Partitioned
-from mars.rows import Rows
 from mars.splines.complexity import gcv
 from mars.splines.dependent import select_with_dependence
+from mars.splines.derived import with_derived
 from mars.splines.estimation.bagging import Estimate, fit_bags
 from mars.splines.estimation.constrained import fit_shaped
 from mars.splines.estimation.description import FamilyFit, describe
-from mars.splines.knots.grid import KnotGrid
+from mars.splines.problem import Problem
 from mars.splines.result import SplineFit, goodness
-from mars.splines.selection import Selection, choose_size_by_cv, prepare, select_terms, trace_paths
+from mars.splines.seasons import seasonal_columns
+from mars.splines.selection import Selection, choose_size_by_cv, select_terms, trace_paths
 from mars.splines.settings import Settings
 from mars.stats.bayes import with_noise_groups
-from mars.stats.dependence import Dependence
 from mars.stats.design import reweighted
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family
-from mars.stats.recognition import declared, sample_of
 from mars.stats.robust import without_fill_values
 from mars.tables import Schema
 from mars.terms import CONSTANT
@@ -39,10 +38,13 @@ def fit_splines(
         families = with_noise_groups(families)
     if all(family.weighs_by_residual for family in families):
         rows = without_fill_values(rows)
-    rows, grid = prepare(rows, schema, settings)
-    sample = sample_of(rows)
-    rows, known = declared(rows, sample, settings.dependence, settings.frequencies)
-    fits = [_fit_family(rows, sample, known, grid, family, settings) for family in families]
+    problem = Problem.of(*with_derived(rows, schema, settings, settings.constraints.derived))
+    rough = problem.rough_search(families[0], problem.known)
+    if cycles := seasonal_columns(rough, problem.sample.matrix):
+        problem = problem.widened(cycles)
+        rough = problem.rough_search(families[0], problem.known)
+    fits = [_fit_family(problem, families[0], rough)]
+    fits += [_fit_family(problem, f, problem.rough_search(f, problem.known)) for f in families[1:]]
     chances = probabilities([each.score for each in fits]) if len(families) > 1 else [1.0]
     best = fits[int(np.nan_to_num(chances).argmax())]
     selection, fit = best.selection, best.posterior.fit
@@ -50,7 +52,7 @@ def fit_splines(
     forward, backward = trace_paths(selection)
     if selection.cv_error is not None:
         backward = replace(backward, cv_error=selection.cv_error)
-    model, alpha = describe(best, estimate, sample), best.posterior.alpha
+    model, alpha = describe(best, estimate, problem.sample), best.posterior.alpha
     if added := model.covariance.shape[1] - len(estimate.terms):  # the terms that steer a forecast
         alpha = np.pad(alpha, [(0, added), (0, 0)])
     return SplineFit(
@@ -65,7 +67,7 @@ def fit_splines(
         alpha=alpha,
         beta=best.posterior.beta,
         family_probabilities=dict(zip(_labels(families), map(float, chances), strict=True)),
-        column_summary=grid.summary.thinned(_QUANTILES_KEPT),
+        column_summary=problem.grid.summary.thinned(_QUANTILES_KEPT),
         feature_stability=estimate.stability,
         strict_features=tuple(
             j for j, mode in enumerate(settings.extrapolation) if mode == "error"
@@ -101,14 +103,9 @@ def _labels(families: Sequence[Family]) -> list[str]:
     return [f.name if names.count(f.name) == 1 else repr(f) for f in families]
 
 
-def _fit_family(
-    rows: Partitioned,
-    sample: Rows,
-    known: tuple[Dependence, ...],
-    grid: KnotGrid,
-    family: Family,
-    settings: Settings,
-) -> FamilyFit:
+def _fit_family(problem: Problem, family: Family, rough: Selection) -> FamilyFit:
+    settings = problem.settings
+
     def fitted(selection: Selection) -> FamilyFit:
         if settings.pruning == "cv":
             selection = choose_size_by_cv(rows, selection, dependences)
@@ -122,9 +119,7 @@ def _fit_family(
             return fitted(selection._replace(backward=selection.backward.shortened()))
         return found
 
-    selection, rows, dependences = select_with_dependence(
-        rows, sample, known, grid, family, settings
-    )
+    selection, rows, dependences = select_with_dependence(problem, family, rough)
     found = fitted(selection)
     if settings.noise_groups > 1:
         # Search again, now that the noisier groups are known to count for less.

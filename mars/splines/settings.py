@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mars.arrays import Floats
+from mars.tables import Column
 from mars.terms import Term
 
 
@@ -18,6 +19,7 @@ class Constraints:
     forbidden: tuple[frozenset[int], ...] = ()  # and holds at most one column of each of these
     forced: tuple[Term, ...] = ()
     forced_were_found: bool = False  # by another model's search, so they are shrunk as its were
+    derived: tuple[Column, ...] = ()  # the columns beyond those of X that the forced terms read
     hierarchy: bool = False
 
 

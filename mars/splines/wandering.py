@@ -1,5 +1,6 @@
 """Knots along an order that may only follow errors which run, and so hide them."""
 
+from collections.abc import Collection
 from operator import itemgetter
 
 import numpy as np
@@ -16,9 +17,9 @@ _CYCLE_KNOTS = 3  # to trace each
 _PRICE = 5.0
 
 
-def _bends(basis: Factored, forced: int, order: Dependence) -> Ints:
-    """Number the terms that have a knot along the order from 1, and the others 0."""
-    bends = [any(j in order.columns for f in t.factors for j, _ in f.knots) for t in basis.terms]
+def _bends(basis: Factored, forced: int, columns: Collection[int]) -> Ints:
+    """Number the terms that have a knot in these columns from 1, and the others 0."""
+    bends = [any(j in columns for f in t.factors for j, _ in f.knots) for t in basis.terms]
     bends[:forced] = [False] * forced
     return np.cumsum(bends) * bends
 
@@ -32,10 +33,13 @@ def without_wandering(
     working: Working, basis: Factored, forced: int, order: Dependence
 ) -> Factored:
     """Drop the knots that an autoregression can replace, but for a few, or a cycle's."""
-    rank, best = _bends(basis, forced, order), (np.inf, basis)
+    schema = working.grid.schema
+    along = [j for j in range(len(schema.columns)) if tuple(schema.sources([j])) == order.columns]
+    rank, best = _bends(basis, forced, along), (np.inf, basis)
     if rank.max() <= LEAST_KNOTS:
         return basis
-    cycles = CellErrors.of(order, working.residuals(basis.take(np.flatnonzero(rank == 0)))).cycles()
+    straight = basis.take(np.flatnonzero(_bends(basis, forced, order.columns) == 0))
+    cycles = CellErrors.of(order, working.residuals(straight)).cycles()
     most = max(_CYCLE_KNOTS * cycles, LEAST_KNOTS)
     while rank.max() > most / 2:
         kept = basis.take(np.flatnonzero(rank <= most))
@@ -52,7 +56,7 @@ def wandering_variance(found: Selection) -> Floats:
     """
     working, basis, hidden = found.working, found.chosen, np.zeros(len(found.working.scale))
     for order in (each for each in working.charges.dependences if each.step):
-        if not (rank := _bends(basis, found.forward.forced, order)).any():
+        if not (rank := _bends(basis, found.forward.forced, order.columns)).any():
             continue
         basis, size = basis.take(np.argsort(rank, kind="stable")), int(np.sum(rank == 0))
         if _priced_loss(working, basis.first(size), order) < _priced_loss(working, basis, order):

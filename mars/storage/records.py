@@ -80,6 +80,21 @@ FACTORS: dict[str, tuple[type, dict[str, Codec]]] = {
 TERM = through(list_of(one_of(FACTORS)), attrgetter("factors"), terms.Term)
 
 
+def _write_tree(node: Node) -> list[Any]:
+    leaf = NUMBER if node.op == "const" else INTEGER
+    return [node.op, *(map(_write_tree, node.args) if node.args else [leaf.write(node.value)])]
+
+
+def _read_tree(data: list[Any]) -> Node:
+    op, *rest = data
+    if op in ("const", "column", "param"):
+        return Node(op, value=(NUMBER if op == "const" else INTEGER).read(*rest))
+    return Node(TEXT.read(op), tuple(map(_read_tree, rest)))
+
+
+_TREE = Codec(_write_tree, _read_tree)
+
+
 def _column(**fields: Any) -> Column:
     column = Column(**fields)
     if not (
@@ -100,6 +115,8 @@ _COLUMN = record(
     ranks=list_of(INTEGER).optional(()),
     zoned=FLAG.optional(False),
     source=TEXT.optional(""),
+    utc_offset=NUMBER.optional(0.0),
+    formula=_TREE.optional(),
 )
 _TABLE = record(Schema, columns=list_of(_COLUMN), named=FLAG, allow_missing=FLAG)
 
@@ -120,21 +137,6 @@ _SPLINE = {
     "floor": ARRAY,
     "ceiling": ARRAY,
 }
-
-
-def _write_tree(node: Node) -> list[Any]:
-    leaf = NUMBER if node.op == "const" else INTEGER
-    return [node.op, *(map(_write_tree, node.args) if node.args else [leaf.write(node.value)])]
-
-
-def _read_tree(data: list[Any]) -> Node:
-    op, *rest = data
-    if op in ("const", "column", "param"):
-        return Node(op, value=(NUMBER if op == "const" else INTEGER).read(*rest))
-    return Node(TEXT.read(op), tuple(map(_read_tree, rest)))
-
-
-_TREE = Codec(_write_tree, _read_tree)
 _FORMULA = {"tree": _TREE, "values": ARRAY.at("params"), "names": list_of(TEXT)}
 _DEPENDENCE = record(
     Dependence,
@@ -297,7 +299,8 @@ def _checked(fit: Any) -> Any:
     """Run each model on one row, so that parts which do not fit fail now and not in use."""
     fit = _sharing_table(fit, fit.model.schema)
     for one in (fit, *(fit.front if isinstance(fit, SearchFit) else ())):
-        model, row = one.model, np.zeros((1, len(fit.model.schema.names)))
+        model, schema = one.model, fit.model.schema
+        row = schema.completed(np.zeros((1, len(schema.given.columns))))
         with np.errstate(all="ignore"):
             outputs = model.equation.evaluate(row).shape[1]
             size = model.equation.jacobian(row).shape[1]
@@ -310,6 +313,7 @@ def _checked(fit: Any) -> Any:
                     model.errors.horizon.variance(row)
         if not (
             model.covariance.shape == (outputs, size, size)
+            and max(schema.sources(range(row.shape[1]))) < len(schema.given.columns)
             and model.dispersion.shape == (outputs,)
             and len(model.classes or ()) <= max(outputs, 2)
         ):

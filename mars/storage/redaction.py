@@ -87,11 +87,16 @@ def _without(
         missing=np.where(blank, 0, summary.missing),
         level_counts=tuple(None if blank[j] else c for j, c in enumerate(summary.level_counts)),
     )
+    if scores:
+        kept = np.isin(
+            range(scores.features.shape[1]), model.schema.sources(np.flatnonzero(~blank))
+        )
+        scores = scores._replace(features=np.where(kept, scores.features, 0))
     return replace(
         fit,
         model=model,
         column_summary=summary,
         forward_path=paths[0],
         backward_path=paths[1],
-        path_scores=scores and scores._replace(features=np.where(blank, 0, scores.features)),
+        path_scores=scores,
     )

@@ -1,7 +1,7 @@
 """Reading one column, from whichever library holds it, into floats or coded labels."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, tzinfo
 from enum import Enum
 from itertools import compress
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class Cells(NamedTuple):
     kind: str
     data: Floats
     labels: Sequence[Level] = ()
-    zone: object = None
+    zone: tzinfo | None = None
     source: str = ""  # the kind of time that the labels are the seconds of, if they are
 
     def per_row(self, per_label: Any) -> Floats:
@@ -98,7 +98,8 @@ def _read_narwhals(series: Any, name: str, as_labels: bool) -> Cells:
             times = series.to_arrow().to_numpy(zero_copy_only=False)
         else:
             times = series.to_numpy()
-        return _read_array(times, name, as_labels)._replace(zone=getattr(dtype, "time_zone", None))
+        zoned = series.drop_nulls().head(1).to_list() if getattr(dtype, "time_zone", None) else []
+        return _read_array(times, name, as_labels)._replace(zone=zoned[0].tzinfo if zoned else None)
     if dtype.is_float() or (dtype.is_integer() and not as_labels):
         numbers = series if dtype.is_float() else series.cast(nw.Float64)
         return _read_array(numbers.to_numpy(), name, as_labels)
@@ -202,7 +203,9 @@ def _labelled(codes: np.ndarray, labels: list[Any], name: str, ordered: bool = F
     return Cells(kind, codes, levels)
 
 
-def _timed(kind: str, seconds: Floats, name: str, as_labels: bool, zone: object = None) -> Cells:
+def _timed(
+    kind: str, seconds: Floats, name: str, as_labels: bool, zone: tzinfo | None = None
+) -> Cells:
     """Turn times into labels if asked, through their seconds, so that the unit does not matter."""
     if not as_labels:
         return Cells(kind, seconds, zone=zone)

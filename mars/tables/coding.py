@@ -11,7 +11,7 @@ from mars.arrays import Floats
 from mars.tables.cells import Cells
 from mars.tables.column import LEVEL_KINDS, Column, Level, sort_levels
 from mars.tables.table import listed
-from mars.tables.times import is_zoned
+from mars.tables.times import is_zoned, summer_offset
 
 _CONTENTS = {
     "number": "numbers",
@@ -31,7 +31,8 @@ _UNPARSED = {
 def learn_column(cells: Cells, name: str, allow_categories: bool, marked: bool) -> Column:
     """Describe a column from its training values."""
     if cells.kind not in LEVEL_KINDS:
-        return Column(name, cells.kind, zoned=is_zoned(cells.zone))
+        offset = summer_offset(cells.zone, cells.data) if cells.zone else 0.0
+        return Column(name, cells.kind, zoned=is_zoned(cells.zone), utc_offset=offset)
     ranks = _occurring(cells)
     levels = [cells.labels[rank] for rank in ranks]
     if not allow_categories:
@@ -131,7 +132,10 @@ def merge_columns(versions: Sequence[Column]) -> Column:
         )
     if first.kind != "ordered":
         levels = sort_levels(level for part in known for level in part.levels)
-        return replace(first, levels=levels, zoned=any(part.zoned for part in known))
+        offsets = [part.utc_offset for part in known if part.zoned]
+        return replace(
+            first, levels=levels, zoned=bool(offsets), utc_offset=max(offsets, default=0.0)
+        )
     pairs = {pair for part in known for pair in zip(part.ranks, part.levels, strict=True)}
     by_rank = dict(pairs)
     if not len(pairs) == len(by_rank) == len(set(by_rank.values())):

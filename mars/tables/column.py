@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mars.expressions.node import Node
 from mars.tables.times import format_time
 
 TIME_KINDS = ("datetime", "duration", "time")
@@ -37,6 +38,10 @@ class Column:
     source : {"", "boolean", "datetime", "duration", "time"}
         What the values were, if `kind` hides it: booleans taken as numbers, or times taken as
         categories, whose levels are then seconds.
+    utc_offset : float
+        The seconds by which the clock of zoned dates is ahead of UTC in summer.
+    formula : Node or None
+        For a column that is not in X, how it is derived from those that are.
     """
 
     name: str
@@ -45,6 +50,8 @@ class Column:
     ranks: tuple[int, ...] = ()
     zoned: bool = False
     source: str = ""
+    utc_offset: float = 0.0
+    formula: Node | None = None
 
     @property
     def has_levels(self) -> bool:

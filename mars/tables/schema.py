@@ -1,14 +1,17 @@
 """Learning a table's columns at fit, and holding later tables to them."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from mars.arrays import Floats
+from mars.expressions.equation import evaluate
+from mars.expressions.node import Node, leaf_indices
+from mars.expressions.node import column as column_node
 from mars.tables.cells import read_cells
 from mars.tables.coding import encode_cells, learn_column, merge_columns
 from mars.tables.column import Column
@@ -24,6 +27,7 @@ class Schema:
     Attributes
     ----------
     columns : tuple of Column
+        Those of X, and then any that the fit derived from them.
     named : bool
         Whether the table had strings for names, which scikit-learn calls feature names.
     allow_missing : bool
@@ -43,6 +47,27 @@ class Schema:
     def all_numbers(self) -> bool:
         """Whether every column is of kind "number"."""
         return all(column.kind == "number" for column in self.columns)
+
+    @cached_property
+    def given(self) -> Schema:
+        """The schema of X alone."""
+        own = tuple(column for column in self.columns if column.formula is None)
+        return self if len(own) == len(self.columns) else replace(self, columns=own)
+
+    def sources(self, columns: Iterable[int]) -> list[int]:
+        """Return the columns of X that these are, or are derived from."""
+        trees = (self.columns[j].formula or column_node(j) for j in columns)
+        return sorted(leaf_indices("column", *trees))
+
+    def completed(self, matrix: Floats) -> Floats:
+        """Append the derived columns that an encoded table lacks."""
+        if (known := matrix.shape[1]) == len(self.columns):
+            return matrix
+        whole = np.empty((len(matrix), len(self.columns)), order="F")
+        whole[:, :known] = matrix
+        for j, column in enumerate(self.columns[known:], known):
+            whole[:, j] = evaluate(cast(Node, column.formula), whole)
+        return whole
 
     @cached_property
     def _indices(self) -> dict[str, int]:
@@ -89,8 +114,10 @@ class Schema:
         Returns
         -------
         ndarray of shape (rows, columns)
-            Floats, with NaN where a value is missing. It may be X itself.
+            Floats, with NaN where a value is missing, and the derived columns. It may be X itself.
         """
+        if self.given is not self:
+            return self.completed(self.given.encode(X, check_finite, owner))
         table = open_table(X)
         positions = self._match(table, owner)
         if table.numbers and self.all_numbers and positions is None:

@@ -1,6 +1,5 @@
 """Turns constraints that name columns into `Constraints`, which index them."""
 
-from dataclasses import replace
 from itertools import combinations
 from math import inf
 from numbers import Integral, Real
@@ -21,7 +20,6 @@ from mars.splines.settings import Constraints
 from mars.tables import Column, Schema
 from mars.tables.column import TIME_KINDS
 from mars.tables.times import object_seconds, time_kind
-from mars.terms import Term
 
 
 def read_constraints(estimator: Any, schema: Schema) -> Constraints:
@@ -41,15 +39,14 @@ def read_constraints(estimator: Any, schema: Schema) -> Constraints:
     _refuse_contradictions(constraints, schema)
     if estimator.forced_terms is None:
         return constraints
-    forced = read_forced(estimator.forced_terms, schema, constraints)
+    constraints = read_forced(estimator.forced_terms, schema, constraints)
+    forced = constraints.forced
     degree, size = max((term.degree for term in forced), default=0), len(forced) + 1
     for name, needed in ("max_degree", degree), ("max_terms", size), ("max_final_terms", size):
         if isinstance(limit := getattr(estimator, name), Integral) and int(limit) < needed:
             note = "" if name == "max_degree" else ", the intercept included"
             raise ValueError(f"forced_terms needs {name} of at least {needed}{note}; got {limit}.")
-    entries = estimator.forced_terms if is_collection(estimator.forced_terms) else ()
-    found = any(isinstance(entry, Term) for entry in entries)
-    return replace(constraints, forced=forced, forced_were_found=found)
+    return constraints
 
 
 def _linear(value: Any, schema: Schema) -> frozenset[int]:

@@ -1,9 +1,11 @@
 """Reads `forced_terms`, and checks them against the other constraints."""
 
+from dataclasses import replace
 from typing import Any
 
 from mars.estimators.parameters.columns import encode_values, is_collection, require_order
 from mars.factors import Factor
+from mars.splines.derived import inherited, placed
 from mars.splines.search.permissions import partners
 from mars.splines.settings import Constraints
 from mars.splines.summary import wrapped
@@ -14,18 +16,26 @@ _NAME = "forced_terms"
 _WORDS = "above", "below", "peak", "in", "is"
 
 
-def read_forced(given: Any, schema: Schema, constraints: Constraints) -> tuple[Term, ...]:
+def read_forced(given: Any, schema: Schema, constraints: Constraints) -> Constraints:
+    """Return the constraints with these terms, and the derived columns that they read."""
     if isinstance(given, str | Term) or _is_phrase(given):
         given = [given]
     if not is_collection(given):
         raise ValueError(f"{_NAME} must be a list of terms; got {given!r}.")
+    entries = list(given)
+    found = [entry for entry in entries if isinstance(entry, Term)]
+    derived = tuple(dict.fromkeys(column for term in found for _, column in term.derived))
+    wide = replace(schema, columns=schema.columns + derived)
+    if max(wide.sources(range(len(wide.columns)))) >= len(schema.columns):
+        raise ValueError(f"A term in {_NAME} is derived from a column that X lacks.")
     terms: dict[frozenset[Factor], Term] = {}
-    for entry in given:
-        term = _term(entry, schema, constraints)
-        _check(term, schema, constraints)
+    for entry in entries:
+        term = _term(entry, wide, constraints)
+        _check(term, wide, inherited(constraints, wide, len(schema.columns)))
         if term.factors:  # the constant is always in
             terms.setdefault(frozenset(term.factors), term)
-    return tuple(terms.values())
+    forced = tuple(terms.values())
+    return replace(constraints, forced=forced, forced_were_found=bool(found), derived=derived)
 
 
 def _is_phrase(entry: Any) -> bool:
@@ -35,7 +45,7 @@ def _is_phrase(entry: Any) -> bool:
 
 def _term(entry: Any, schema: Schema, constraints: Constraints) -> Term:
     if isinstance(entry, Term):
-        return Term(tuple(factor.sharpened() for factor in entry.factors))
+        return Term(tuple(factor.sharpened() for factor in placed(entry, schema).factors))
     is_product = isinstance(entry, tuple | list) and not _is_phrase(entry)
     try:
         return Term(
@@ -52,7 +62,7 @@ def _term(entry: Any, schema: Schema, constraints: Constraints) -> Term:
 
 def _factor(entry: Any, schema: Schema, constraints: Constraints) -> Factor:
     key, word, value = entry if _is_phrase(entry) else (entry, "line", None)
-    j = schema.column_index(key, _NAME)
+    j = schema.given.column_index(key, _NAME)
     column = schema.columns[j]
     unordered = column.kind == "category"
     if word == "line" and column.is_boolean:

@@ -1,18 +1,18 @@
 # Runs postfix code on a block of rows: forwards for its values, backwards for its derivatives.
 
-from libc.math cimport INFINITY, atan, fabs, isfinite, sqrt, tan
+from libc.math cimport INFINITY, atan, fabs, floor, isfinite, sqrt, tan
 from libc.string cimport memcpy, memset
 
 OPERATIONS = (
     "const", "param", "column",
     "add", "sub", "mul", "div", "pow", "max", "min",
-    "neg", "abs", "sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "arctan",
+    "neg", "abs", "sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "arctan", "floor",
 )
 
 cdef enum:
     CONST, PARAM, COLUMN
     ADD, SUB, MUL, DIV, POW, MAX, MIN
-    NEG, ABS, SQRT, EXP, LOG, SIN, COS, TAN, TANH, ARCTAN
+    NEG, ABS, SQRT, EXP, LOG, SIN, COS, TAN, TANH, ARCTAN, FLOOR
 
 cdef enum:
     BLOCK = 128
@@ -127,6 +127,9 @@ cdef VECTORISED forward(
         elif step.op == ABS:
             for i in range(m):
                 out[i] = fabs(b[i])
+        elif step.op == FLOOR:
+            for i in range(m):
+                out[i] = floor(b[i])
         elif step.op == SQRT:
             for i in range(m):
                 out[i] = sqrt(b[i])
@@ -206,6 +209,8 @@ cdef VECTORISED pass_right(Machine* machine, int at, int m) noexcept nogil:
     elif step.op == ABS:
         for i in range(m):
             out[i] = -up[i] if b[i] < 0 else up[i]
+    elif step.op == FLOOR:
+        memset(out, 0, 8 * m)
     elif step.op == SQRT:
         for i in range(m):
             out[i] = 0.5 * up[i] / value[i]

@@ -1,0 +1,56 @@
+"""Columns derived from those of X, which the search then treats as any others."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mars.partitioned import Partitioned
+from mars.splines.settings import Constraints, Settings
+from mars.tables import Column, Schema
+from mars.terms import Term
+
+
+def with_derived(
+    rows: Partitioned, schema: Schema, settings: Settings, columns: Sequence[Column]
+) -> tuple[Partitioned, Schema, Settings]:
+    """Return the same problem with more columns."""
+    if not columns:
+        return rows, schema, settings
+    wide = replace(schema, columns=(*schema.columns, *columns))
+    settings = replace(
+        settings,
+        extrapolation=settings.extrapolation + ("clamp",) * len(columns),
+        constraints=inherited(settings.constraints, wide, len(schema.columns)),
+    )
+    return rows.with_matrix(wide.completed), wide, settings
+
+
+def inherited(constraints: Constraints, schema: Schema, first: int) -> Constraints:
+    """Let each column from the `first` on interact with just those that its sources may."""
+    allowed, forbidden = constraints.allowed, constraints.forbidden
+    for j in range(first, len(schema.columns)):
+        own = frozenset(schema.sources([j]))
+        allowed = allowed and tuple(group | {j} if own <= group else group for group in allowed)
+        forbidden += tuple(group - own | {j} for group in forbidden if own & group)
+    return replace(constraints, allowed=allowed, forbidden=forbidden)
+
+
+def portable(terms: tuple[Term, ...], schema: Schema) -> tuple[Term, ...]:
+    """Return the terms with the descriptions of the derived columns that they read."""
+    if schema.given is schema:
+        return terms
+    derived = {j: column for j, column in enumerate(schema.columns) if column.formula}
+    return tuple(
+        Term(term.factors, tuple((j, derived[j]) for j in term.columns if j in derived))
+        for term in terms
+    )
+
+
+def placed(term: Term, schema: Schema) -> Term:
+    """Undo `portable`, for a schema that may hold the derived columns in other places."""
+    places = {j: schema.columns.index(column) for j, column in term.derived}
+    return Term(
+        tuple(
+            replace(f, column=places[f.columns[0]]) if f.columns[0] in places else f  # type: ignore[type-var]
+            for f in term.factors
+        )
+    )

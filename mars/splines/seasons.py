@@ -1,0 +1,102 @@
+"""Seasons: the day of the year, the weekday and the hour of a date, where y repeats with them."""
+
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.expressions.equation import evaluate
+from mars.expressions.node import Node, apply, column
+from mars.rows import Rows
+from mars.spline_equation import SplineEquation
+from mars.splines.selection import Selection
+from mars.splines.working import unbounded
+from mars.stats.periodicity import cycle_evidence
+from mars.tables import Column
+from mars.tables.times import DAY
+
+_WEEKDAYS = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
+_YEAR = 365.25  # days, from 1901 to 2099
+_HOUR = 3600
+# The cells in which each cycle is sought: their width and lead in hours, and how many make a turn.
+# The lead keeps the first and the last day of every month away from an edge.
+_CELLS = (2 * _YEAR, 7 * 24, 12), (24, 0, 7), (1, 0, 24)
+_LEAST_EVIDENCE = 0.5  # nats: low, since a season that is missed costs more than one too many
+_MOSTLY = 0.9  # a leap day moves the starts of the months
+
+
+def seasonal_columns(found: Selection, sample: Floats) -> list[Column]:
+    """Return the cycles of the calendar that X lacks, and that y or its residuals repeat with.
+
+    The search itself is no judge of that: over a few turns, it would take running errors for one.
+    """
+    working, cycles = found.working, []
+    grid, settings, given = working.grid, working.settings, working.settings.constraints
+    if grid.schema.all_numbers or settings.classic or settings.dependence is None:
+        return []
+    shaped = {*given.linear, *given.monotone, *given.periods, *given.knots}
+    for j in sorted(set(grid.variables[grid.variables >= 0].tolist()) - shaped):
+        date, middle = grid.schema.columns[j], grid.summary.median[j]
+        if date.kind != "datetime" or settings.extrapolation[j] == "clamp":
+            continue
+        basis = found.chosen
+        others = unbounded(basis.terms, basis.solve(), grid.rules.within(j, middle, middle))
+        hours = np.concatenate(working.rows.gather(partial(_by_hour, others, j, date.utc_offset)))
+        for cycle, (width, lead, period) in zip(calendar(j, date), _CELLS, strict=True):
+            cells, weights, *sums = _merged((hours[:, 0] + lead) // width, hours[:, 1:]).T
+            evidence = partial(cycle_evidence, cells.astype(np.intp), weights, period)
+            if (
+                any(evidence(each.T) > _LEAST_EVIDENCE for each in np.split(np.array(sums), 2))
+                and cycle.name not in grid.schema.names
+                and not _is_in(sample, j, cycle, _HOUR * width * period)
+            ):
+                cycles.append(cycle)
+    return cycles
+
+
+def calendar(index: int, date: Column) -> tuple[Column, Column, Column]:
+    """Each is a step function, so the slope along a date is that of the trend."""
+    local = apply("add", column(index), date.utc_offset) if date.utc_offset else column(index)
+    days, minutes = (apply("floor", apply("div", local, unit)) for unit in (DAY, 60))
+    # 1970 began on a Thursday, and two years before a leap year.
+    day = apply("add", apply("floor", apply("mod", apply("add", days, 0.5), _YEAR)), 1)
+    weekday = apply("mod", apply("add", days, 3), 7)
+    hour = apply("div", apply("mod", minutes, 24 * 60), 60)
+    return (
+        Column(f"day_of_year({date.name})", formula=day),
+        Column(f"weekday({date.name})", "category", _WEEKDAYS, formula=weekday),
+        Column(f"hour({date.name})", formula=hour),
+    )
+
+
+def _is_in(sample: Floats, index: int, cycle: Column, period: float) -> bool:
+    """Say whether a column repeats with a cycle of the date, and tells most of its phases apart.
+
+    A second one would only split the effect between two names.
+    """
+    table = sample[np.argsort(sample[:, index])]
+    phases = evaluate(cast(Node, cycle.formula), table)
+    first = np.unique(phases, return_index=True)[1]
+    last = len(phases) - 1 - np.unique(phases[::-1], return_index=True)[1]
+    apart = table[last, index] - table[first, index] > period / 2
+    before, after = table[first[apart]], table[last[apart]]
+    repeating = (before == after).sum(axis=0) > _MOSTLY * len(before)
+    return any(len(np.unique(each)) >= max(len(before) / 2, 3) for each in before.T[repeating])
+
+
+def _by_hour(equation: SplineEquation, index: int, offset: float, part: Rows) -> Floats:
+    """Return each hour that has rows, with their weight and their sums of y and of residuals."""
+    values = np.column_stack(
+        [np.ones(len(part.y)), part.y, part.y - equation.evaluate(part.matrix)]
+    )
+    values *= 1.0 if part.weight is None else part.weight[:, None]
+    hours = np.floor((part.matrix[:, index] + offset) / _HOUR)
+    known = ~np.isnan(hours) & (values[:, 0] > 0)
+    return _merged(hours[known], values[known])
+
+
+def _merged(cells: Floats, values: Floats) -> Floats:
+    """Return the distinct cells, beside the sums of their values."""
+    distinct, places = np.unique(cells, return_inverse=True)
+    return np.column_stack([distinct, *(np.bincount(places, each) for each in values.T)])

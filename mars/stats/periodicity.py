@@ -1,0 +1,48 @@
+"""The evidence that a series repeats with a known period, against that it only runs and drifts."""
+
+from itertools import product
+
+import numpy as np
+from scipy.special import logsumexp
+
+from mars.arrays import Floats, Ints
+
+_LEAST_TURNS = 1.5  # with fewer, any smooth curve is a season
+_MOST_HARMONICS = 6
+# The hypotheses, which are equally likely: the errors' correlation from one cell to the next, and
+# the variance of harmonic k's coefficients over that of the errors' steps, as size / k ** decay.
+_CORRELATIONS = np.array([0.0, 0.3, 0.6, 0.8, 0.9, 0.99])[:, None, None, None]
+_SIZES, _DECAYS = np.array([*product(10.0 ** np.arange(-3, 3), (0, 4))]).T[:, :, None]
+_NO_CYCLE = 1e-12  # as a size
+
+
+def cycle_evidence(cells: Ints, weights: Floats, period: int, sums: Floats) -> float:
+    """Return the log Bayes factor for harmonics of the period, on top of a line and AR(1) errors.
+
+    `cells` number equal steps of time, in ascending order, with gaps or not. Each has the `weights`
+    of its rows, and the weighted `sums` of their values, with a column for each output.
+    """
+    count, phases = len(cells), cells % period
+    if count < _LEAST_TURNS * len(np.unique(phases)) or np.ptp(phases) < 2:
+        return -np.inf  # summer time moves a fixed hour by one cell
+    orders = np.arange(1, min(period // 2, _MOST_HARMONICS) + 1)
+    angles = np.outer(np.arange(period), orders) * (2 * np.pi / period)
+    waves = np.hstack([np.cos(angles), np.sin(angles)])[phases]
+    means = sums / weights[:, None] - sums.sum(axis=0) / weights.sum()
+    means /= np.abs(means).max(axis=0) + 1e-300
+    table = np.column_stack([np.ones(count), np.linspace(-1, 1, count), waves, means])
+    table *= np.sqrt(weights / weights.mean())[:, None]
+
+    # The Gram matrix of the Prais-Winsten transform, under each hypothesis.
+    lagged, inner, size = table[1:].T @ table[:-1], table[1:-1].T @ table[1:-1], 2 + len(waves.T)
+    gram = table.T @ table - _CORRELATIONS * (lagged + lagged.T) + _CORRELATIONS**2 * inner
+    variances = np.vstack([_NO_CYCLE * np.ones(len(orders)), _SIZES / orders**_DECAYS])
+    ridges = np.full((len(variances), len(table.T)), 1e-11 * count)  # for an exact fit
+    ridges[:, 2:size] = np.tile(1 / variances, 2)
+    factor = np.linalg.cholesky(gram + ridges[:, None] * np.eye(len(table.T)))
+
+    volume = np.log(factor.diagonal(axis1=2, axis2=3)[..., :size]).sum(axis=2)
+    volume += np.log(variances).sum(axis=1) - np.log(1 - _CORRELATIONS[..., 0, 0] ** 2) / 2
+    losses = (factor[..., size:, size:] ** 2).sum(axis=3)
+    evidence = -(volume[..., None] + (count - 2) / 2 * np.log(losses)).sum(axis=2)
+    return float(logsumexp(evidence[:, 1:]) - np.log(len(_SIZES)) - logsumexp(evidence[:, 0]))
