@@ -29,6 +29,7 @@ from mars.rows import Rows
 from mars.splines.derived import portable
 from mars.splines.fit import fit_splines
 from mars.splines.result import SplineFit
+from mars.splines.settings import Settings
 from mars.stats.families import Family
 from mars.storage.redaction import without_identifiers
 from mars.tables import Schema, check_offset
@@ -78,12 +79,17 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
                 response_weights=importance,
                 weight_unit=about.weight_unit,
             )
-            found = fit_splines(rows, schema, families, settings)
+            found = self._search(rows, schema, families, settings)
         labels = None if about.classes is None else tuple(about.classes.tolist())
         model = replace(found.model, has_offset=about.has_offset, flat=about.flat, classes=labels)
         names = {k: getattr(about, k) for k in ("classes", "noise_groups", "response_names")}
         found = replace(found, model=model, **names)
         return self._adopt(found if schema.all_numbers else without_identifiers(found))
+
+    def _search(
+        self, rows: Partitioned, schema: Schema, families: Sequence[Family], settings: Settings
+    ) -> SplineFit:
+        return fit_splines(rows, schema, families, settings)
 
     @abstractmethod
     def _read(self, given: Rows, **options: Any) -> tuple[Partitioned, Description]:
