@@ -344,7 +344,7 @@ class Term:
     """A product of factors on distinct columns. With no factors it is the constant 1."""
 
     factors: tuple[Factor, ...] = ()
-    # In `terms_`: the derived columns that it reads, by index, so that another fit can force it.
+    # In `terms_`: the derived columns that it reads and their sources, for another fit to force it.
     derived: tuple[tuple[int, Column], ...] = field(default=(), compare=False, repr=False)
 
     @property

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import export_runners as runners
 import numpy as np
@@ -28,6 +29,7 @@ from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.seasons import calendar
 from mars.stats.families import Binomial, Gamma, Gaussian, InverseGaussian, Multinomial, Poisson
 from mars.tables import Column, learn_schema
+from mars.tables.clocks import clock_of
 from mars.terms import Hinge, Linear, Missing, SmoothHinge, Subset, Tent, Term
 
 ROWS = 24
@@ -97,7 +99,10 @@ def derived_model():
     """Terms on the calendars of a zoned timestamp and of a date."""
     model, table = spline_model(5, Gaussian(), size=1)
     given = model.schema.columns
-    cycles = calendar(6, replace(given[6], utc_offset=19_800.0)) + calendar(7, given[7])[:2]
+    cycles = (
+        calendar(6, replace(given[6], clock=clock_of(ZoneInfo("Europe/Berlin"), np.array([1.7e9]))))
+        + calendar(7, given[7])[:2]
+    )
     schema = replace(model.schema, columns=given + cycles)
     own = np.array([[0, fill, 0, -np.inf, np.inf] for fill in (183, 8, 12, 183, 8)])
     rules = ColumnRules(*np.vstack([model.equation.rules.table, own]).T)

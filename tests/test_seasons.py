@@ -1,6 +1,7 @@
 """Seasons that a spline model takes from a date."""
 
 import datetime as dt
+import pickle
 
 import dask.dataframe as dd
 import numpy as np
@@ -16,7 +17,7 @@ import mars
 from mars import MARSClassifier, MARSRegressor
 from mars.splines.seasons import calendar
 from mars.stats import periodicity
-from mars.tables import Column, Schema
+from mars.tables import Column, Schema, learn_schema
 
 YEAR, WEEK, HOUR = (f"{name}(date)" for name in ("day_of_year", "weekday", "hour"))
 
@@ -91,8 +92,10 @@ def test_a_class_takes_the_hour_from_irregular_times():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"date": pd.to_datetime(rng.integers(0, 90 * 86_400, 3000), unit="s")})
     chance = np.where(X["date"].dt.hour >= 18, 0.6, 0.1)
-    model = MARSClassifier().fit(X, rng.random(3000) < chance)
+    y = rng.random(3000) < chance
+    model = MARSClassifier().fit(X, y)
     assert derived(model) == (HOUR,)
+    assert not derived(MARSClassifier().fit(X.assign(hour=X["date"].dt.hour), y))
     assert np.abs(model.predict_proba(X + pd.Timedelta(days=90))[:, 1] - chance).mean() < 0.05
 
 
@@ -137,6 +140,33 @@ def test_days_are_those_of_the_local_clock(fitted, zone, holder):
     assert_allclose(model.predict(local[1095:]), fitted[0].predict(fitted[1]), atol=0.1)
 
 
+@pytest.mark.parametrize(
+    "zone", ["Europe/Berlin", "America/New_York", "Australia/Sydney", "+05:45"]
+)
+def test_the_hour_follows_summer_time_in_later_years(zone):
+    times = pd.date_range("2021", "2040", freq="5h", tz=zone)
+    date = learn_schema(pd.DataFrame({"date": times[:100]}))[0].columns[0]
+    hours = Schema((date, calendar(0, date)[2])).encode(pd.DataFrame({"date": times}))[:, 1]
+    wrong = times[hours != times.hour + times.minute / 60]
+    assert set(wrong.day_of_week) <= {6} and set(wrong.hour) <= {1, 2, 3}
+
+
+@pytest.mark.parametrize("event", ["shift", "dip"])
+def test_a_past_event_neither_hides_the_season_nor_returns(event):
+    X, day = sales()[0][["date"]], np.arange(1461)
+    mean = 20 * np.sin(day / 58.13) + 100 * {"shift": day > 600, "dip": abs(day - 110) < 40}[event]
+    ys = mean + np.random.default_rng(0).normal(0, 3, (5, 1461))
+    errors = [MARSRegressor().fit(X[:1096], y[:1096]).predict(X[1096:]) - mean[1096:] for y in ys]
+    assert np.median(np.abs(errors).mean(axis=1)) < 2
+
+
+def test_every_family_finds_the_peak_month():
+    X, y = sales()
+    robust = MARSRegressor(family="student_t").fit(X[:1095], y[:1095])
+    assert np.std(robust.predict(X[1095:]) - y[1095:]) < 7
+    assert YEAR in derived(MARSClassifier().fit(X[:1095], np.digitize(y[:1095], [95, 120])))
+
+
 def test_explanations_credit_the_date(fitted):
     model, new = fitted
     parts = model.contributions(new)
@@ -149,6 +179,8 @@ def test_explanations_credit_the_date(fitted):
     assert_allclose(np.median(model.gradients(new)["date"]) * 86_400, 0.01, rtol=0.3)
     assert model.segments(WEEK)["segment"].tolist() == ["Mon, Tue, Wed, Thu, Fri", "Sat, Sun"]
     assert len(model.plot_effects(*sales())) == 4
+    assert model.segments(-1)["feature"][0] == "price"
+    assert MARSRegressor(n_bags=2).fit(*sales()).feature_stability_.shape == (2,)
     assert "from 2 of 2 features" in model.summary()
 
 
@@ -168,6 +200,11 @@ def test_seasonal_terms_can_be_forced_on_rows_that_show_no_season(fitted):
     own = [m for m, term in enumerate(fitted[0].terms_) if term.derived]
     assert_allclose(model.transform(X)[:, : len(own)], fitted[0].transform(X)[:, own[::-1]])
     assert len(set(derived(model))) == len(derived(model))
+    assert pickle.loads(pickle.dumps(model)).fit(X, y).summary() == model.summary()
+    with pytest.raises(ValueError, match="must be column 0"):
+        model.fit(X[["price", "date"]], y)
+    with pytest.raises(ValueError, match="would not keep the shape"):
+        model.set_params(monotonic_cst={"date": 1}).fit(X, y)
 
 
 def test_dask_finds_the_same_seasons(fitted):

@@ -1,5 +1,6 @@
 """The posteriors of one structure's parameters under two hypotheses."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,11 @@ def posterior_divergence(first: Any, second: Any) -> float:
     """
     a, b = _model(first), _model(second)
     (form_a, keys_a, mean_a), (form_b, keys_b, mean_b) = _parameters(a), _parameters(b)
-    if a.schema.names != b.schema.names or form_a != form_b or set(keys_a) != set(keys_b):
+    if (
+        a.schema.given.names != b.schema.given.names
+        or form_a != form_b
+        or set(keys_a) != set(keys_b)
+    ):
         raise ValueError(
             "The models have different structures, so their parameters cannot be matched. "
             "Compare their predictive distributions instead."
@@ -64,6 +69,15 @@ def _parameters(model: Model) -> tuple[Any, list[Any], Floats]:
     """Return the structure, and the parameters' keys and values."""
     equation: Any = model.equation
     if hasattr(equation, "terms"):
-        return None, [None, *equation.terms], equation.coefs[:, 0]
+        # Derived columns may come in any order.
+        given, places = len(model.schema.given.columns), model.schema.columns
+        keys = [
+            tuple(
+                replace(f, column=places[f.column]) if f.columns[0] >= given else f
+                for f in t.factors
+            )
+            for t in equation.terms
+        ]
+        return None, [None, *keys], equation.coefs[:, 0]
     named = substitute(equation.tree, param=[Node("param", value=name) for name in equation.names])
     return named, list(equation.names), equation.params

@@ -22,7 +22,7 @@ CLASSES = {
     "SymbolicRegressor": "mars.estimators.symbolic",
     "GMDHRegressor": "mars.estimators.gmdh",
 }
-_RECORDS = {"family": (Family, records.FAMILY), "term": (Term, records.TERM)}
+_RECORDS = {"family": (Family, records.FAMILY), "term": (Term, records.GIVEN_TERM)}
 _HOLD_OUR_OBJECTS = ("family", "link", "forced_terms")  # parameters
 _SKLEARN_HOOKS = ("_metadata_request", "_skl_callbacks", "_parent_callback_ctx")
 _PICKLED = "_records"

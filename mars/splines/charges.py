@@ -12,7 +12,7 @@ from mars.rows import Rows
 from mars.splines.knots.grid import KnotGrid
 from mars.stats.correlation import SLIGHT, column_effects
 from mars.stats.dependence import Dependence
-from mars.stats.subjects import names_groups
+from mars.stats.subjects import names_groups, turns
 from mars.terms import Term
 
 # Effects wander with time in ways that the residuals do not show, and a forecast carries such a
@@ -21,6 +21,9 @@ _CHANGING = 3.0
 _EDGE = 0.3  # of the rows at each end, where it may not
 _EDGE_ROWS = 100  # will do instead, if the errors prove independent
 _TIMELIKE = 0.99  # the correlation with the order of a column that can stand in for it
+# A column that turns back no more often, as the day of the year does, picks out one stretch when
+# multiplied by a knot in time. That fits a shift or a dip, and goes wild at the next turn.
+_FEW_TURNS = 8
 _USELESS = 1e6  # the effect of a column that names the groups, and so says nothing of new ones
 _WILD = 0.005  # of a column's values at each end, which must not stand for it
 
@@ -30,6 +33,7 @@ class Charges(NamedTuple):
     effects: Floats = np.ones(0)  # for each column, its score's variance over that of independence
     times: frozenset[int] = frozenset()  # the order, and the columns that can stand in for it
     middles: Floats = np.ones((0, 2))  # for each column, where a changing effect may bend
+    slow: frozenset[int] = frozenset()  # the columns that seldom turn back along the order
 
     @classmethod
     def of(
@@ -37,7 +41,7 @@ class Charges(NamedTuple):
     ) -> Charges:
         if not dependences:
             return INDEPENDENT
-        quantiles, times = grid.summary.quantiles, set[int]()
+        quantiles, times, slow = grid.summary.quantiles, set[int](), set[int]()
         runs = max(each.effect for each in dependences) > SLIGHT
         shares = _WILD, _EDGE if runs else min(_EDGE_ROWS / grid.summary.rows, _EDGE)
         wild, edge = (int(share * quantiles.shape[1]) for share in shares)
@@ -52,7 +56,10 @@ class Charges(NamedTuple):
             values -= values.mean(axis=0)
             values /= np.linalg.norm(values, axis=0) + 1e-300
             times = {order, *np.flatnonzero(np.abs(values[:, order] @ values) > _TIMELIKE).tolist()}
-        return cls(tuple(dependences), effects, frozenset(times), quantiles[:, [edge, -1 - edge]])
+            in_order = values[np.argsort(sample.matrix[:, order], kind="stable")]
+            slow = {j for j, each in enumerate(in_order.T) if turns(each) <= _FEW_TURNS} - times
+        middles = quantiles[:, [edge, -1 - edge]]
+        return cls(tuple(dependences), effects, frozenset(times), middles, frozenset(slow))
 
     def is_changing(self, term: Term) -> bool:
         """Say whether the term is an effect that changes along the order."""
@@ -82,14 +89,17 @@ class Charges(NamedTuple):
         found = (own.prod() * self.effects[grid.slot_columns]) ** (1 / (1 + len(own)))
         if not self.times or not parent.factors:
             return found
-        knots = (knot for f in parent.factors for knot in f.knots if knot[0] in self.times)
+        knots = [knot for f in parent.factors for knot in f.knots if knot[0] in self.times]
         if not all(self.middles[j, 0] <= x <= self.middles[j, 1] for j, x in knots):
             return found + inf
         along = np.isin(grid.slot_columns, list(self.times))
         found[along | (not self.times.isdisjoint(parent.columns))] = self._changing
         low, high = self.middles[grid.slot_columns].T
-        outer = along & ((grid.knots < low) | (grid.knots > high))
+        outer = (grid.knots < low) | (grid.knots > high)
+        outer = along & (outer | (not self.slow.isdisjoint(parent.columns)))
         outer[grid.starts[:-1]] = False  # the lines
+        if knots:
+            outer |= np.isin(grid.slot_columns, list(self.slow))
         return np.where(outer, inf, found)
 
     @property

@@ -35,19 +35,20 @@ def inherited(constraints: Constraints, schema: Schema, first: int) -> Constrain
 
 
 def portable(terms: tuple[Term, ...], schema: Schema) -> tuple[Term, ...]:
-    """Return the terms with the descriptions of the derived columns that they read."""
+    """Return the terms with the derived columns that they read, and those columns' sources."""
     if schema.given is schema:
         return terms
-    derived = {j: column for j, column in enumerate(schema.columns) if column.formula}
-    return tuple(
-        Term(term.factors, tuple((j, derived[j]) for j in term.columns if j in derived))
-        for term in terms
-    )
+    found = []
+    for term in terms:
+        own = {j: schema.columns[j] for j in term.columns if schema.columns[j].formula}
+        own |= {j: Column(schema.names[j], schema.columns[j].kind) for j in schema.sources(own)}
+        found.append(Term(term.factors, tuple(own.items())))
+    return tuple(found)
 
 
 def placed(term: Term, schema: Schema) -> Term:
     """Undo `portable`, for a schema that may hold the derived columns in other places."""
-    places = {j: schema.columns.index(column) for j, column in term.derived}
+    places = {j: schema.columns.index(column) for j, column in term.derived if column.formula}
     return Term(
         tuple(
             replace(f, column=places[f.columns[0]]) if f.columns[0] in places else f  # type: ignore[type-var]

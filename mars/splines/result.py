@@ -46,7 +46,8 @@ class SplineFit(FitResult):
         """The columns that a prediction or its interval depends on, or that can refuse a row."""
         terms = *self.equation.terms, *(self.spread.terms if self.spread else ())
         timed = self.model.errors.columns if self.model.errors else ()
-        return {*self.strict_features, *used_columns(terms), *timed}
+        read = used_columns(terms)
+        return {*self.strict_features, *read, *self.model.schema.sources(read), *timed}
 
     @property
     def steering_terms(self) -> int:

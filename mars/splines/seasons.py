@@ -12,16 +12,16 @@ from mars.rows import Rows
 from mars.spline_equation import SplineEquation
 from mars.splines.selection import Selection
 from mars.splines.working import unbounded
-from mars.stats.periodicity import cycle_evidence
+from mars.stats.periodicity import cycle_evidence, without_jumps
 from mars.tables import Column
+from mars.tables.clocks import YEAR
 from mars.tables.times import DAY
 
 _WEEKDAYS = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
-_YEAR = 365.25  # days, from 1901 to 2099
 _HOUR = 3600
 # The cells in which each cycle is sought: their width and lead in hours, and how many make a turn.
 # The lead keeps the first and the last day of every month away from an edge.
-_CELLS = (2 * _YEAR, 7 * 24, 12), (24, 0, 7), (1, 0, 24)
+_CELLS = (2 * YEAR, 7 * 24, 12), (24, 0, 7), (1, 0, 24)
 _LEAST_EVIDENCE = 0.5  # nats: low, since a season that is missed costs more than one too many
 _MOSTLY = 0.9  # a leap day moves the starts of the months
 
@@ -35,32 +35,38 @@ def seasonal_columns(found: Selection, sample: Floats) -> list[Column]:
     grid, settings, given = working.grid, working.settings, working.settings.constraints
     if grid.schema.all_numbers or settings.classic or settings.dependence is None:
         return []
-    shaped = {*given.linear, *given.monotone, *given.periods, *given.knots}
-    for j in sorted(set(grid.variables[grid.variables >= 0].tolist()) - shaped):
+    for j in sorted(set(grid.variables[grid.variables >= 0].tolist()) - given.shaped):
         date, middle = grid.schema.columns[j], grid.summary.median[j]
         if date.kind != "datetime" or settings.extrapolation[j] == "clamp":
             continue
-        basis = found.chosen
+        basis, by_hour = found.chosen, partial(_by_hour, date.clock.local(column(j)))
         others = unbounded(basis.terms, basis.solve(), grid.rules.within(j, middle, middle))
-        hours = np.concatenate(working.rows.gather(partial(_by_hour, others, j, date.utc_offset)))
-        for cycle, (width, lead, period) in zip(calendar(j, date), _CELLS, strict=True):
-            cells, weights, *sums = _merged((hours[:, 0] + lead) // width, hours[:, 1:]).T
-            evidence = partial(cycle_evidence, cells.astype(np.intp), weights, period)
-            if (
-                any(evidence(each.T) > _LEAST_EVIDENCE for each in np.split(np.array(sums), 2))
-                and cycle.name not in grid.schema.names
-                and not _is_in(sample, j, cycle, _HOUR * width * period)
-            ):
-                cycles.append(cycle)
+        residuals = working.rows.map(partial(_less, others))
+        series = [np.concatenate(each.gather(by_hour)) for each in (working.source, residuals)]
+        cycles += [
+            cycle
+            for cycle, cells in zip(calendar(j, date), _CELLS, strict=True)
+            if any(_evidence(hours, *cells) > _LEAST_EVIDENCE for hours in series)
+            and cycle.name not in grid.schema.names
+            and not _is_in(sample, j, cycle, _HOUR * cells[0] * cells[2])
+        ]
     return cycles
+
+
+def _evidence(hours: Floats, width: float, lead: float, period: int) -> float:
+    sums = _merged((hours[:, 0] + lead) // width, hours[:, 1:])
+    cells, weights, means = sums[:, 0].astype(np.intp), sums[:, 1], sums[:, 2:] / sums[:, 1:2]
+    return max(
+        cycle_evidence(cells, weights, period, each) for each in (means, without_jumps(means))
+    )
 
 
 def calendar(index: int, date: Column) -> tuple[Column, Column, Column]:
     """Each is a step function, so the slope along a date is that of the trend."""
-    local = apply("add", column(index), date.utc_offset) if date.utc_offset else column(index)
+    local = date.clock.local(column(index))
     days, minutes = (apply("floor", apply("div", local, unit)) for unit in (DAY, 60))
     # 1970 began on a Thursday, and two years before a leap year.
-    day = apply("add", apply("floor", apply("mod", apply("add", days, 0.5), _YEAR)), 1)
+    day = apply("add", apply("floor", apply("mod", apply("add", days, 0.5), YEAR)), 1)
     weekday = apply("mod", apply("add", days, 3), 7)
     hour = apply("div", apply("mod", minutes, 24 * 60), 60)
     return (
@@ -71,7 +77,7 @@ def calendar(index: int, date: Column) -> tuple[Column, Column, Column]:
 
 
 def _is_in(sample: Floats, index: int, cycle: Column, period: float) -> bool:
-    """Say whether a column repeats with a cycle of the date, and tells most of its phases apart.
+    """Say whether a column repeats with a cycle of the date, with hours or most of its phases.
 
     A second one would only split the effect between two names.
     """
@@ -82,16 +88,19 @@ def _is_in(sample: Floats, index: int, cycle: Column, period: float) -> bool:
     apart = table[last, index] - table[first, index] > period / 2
     before, after = table[first[apart]], table[last[apart]]
     repeating = (before == after).sum(axis=0) > _MOSTLY * len(before)
-    return any(len(np.unique(each)) >= max(len(before) / 2, 3) for each in before.T[repeating])
+    enough = np.clip(len(before) / 2, 3, 24)
+    return any(len(np.unique(each)) >= enough for each in before.T[repeating])
 
 
-def _by_hour(equation: SplineEquation, index: int, offset: float, part: Rows) -> Floats:
-    """Return each hour that has rows, with their weight and their sums of y and of residuals."""
-    values = np.column_stack(
-        [np.ones(len(part.y)), part.y, part.y - equation.evaluate(part.matrix)]
-    )
+def _less(equation: SplineEquation, part: Rows) -> Rows:
+    return part._replace(y=part.y - equation.evaluate(part.matrix))
+
+
+def _by_hour(local: Node, part: Rows) -> Floats:
+    """Return each hour that has rows, with their weight and their weighted sums of y."""
+    values = np.column_stack([np.ones(len(part.y)), part.y])
     values *= 1.0 if part.weight is None else part.weight[:, None]
-    hours = np.floor((part.matrix[:, index] + offset) / _HOUR)
+    hours = np.floor(evaluate(local, part.matrix) / _HOUR)
     known = ~np.isnan(hours) & (values[:, 0] > 0)
     return _merged(hours[known], values[known])
 

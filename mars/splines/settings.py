@@ -22,6 +22,11 @@ class Constraints:
     derived: tuple[Column, ...] = ()  # the columns beyond those of X that the forced terms read
     hierarchy: bool = False
 
+    @property
+    def shaped(self) -> set[int]:
+        """The columns whose effect has a given shape, which a derived column would not keep."""
+        return {*self.linear, *self.monotone, *self.periods, *self.knots}
+
 
 @dataclass(frozen=True, eq=False)
 class Settings:

@@ -13,22 +13,31 @@ _MOST_HARMONICS = 6
 # the variance of harmonic k's coefficients over that of the errors' steps, as size / k ** decay.
 _CORRELATIONS = np.array([0.0, 0.3, 0.6, 0.8, 0.9, 0.99])[:, None, None, None]
 _SIZES, _DECAYS = np.array([*product(10.0 ** np.arange(-3, 3), (0, 4))]).T[:, :, None]
+_LONGEST_STEP = 2.5  # times the median
 _NO_CYCLE = 1e-12  # as a size
 
 
-def cycle_evidence(cells: Ints, weights: Floats, period: int, sums: Floats) -> float:
+def without_jumps(means: Floats) -> Floats:
+    """Shorten the longest steps, so that one shift, dip or spike does not drown a cycle."""
+    steps = np.diff(means, axis=0, prepend=means[:1])
+    longest = _LONGEST_STEP * np.median(np.abs(steps), axis=0)
+    return steps.clip(-longest, longest).cumsum(axis=0)
+
+
+def cycle_evidence(cells: Ints, weights: Floats, period: int, means: Floats) -> float:
     """Return the log Bayes factor for harmonics of the period, on top of a line and AR(1) errors.
 
     `cells` number equal steps of time, in ascending order, with gaps or not. Each has the `weights`
-    of its rows, and the weighted `sums` of their values, with a column for each output.
+    of its rows, and their `means`, with a column for each output.
     """
     count, phases = len(cells), cells % period
-    if count < _LEAST_TURNS * len(np.unique(phases)) or np.ptp(phases) < 2:
-        return -np.inf  # summer time moves a fixed hour by one cell
+    spread = min(np.ptp(phases), np.ptp((phases + 1) % period))  # summer time moves a fixed hour
+    if count < _LEAST_TURNS * len(np.unique(phases)) or spread < 2:
+        return -np.inf
     orders = np.arange(1, min(period // 2, _MOST_HARMONICS) + 1)
     angles = np.outer(np.arange(period), orders) * (2 * np.pi / period)
     waves = np.hstack([np.cos(angles), np.sin(angles)])[phases]
-    means = sums / weights[:, None] - sums.sum(axis=0) / weights.sum()
+    means = means - weights @ means / weights.sum()
     means /= np.abs(means).max(axis=0) + 1e-300
     table = np.column_stack([np.ones(count), np.linspace(-1, 1, count), waves, means])
     table *= np.sqrt(weights / weights.mean())[:, None]

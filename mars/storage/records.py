@@ -115,8 +115,16 @@ _COLUMN = record(
     ranks=list_of(INTEGER).optional(()),
     zoned=FLAG.optional(False),
     source=TEXT.optional(""),
-    utc_offset=NUMBER.optional(0.0),
     formula=_TREE.optional(),
+)
+_DERIVED = Codec(
+    lambda pair: [pair[0], _COLUMN.write(pair[1])],
+    lambda data: (INTEGER.read(data[0]), _COLUMN.read(data[1])),
+)
+_PORTABLE_TERM = record(terms.Term, factors=list_of(one_of(FACTORS)), derived=list_of(_DERIVED))
+GIVEN_TERM = Codec(
+    lambda term: (_PORTABLE_TERM if term.derived else TERM).write(term),
+    lambda data: (_PORTABLE_TERM if isinstance(data, dict) else TERM).read(data),
 )
 _TABLE = record(Schema, columns=list_of(_COLUMN), named=FLAG, allow_missing=FLAG)
 

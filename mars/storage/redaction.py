@@ -88,10 +88,9 @@ def _without(
         level_counts=tuple(None if blank[j] else c for j, c in enumerate(summary.level_counts)),
     )
     if scores:
-        kept = np.isin(
-            range(scores.features.shape[1]), model.schema.sources(np.flatnonzero(~blank))
+        scores = scores._replace(
+            features=np.where(blank[: len(scores.features.T)], 0, scores.features)
         )
-        scores = scores._replace(features=np.where(kept, scores.features, 0))
     return replace(
         fit,
         model=model,

@@ -9,9 +9,10 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.tables.cells import Cells
+from mars.tables.clocks import clock_of
 from mars.tables.column import LEVEL_KINDS, Column, Level, sort_levels
 from mars.tables.table import listed
-from mars.tables.times import is_zoned, summer_offset
+from mars.tables.times import is_zoned
 
 _CONTENTS = {
     "number": "numbers",
@@ -31,8 +32,10 @@ _UNPARSED = {
 def learn_column(cells: Cells, name: str, allow_categories: bool, marked: bool) -> Column:
     """Describe a column from its training values."""
     if cells.kind not in LEVEL_KINDS:
-        offset = summer_offset(cells.zone, cells.data) if cells.zone else 0.0
-        return Column(name, cells.kind, zoned=is_zoned(cells.zone), utc_offset=offset)
+        zoned = is_zoned(cells.zone)
+        return Column(
+            name, cells.kind, zoned=zoned, clock=clock_of(cells.zone if zoned else None, cells.data)
+        )
     ranks = _occurring(cells)
     levels = [cells.labels[rank] for rank in ranks]
     if not allow_categories:
@@ -132,10 +135,8 @@ def merge_columns(versions: Sequence[Column]) -> Column:
         )
     if first.kind != "ordered":
         levels = sort_levels(level for part in known for level in part.levels)
-        offsets = [part.utc_offset for part in known if part.zoned]
-        return replace(
-            first, levels=levels, zoned=bool(offsets), utc_offset=max(offsets, default=0.0)
-        )
+        zoned, clock = any(part.zoned for part in known), max(part.clock for part in known)
+        return replace(first, levels=levels, zoned=zoned, clock=clock)
     pairs = {pair for part in known for pair in zip(part.ranks, part.levels, strict=True)}
     by_rank = dict(pairs)
     if not len(pairs) == len(by_rank) == len(set(by_rank.values())):

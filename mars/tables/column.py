@@ -1,7 +1,7 @@
 """What a model remembers about one column."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mars.expressions.node import Node
+from mars.tables.clocks import Clock
 from mars.tables.times import format_time
 
 TIME_KINDS = ("datetime", "duration", "time")
@@ -38,8 +39,8 @@ class Column:
     source : {"", "boolean", "datetime", "duration", "time"}
         What the values were, if `kind` hides it: booleans taken as numbers, or times taken as
         categories, whose levels are then seconds.
-    utc_offset : float
-        The seconds by which the clock of zoned dates is ahead of UTC in summer.
+    clock : Clock
+        That of zoned dates. Only a fit needs it, so it is not saved.
     formula : Node or None
         For a column that is not in X, how it is derived from those that are.
     """
@@ -50,7 +51,7 @@ class Column:
     ranks: tuple[int, ...] = ()
     zoned: bool = False
     source: str = ""
-    utc_offset: float = 0.0
+    clock: Clock = field(default=Clock(), compare=False, repr=False)
     formula: Node | None = None
 
     @property

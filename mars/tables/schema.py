@@ -74,16 +74,16 @@ class Schema:
         return {name: j for j, name in enumerate(self.names)}
 
     def column_index(self, key: Any, parameter: str) -> int:
-        """Return the column that a parameter gives by name or index. -1 is the last."""
-        count = len(self.columns)
+        """Return the column that a parameter gives by name or index. -1 is X's last."""
+        count = len(self.given.columns)
         if isinstance(key, str) and key in self._indices:
             return self._indices[key]
         is_index = isinstance(key, int | np.integer) and not isinstance(key, bool)
-        if is_index and -count <= key < count:
-            return int(key) % count
+        if is_index and -count <= key < len(self.columns):
+            return int(key) + count * int(key < 0)
         raise ValueError(
             f"{parameter} has {key!r}, which is not the name or index of one of the {count} "
-            f"columns of X: {listed(self.names)}."
+            f"columns of X: {listed(self.given.names)}."
         )
 
     def column_indices(self, keys: Any, parameter: str) -> set[int]:

@@ -54,15 +54,6 @@ def is_zoned(zone: object) -> bool:
     return zone is not None and str(zone) not in ("UTC", "Etc/UTC", "+00:00", "tzutc()")
 
 
-def summer_offset(zone: dt.tzinfo, seconds: Floats) -> float:
-    """Return the zone's greatest offset from UTC in the first and the last year of these dates."""
-    seconds = seconds[~np.isnan(seconds)]
-    quarters = 91 * DAY * np.arange(4)
-    moments = [seconds.min() + quarters, seconds.max() - quarters] if len(seconds) else [0]
-    local = (dt.datetime.fromtimestamp(x, zone) for x in np.clip(moments, 0, 1e10).flat)
-    return max((each.utcoffset() or dt.timedelta()).total_seconds() for each in local)
-
-
 def format_time(seconds: float, kind: str) -> str:
     """Write seconds as a date, a duration or a time of day, to the microsecond."""
     if kind == "datetime":

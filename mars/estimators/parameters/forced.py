@@ -24,10 +24,19 @@ def read_forced(given: Any, schema: Schema, constraints: Constraints) -> Constra
         raise ValueError(f"{_NAME} must be a list of terms; got {given!r}.")
     entries = list(given)
     found = [entry for entry in entries if isinstance(entry, Term)]
-    derived = tuple(dict.fromkeys(column for term in found for _, column in term.derived))
+    described = [pair for term in found for pair in term.derived]
+    for j, source in (pair for pair in described if not pair[1].formula):
+        if j >= len(schema.columns) or schema.columns[j].kind != source.kind:
+            raise ValueError(
+                f"A term in {_NAME} is derived from {source.name!r}, which must be column {j} of X."
+            )
+        if j in constraints.shaped:
+            raise ValueError(
+                f"A term in {_NAME} is derived from {source.name!r}, and would not keep the shape "
+                "that another constraint gives that column."
+            )
+    derived = tuple(dict.fromkeys(column for _, column in described if column.formula))
     wide = replace(schema, columns=schema.columns + derived)
-    if max(wide.sources(range(len(wide.columns)))) >= len(schema.columns):
-        raise ValueError(f"A term in {_NAME} is derived from a column that X lacks.")
     terms: dict[frozenset[Factor], Term] = {}
     for entry in entries:
         term = _term(entry, wide, constraints)

@@ -24,6 +24,7 @@ from mars.stats.dependence import scrambled
 from mars.stats.evidence import column_variances
 from mars.stats.linalg import Cholesky
 from mars.stats.solvers import LinearFit
+from mars.tables import Schema
 from mars.terms import CONSTANT, Term, used_columns
 
 _MOST_SEARCHES = 3  # for a bag; if each goes wild on other rows, the single fit takes its place
@@ -76,7 +77,7 @@ def fit_bags(rows: Partitioned, whole: Selection, single: LinearFit) -> Estimate
     inverse = Cholesky(gram + np.diag(ridge)).inverse()
     inverse *= len(single.coefs) / (inverse * gram).sum()
     deviance = working.deviance_of(terms, mean, single.family)
-    stability = _effect_stability(terms, coefs, gram, len(working.grid.schema.columns))
+    stability = _effect_stability(terms, coefs, gram, working.grid.schema)
     return Estimate(terms, mean, np.array([inverse] * len(deviance)), deviance, stability)
 
 
@@ -106,12 +107,13 @@ def _with_strays_pinned(
     return keyed.map(pin)
 
 
-def _effect_stability(terms: Sequence[Term], coefs: Floats, gram: Floats, columns: int) -> Floats:
+def _effect_stability(terms: Sequence[Term], coefs: Floats, gram: Floats, schema: Schema) -> Floats:
     """Return, for each column, the share of its effect's variance on which the bags agree."""
     centred = gram - np.outer(gram[0], gram[0]) / gram[0, 0]
-    stability = np.full(columns, np.nan)
-    for column in used_columns(terms):
-        own = [m for m, term in enumerate(terms) if column in term.columns]
+    stability = np.full(len(schema.given.columns), np.nan)
+    features = [schema.sources(term.columns) for term in terms]
+    for column in schema.sources(used_columns(terms)):
+        own = [m for m, each in enumerate(features) if column in each]
         effects = coefs[:, own]
         shared = np.einsum("amr,bmr->ab", effects, centred[np.ix_(own, own)] @ effects)
         if shared.trace() > 0:
