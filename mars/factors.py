@@ -53,6 +53,7 @@ class Factor(ABC):
     log_choices: float = 0.0  # log of the number of candidates that it beat, apart from knots
     trend: int = 0  # 1 if it is known never to fall, -1 if never to rise
     origin: float = 0.0  # of a line
+    size: int = 1  # its distinct fitted values, which count as coefficients
 
     @property
     @abstractmethod

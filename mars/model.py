@@ -192,15 +192,13 @@ class Model:
         return self.selection_variance * np.nan_to_num(of_one_row, posinf=0)
 
     def _total_variance(self, matrix: Floats, eta: Floats) -> Floats:
-        """Return the variance of eta from the parameters, the structure and the horizon."""
+        """Return the variance of eta from the parameters, the structure and the `errors`."""
         variance = self.eta_variance(matrix)
         if self.selection_variance:
             variance += self.structure_variance(matrix, eta)
         if self.errors is None and self.spread is not None:  # its covariance is for even noise
             variance *= np.exp(2 * self.spread.evaluate(matrix))
-        if self.errors and self.errors.horizon:
-            variance += self.errors.horizon.variance(matrix)
-        return variance
+        return variance + (self.errors.eta_variance(matrix) if self.errors else 0.0)
 
     def _trials(self, trials: Any, weight: Floats | None) -> Any:
         return weight if trials is None and self.family.weights_are_trials else trials

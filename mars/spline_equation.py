@@ -68,6 +68,11 @@ class SplineEquation:
     def _basis(self) -> _core.Basis:
         return compile_terms((CONSTANT, *self.terms))
 
+    @property
+    def size(self) -> int:
+        """The coefficients that a reader sees, the intercept included."""
+        return 1 + sum(term.size for term in self.terms)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_basis"}
 

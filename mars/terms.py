@@ -261,11 +261,42 @@ class Missing(_Indicator):
         return [0.0] * len(points)
 
 
+class _ByLevel(_Indicator):
+    """A value for each level of a category, one for unseen levels, and one for missing values."""
+
+    values: tuple[float, ...]
+
+    @property
+    def codes(self) -> range:  # type: ignore[override]
+        return range(len(self.values))
+
+    def records(self) -> list[Record]:
+        return [(self.column, _TABLE, *self.values)]
+
+    def expression(self, inputs: Inputs) -> Node:
+        raw = column(self.column)
+        present = Node("lookup", (raw,), self.values[:-1])
+        return apply("below", apply("missing", raw), 0.5, present, self.values[-1])
+
+    def values_at(self, points: Sequence[float], missing: bool = False) -> Sequence[float]:
+        return [self.values[-1 if missing else int(code)] for code in points]
+
+    def slopes_at(self, points: Sequence[float]) -> Sequence[float]:
+        """Return the step from False to True: no other category has an order."""
+        return [self.values[1] - self.values[0]] * len(points)
+
+    def unsuitability(self, column: Column, period: float | None, linear: bool) -> str | None:
+        if column.kind != "category":
+            return SUBSETS_ONLY
+        return (
+            None if len(self.values) == len(column.levels) + 2 else "it was made for other levels"
+        )
+
+
 @dataclass(frozen=True)
-class Subset(_Indicator):
+class Subset(_ByLevel):
     """1 for some levels of a category, and 0 for the others.
 
-    `values` has an entry for each level, one for unseen levels, and one for missing values.
     What the training rows never showed gets the share of them that lay in the subset.
     """
 
@@ -287,11 +318,7 @@ class Subset(_Indicator):
         """The codes of the levels in the subset."""
         return [code for code, value in enumerate(self.values[:-2]) if value == 1]
 
-    @property
-    def codes(self) -> range:  # type: ignore[override]
-        return range(len(self.values))
-
-    @property
+    @cached_property
     def log_choices(self) -> float:  # type: ignore[override]
         """Log of half the binomial coefficient, since a subset and its complement fit alike."""
         inside, outside = self.values.count(1.0), self.values.count(0.0)
@@ -301,14 +328,6 @@ class Subset(_Indicator):
     @property
     def trend(self) -> int:  # type: ignore[override]
         return int(np.sign(self.values[1] - self.values[0])) if len(self.values) == 4 else 0
-
-    def records(self) -> list[Record]:
-        return [(self.column, _TABLE, *self.values)]
-
-    def expression(self, inputs: Inputs) -> Node:
-        raw = column(self.column)
-        present = Node("lookup", (raw,), self.values[:-1])
-        return apply("below", apply("missing", raw), 0.5, present, self.values[-1])
 
     def text(self, labels: Mapping[int, Label]) -> str:
         name, write = labels[self.column]
@@ -320,23 +339,28 @@ class Subset(_Indicator):
             return f"[{name} = {members[0]}]"
         return f"[{name} in {{{', '.join(members)}}}]"
 
-    def values_at(self, points: Sequence[float], missing: bool = False) -> Sequence[float]:
-        return [self.values[-1 if missing else int(code)] for code in points]
-
-    def slopes_at(self, points: Sequence[float]) -> Sequence[float]:
-        """Return the step from False to True: no other category has an order."""
-        return [self.values[1] - self.values[0]] * len(points)
-
     def unsuitability(self, column: Column, period: float | None, linear: bool) -> str | None:
-        if column.kind != "category":
-            return SUBSETS_ONLY
-        if len(self.values) != len(column.levels) + 2:
-            return "it was made for other levels"
-        return None if 1 in self.values else "it has no levels"
+        reason = super().unsuitability(column, period, linear)
+        return reason or (None if 1 in self.values else "it has no levels")
 
     def completed(self, low: Floats, counts: Callable[[int], Floats], alone: bool) -> Factor:
         members = [code for code, value in enumerate(self.values) if value == 1]
         return Subset.of(self.column, members, counts(self.column))
+
+
+@dataclass(frozen=True)
+class Effect(_ByLevel):
+    """A value for each level, shrunk toward 0, which is the value of an unseen one."""
+
+    column: int
+    values: tuple[float, ...]
+
+    @cached_property
+    def size(self) -> int:  # type: ignore[override]
+        return len({*self.values[:-2]} | {self.values[-1]} - {0.0})
+
+    def text(self, labels: Mapping[int, Label]) -> str:
+        return f"effect({labels[self.column].name})"
 
 
 @dataclass(frozen=True)
@@ -350,6 +374,11 @@ class Term:
     @property
     def degree(self) -> int:
         return len(self.factors)
+
+    @property
+    def size(self) -> int:
+        """The coefficients that a reader sees in it."""
+        return 1 + sum(factor.size - 1 for factor in self.factors)
 
     @cached_property
     def columns(self) -> tuple[int, ...]:

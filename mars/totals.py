@@ -8,7 +8,7 @@ from mars.arrays import Floats, Ints
 from mars.model import Model
 from mars.rows import Rows
 from mars.stats.dependence import Dependence
-from mars.stats.errors import Errors, Horizon
+from mars.stats.errors import Errors, Horizon, LevelErrors
 from mars.stats.likelihood import ClassFamily, Family
 
 _BLOCK_ROWS = 4096
@@ -44,6 +44,8 @@ def totals(model: Model, rows: Rows, by: Ints, level: float) -> tuple[Floats, Fl
             )
     if errors.horizon:
         variance += _of_the_drift(errors.horizon, matrix, by, slope)
+    for each in errors.levels:
+        variance += _of_the_levels(each, matrix, by, slope[:, 0])[:, None]
     if model.selection_variance:
         variance += (members @ (slope * np.sqrt(model.structure_variance(matrix, eta)))) ** 2
     low, high = _bounds(total, np.maximum(variance, 0), level, model.mean_dof, family)
@@ -121,6 +123,17 @@ def _of_the_drift(horizon: Horizon, matrix: Floats, by: Ints, slope: Floats) -> 
     trend = [np.bincount(by, each * distance, count) ** 2 for each in slope.T]
     missed = [np.bincount(by, each, count) ** 2 for each in (slope * horizon.shortfall(distance)).T]
     return np.transpose(walk) + np.transpose(trend) * horizon.slope_variance + np.transpose(missed)
+
+
+def _of_the_levels(errors: LevelErrors, matrix: Floats, by: Ints, slope: Floats) -> Floats:
+    """Unseen levels cannot be told apart, and are taken to be as large as those of training."""
+    cells, cell = np.unique(
+        np.column_stack([by, errors.codes(matrix)]), axis=0, return_inverse=True
+    )
+    shared, own = np.bincount(cell.ravel(), slope) ** 2, np.bincount(cell.ravel(), slope**2)
+    unseen = cells[:, 1] == len(errors.variances) - 2
+    shared = np.where(unseen, np.minimum(shared, errors.rows * own), shared)
+    return np.bincount(cells[:, 0], shared * errors.variances[cells[:, 1]])
 
 
 def _bounds(

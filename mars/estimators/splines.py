@@ -107,7 +107,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
             **super()._attributes(result),
             **fields_of(result, *_FIELDS, *["classes"] * (result.classes is not None)),
             "terms_": portable(equation.terms, result.model.schema),
-            "n_terms_": len(equation.coefs),
+            "n_terms_": equation.size,
             "intercept_": coefs[..., 0][()],
             "term_coefs_": coefs[..., 1:],
             "covariance_": covariance[0] if single else covariance,

@@ -69,7 +69,7 @@ def anova(fit: SplineFit) -> Report:
     return _by_component(
         fit.model,
         groups,
-        n_terms=list(map(len, groups.values())),
+        n_terms=[sum(fit.equation.terms[m - 1].size for m in each) for each in groups.values()],
         std=[np.sqrt(parts.group_variance(*group)) for group in groups.items()],
         gcv_without=[scores.gcv_without[scores.components.index(key)] for key in groups],
     )

@@ -81,6 +81,9 @@ def effect(
     basis = np.multiply(*_basis(parts, j, values))
     centre = basis @ parts.equation.coefs[:, output.place]
     variance = ((basis @ parts.model.covariance[output.place]) * basis).sum(axis=1)
+    for each in parts.model.errors.levels if parts.model.errors else ():
+        if each.column == j:
+            variance += each.variances[each.codes(as_matrix(values, parts.equation.rules))]
     errors = np.outer(np.sqrt(np.maximum(variance, 0)), np.ones(len(parts.model.covariance)))
     margin = parts.model.half_width(errors, level or 0)[:, output.place]
     if column.has_levels:

@@ -1,5 +1,6 @@
 """A model's effective degrees of freedom, C, and GCV."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from math import expm1, inf, log
@@ -7,6 +8,7 @@ from math import expm1, inf, log
 import numpy as np
 
 from mars.arrays import Floats
+from mars.factors import Factor
 from mars.splines.knots.grid import KnotGrid, level_counts
 from mars.splines.settings import Settings
 from mars.terms import Term
@@ -92,9 +94,11 @@ class Complexity:
 
     def _count(self, term: Term) -> float:
         if self._is_forced(term):
-            self._seen.update(term.columns, *(f.knots for f in term.factors))
+            self._seen.update(term.columns, _chosen(term), *(f.knots for f in term.factors))
             return 1.0
-        kind, cost = self._search(term)
+        kind = _kind(term)
+        # Whichever term first holds a subset pays for it: the one that found it may be pruned.
+        cost = self._weight * sum(f.log_choices * self._count_new([f]) for f in _chosen(term))
         if self.per_column:
             cost += self.per_column * self._count_new(term.columns)
         search = self.charge(kind, self._found[kind]) + (0 if any(self._found) else self._first)
@@ -130,11 +134,13 @@ class Complexity:
     def typical_costs(self, terms: Sequence[Term]) -> Floats:
         """Return each term's share of C in a model that holds them all; the constant is first."""
         searched = [m for m in range(1, len(terms)) if not self._is_forced(terms[m])]
-        searches = [self._search(terms[m]) for m in searched]
-        kinds = [kind for kind, _ in searches]
+        kinds = [_kind(terms[m]) for m in searched]
         charges = [1 + self.charge(kind, kinds.count(kind)) for kind in range(4)]
         costs = np.ones(len(terms))
-        costs[searched] = [charges[kind] + extra for kind, extra in searches]
+        costs[searched] = [charges[kind] for kind in kinds]
+        users = Counter(f for m in searched for f in _chosen(terms[m]))
+        for m in searched if users else ():
+            costs[m] += self._weight * sum(f.log_choices / users[f] for f in _chosen(terms[m]))
         for m, kind in zip(searched, kinds, strict=True) if self.curves else ():
             if self._is_on_curve(terms[m]):
                 costs[m] = 1 + _KNOT_EDF * (kind & HINGE)
@@ -151,10 +157,14 @@ class Complexity:
         self._seen.update(items)
         return len(self._seen) - before
 
-    def _search(self, term: Term) -> tuple[int, float]:
-        """Return the term's kind, and the degrees of freedom of its last factor's own choices."""
-        last, kind = term.factors[-1], LINE_PRODUCT * (len(term.factors) > 1)
-        return kind + HINGE if last.knots else kind, self._weight * last.log_choices
+
+def _kind(term: Term) -> int:
+    return LINE_PRODUCT * (len(term.factors) > 1) + HINGE * bool(term.factors[-1].knots)
+
+
+def _chosen(term: Term) -> list[Factor]:
+    """Return the factors that were chosen among others of their column, apart from knots."""
+    return [factor for factor in term.factors if factor.log_choices]
 
 
 def completed_forced(grid: KnotGrid, settings: Settings) -> list[Term]:

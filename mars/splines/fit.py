@@ -14,6 +14,7 @@ from mars.splines.estimation.bagging import Estimate, fit_bags
 from mars.splines.estimation.constrained import fit_shaped
 from mars.splines.estimation.description import FamilyFit, describe
 from mars.splines.problem import Problem
+from mars.splines.pruning.pooling import pooled
 from mars.splines.result import SplineFit, goodness
 from mars.splines.seasons import seasonal_columns
 from mars.splines.selection import Selection, choose_size_by_cv, select_terms, trace_paths
@@ -48,12 +49,14 @@ def fit_splines(
     chances = probabilities([each.score for each in fits]) if len(families) > 1 else [1.0]
     best = fits[int(np.nan_to_num(chances).argmax())]
     selection, fit = best.selection, best.posterior.fit
-    estimate = fit_bags(best.rows, selection, fit) if settings.n_bags > 1 else best.estimate
+    estimate = _bagged(best) if settings.n_bags > 1 else best.estimate
     forward, backward = trace_paths(selection)
     if selection.cv_error is not None:
         backward = replace(backward, cv_error=selection.cv_error)
     model, alpha = describe(best, estimate, problem.sample), best.posterior.alpha
-    if added := model.covariance.shape[1] - len(estimate.terms):  # the terms that steer a forecast
+    # Pooled effects, and the terms that steer a forecast, have no prior on their coefficients.
+    steering = model.covariance.shape[1] - len(estimate.terms)
+    if added := steering + len(best.effects):
         alpha = np.pad(alpha, [(0, added), (0, 0)])
     return SplineFit(
         model,
@@ -63,7 +66,7 @@ def fit_splines(
         stop_reason=selection.forward.stop_reason,
         **goodness(forward, *_losses(best, estimate, forward.null_loss)),
         n_rows=fit.count,
-        log_evidence=best.posterior.log_evidence,
+        log_evidence=best.log_evidence,
         alpha=alpha,
         beta=best.posterior.beta,
         family_probabilities=dict(zip(_labels(families), map(float, chances), strict=True)),
@@ -74,6 +77,13 @@ def fit_splines(
         ),
         is_shaped=settings.smooth or bool(settings.constraints.monotone),
     )
+
+
+def _bagged(best: FamilyFit) -> Estimate:
+    selection, own = best.selection, best.pooled
+    rows = own.with_offset(best.rows) if own else best.rows
+    working, basis = (own.working, own.basis) if own else (selection.working, selection.chosen)
+    return best.with_effects(fit_bags(rows, working, basis, best.posterior.fit))
 
 
 def _losses(best: FamilyFit, estimate: Estimate, null: float) -> tuple[float, float, float]:
@@ -110,6 +120,9 @@ def _fit_family(problem: Problem, family: Family, rough: Selection) -> FamilyFit
         if settings.pruning == "cv":
             selection = choose_size_by_cv(rows, selection, dependences)
         working = replace(selection.working, source=rows)
+        if own := pooled(selection):
+            shaped = fit_shaped(own.working, own.basis)
+            return FamilyFit(selection, *shaped, rows, dependences, own)
         found = FamilyFit(selection, *fit_shaped(working, selection.chosen), rows, dependences)
         if (
             settings.pruning == "gcv"

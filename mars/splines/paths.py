@@ -102,6 +102,7 @@ class TermPath:
             covariance=covariance * variance[:, None, None],
             residual_dof=dof,
             spread=None,
+            errors=model.errors and replace(model.errors, levels=()),
         )
 
 

@@ -57,8 +57,8 @@ class SplineFit(FitResult):
 
     @property
     def chosen_size(self) -> int:
-        """The model's size on the backward path; for a mean of bags, that of the single fit."""
-        if self.feature_stability is None:
+        """The model's size on the backward path; with bags or pooled effects, the path's best."""
+        if self.feature_stability is None and not (self.model.errors and self.model.errors.levels):
             size = len(self.equation.coefs) - self.steering_terms
             return min(size, len(self.backward_path.rss))
         return int(self.backward_path.gcv.argmin()) + 1
@@ -66,7 +66,7 @@ class SplineFit(FitResult):
     def with_size(self, size: int, direction: str) -> SplineFit:
         """Return the fit of the first terms of the "forward" or the "backward" path."""
         is_single_fit = self.feature_stability is None and not np.isnan(self.log_evidence)
-        if direction == "backward" and size == len(self.equation.coefs) and is_single_fit:
+        if direction == "backward" and size == self.equation.size and is_single_fit:
             return self
         if self.is_shaped:
             raise ValueError(

@@ -18,6 +18,7 @@ from mars.splines.knots.quantiles import summarise_parts
 from mars.splines.paths import Linearisation, TermPath, linearise, make_path
 from mars.splines.pruning.backward import Backward, prune
 from mars.splines.pruning.knot_moves import shorten
+from mars.splines.pruning.swaps import swapped
 from mars.splines.pruning.uneven_noise import capped_rows
 from mars.splines.search.forward import Forward, forward_pass
 from mars.splines.settings import Settings
@@ -83,7 +84,9 @@ def _is_final(start: Working) -> bool:
 
 
 def with_moved_knots(found: Selection) -> Selection:
-    return found if _is_final(found.start) else found._replace(backward=shorten(found.backward))
+    if _is_final(found.start):
+        return found
+    return found._replace(backward=shorten(swapped(found.backward)))
 
 
 def without_outliers(found: Selection) -> Selection | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mars.arrays import Floats
+from mars.arrays import Floats, Ints
 from mars.stats.dependence import Dependence
 from mars.tables import Schema
 from mars.tables.column import TIME_KINDS
@@ -67,6 +67,18 @@ class Horizon:
 
 
 @dataclass(frozen=True, eq=False)
+class LevelErrors:
+    """The variance of each value in a category's effect, which the rows of that level share."""
+
+    column: int
+    variances: Floats  # by code: the levels, then unseen ones, then missing values
+    rows: float  # in an average training level
+
+    def codes(self, matrix: Floats) -> Ints:
+        return np.fmin(matrix[:, self.column], len(self.variances) - 1).astype(np.intp)
+
+
+@dataclass(frozen=True, eq=False)
 class Errors:
     """All that intervals and totals need beside the family, the dispersion and the covariance."""
 
@@ -75,6 +87,12 @@ class Errors:
     overdispersion: float = 0.0  # the variance of a row's own mean, over `Family.excess_variance`
     pearson: float = 1.0  # the residuals' variance over the family's, which sets that of a sum
     horizon: Horizon | None = None
+    levels: tuple[LevelErrors, ...] = ()
+
+    def eta_variance(self, matrix: Floats) -> Floats | float:
+        """Return what the horizon and the levels' values add to the coefficients' part."""
+        variance = sum(each.variances[each.codes(matrix), None] for each in self.levels)
+        return variance + (self.horizon.variance(matrix) if self.horizon else 0.0)
 
     @property
     def columns(self) -> set[int]:

@@ -21,7 +21,7 @@ from mars.splines.result import SplineFit
 from mars.splines.summary import ColumnSummary
 from mars.stats import families
 from mars.stats.dependence import Dependence
-from mars.stats.errors import Errors, Horizon, Weighting
+from mars.stats.errors import Errors, Horizon, LevelErrors, Weighting
 from mars.storage.codecs import (
     ARRAY,
     FLAG,
@@ -75,6 +75,7 @@ FACTORS: dict[str, tuple[type, dict[str, Codec]]] = {
     "tent": (terms.Tent, _TENT),
     "smooth_tent": (terms.SmoothTent, _TENT | _ROUNDED | {"start": NUMBER, "close": NUMBER}),
     "missing": (terms.Missing, {"column": INTEGER}),
+    "effect": (terms.Effect, {"column": INTEGER, "values": list_of(NUMBER)}),
     "subset": (terms.Subset, {"column": INTEGER, "values": list_of(NUMBER)}),
 }
 TERM = through(list_of(one_of(FACTORS)), attrgetter("factors"), terms.Term)
@@ -174,6 +175,7 @@ _ERRORS = record(
     overdispersion=NUMBER.optional(0.0),
     pearson=NUMBER.optional(1.0),
     horizon=_HORIZON.optional(),
+    levels=list_of(record(LevelErrors, column=INTEGER, variances=ARRAY, rows=NUMBER)).optional(()),
 )
 _MODEL = record(
     Model,
@@ -317,8 +319,7 @@ def _checked(fit: Any) -> Any:
                 model.spread.evaluate(row)
             if model.errors is not None:
                 model.errors.describe(model.schema)
-                if model.errors.horizon is not None:
-                    model.errors.horizon.variance(row)
+                model.errors.eta_variance(row)
         if not (
             model.covariance.shape == (outputs, size, size)
             and max(schema.sources(range(row.shape[1]))) < len(schema.given.columns)

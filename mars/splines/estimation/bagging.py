@@ -18,8 +18,8 @@ from mars.spline_equation import SplineEquation
 from mars.splines.estimation.bounds import MARGINS
 from mars.splines.estimation.constrained import fit_shaped
 from mars.splines.knots.grid import KnotGrid
-from mars.splines.selection import Selection, select_terms
-from mars.splines.working import start_working, unbounded
+from mars.splines.selection import select_terms
+from mars.splines.working import Factored, Working, start_working, unbounded
 from mars.stats.dependence import scrambled
 from mars.stats.evidence import column_variances
 from mars.stats.linalg import Cholesky
@@ -47,10 +47,9 @@ class _Keyed(NamedTuple):
     pinned: Bools  # in every bag
 
 
-def fit_bags(rows: Partitioned, whole: Selection, single: LinearFit) -> Estimate:
-    """Return the mean of the bags, given the selection and the fit on all the rows."""
-    working, places = whole.working, {CONSTANT: 0}
-    settings, grid = replace(working.settings, noise_groups=1), whole.start.grid
+def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: LinearFit) -> Estimate:
+    """Return the mean of the bags, given the terms and their fit on all the rows."""
+    settings, grid, places = replace(working.settings, noise_groups=1), working.grid, {CONSTANT: 0}
     keyed, fits = _with_keys(rows, working.grid), []
     for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
         for _ in range(_MOST_SEARCHES):
@@ -64,7 +63,7 @@ def fit_bags(rows: Partitioned, whole: Selection, single: LinearFit) -> Estimate
                 break
             keyed = pinned
         else:
-            terms, found = fit_shaped(working, whole.chosen)
+            terms, found = fit_shaped(working, chosen)
         values = found.fit.coefs
         fits.append(([places.setdefault(term, len(places)) for term in terms], values))
     terms, coefs = tuple(places), np.zeros((len(fits), len(places), len(working.scale)))

@@ -18,6 +18,7 @@ from mars.splines.estimation.bounds import with_bounds
 from mars.splines.estimation.forecast import continued, horizon_of, steered
 from mars.splines.estimation.spread import study_residuals
 from mars.splines.knots.grid import KnotGrid
+from mars.splines.pruning.pooling import Levels, Pooled
 from mars.splines.selection import Selection
 from mars.splines.wandering import wandering_variance
 from mars.splines.working import Working, spline_design, unbounded
@@ -36,17 +37,43 @@ class FamilyFit(NamedTuple):
     posterior: BayesianFit
     rows: Partitioned  # with the cells of the dependences
     dependences: tuple[Dependence, ...]
+    pooled: Pooled | None = None  # if the terms were fitted beside the effects of categories
+
+    @property
+    def effects(self) -> list[Levels]:
+        return list(self.pooled.effects.values()) if self.pooled else []
 
     @property
     def complexity(self) -> float:
         """C of GCV. Shape constraints may have changed the number of terms since pruning."""
+        if self.pooled:
+            return self.pooled.edf
         path, size = self.selection.backward, len(self.terms)
         return float(max(path.edf[min(path.size, size) - 1], size))
 
     @property
     def estimate(self) -> Estimate:
         fit = self.posterior.fit
-        return Estimate(self.terms, fit.coefs, fit.unscaled_covariance, fit.deviance)
+        return self.with_effects(
+            Estimate(self.terms, fit.coefs, fit.unscaled_covariance, fit.deviance)
+        )
+
+    def with_effects(self, estimate: Estimate) -> Estimate:
+        """Append the pooled effects. Their doubt lies in their values, so the coefficient is 1."""
+        if not self.pooled:
+            return estimate
+        effects = tuple(Term((each.effect,)) for each in self.effects)
+        more = 0, len(effects)
+        return estimate._replace(
+            terms=estimate.terms + effects,
+            coefs=np.pad(estimate.coefs, [more, (0, 0)], constant_values=1),
+            unscaled_covariance=np.pad(estimate.unscaled_covariance, [(0, 0), more, more]),
+        )
+
+    @property
+    def log_evidence(self) -> float:
+        """The posterior took the effects as known, so each degree of freedom costs a nat."""
+        return self.posterior.log_evidence - sum(each.cost for each in self.effects)
 
     @property
     def score(self) -> float:
@@ -80,7 +107,8 @@ def describe(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
     covariance = model.covariance.copy()  # the intercept bears the doubt about the terms
     covariance[:, 0, 0] += best.selection.backward.dropped_variance()
     covariance[:, 0, 0] += wandering_variance(best.selection)
-    model = replace(model, covariance=covariance)
+    errors = replace(cast(Errors, model.errors), levels=tuple(e.errors for e in best.effects))
+    model = replace(model, covariance=covariance, errors=errors)
     equation = with_bounds(equation, low, high, working, best.selection.chosen)
     if times := _times(working, best.dependences):
         model, equation = _forecasting(model, equation, best, times, sample, edf)
@@ -94,7 +122,8 @@ def _search_of(best: FamilyFit, estimate: Estimate) -> tuple[Bools, float]:
     path, size = best.selection.backward, len(best.terms)
     edf = path.working.complexity.counting(path.basis.terms[:size]).edf[-1]
     edf = min(max(edf, size), max(size, path.working.count / 2))
-    searched = np.arange(len(estimate.terms)) >= path.forced
+    searched = np.zeros(len(estimate.terms), bool)
+    searched[path.forced : len(searched) - len(best.effects)] = True
     return searched, min((edf - path.forced) / max(size - path.forced, 1), _MOST_TERM_DOF)
 
 
@@ -124,7 +153,7 @@ def _forecasting(
     for j in (j for j in times if settings.extrapolation[j] == "bounded"):
         given = settings.constraints
         is_ruled = settings.classic or settings.smooth or j in given.knots or j in given.monotone
-        room = 0 if is_ruled else (settings.max_final_terms or inf) - len(equation.coefs)
+        room = 0 if is_ruled else (settings.max_final_terms or inf) - equation.size
         equation = continued(
             equation, j, (tame_range(summary.quantiles[j])[0], summary.high[j]), sample.matrix, room
         )

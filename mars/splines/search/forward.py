@@ -65,6 +65,20 @@ def forward_pass(working: Working, stop_early: bool = False) -> Forward:
     return Forward(search.working, basis, search.forced, reason, edf, tuple(search.linearisations))
 
 
+def grown(working: Working, start: Factored, count: int) -> Factored:
+    """Add about `count` terms to a basis, without expanding the likelihood again."""
+    rows = binned(working.rows, working.grid)  # the last search may have left a denser grid's
+    search = _Search(replace(working, rows=rows), start, stop_early=False)
+    basis, most = search.basis, min(len(start.terms) + count, search.limits.terms - 1)
+    variance = working.noise(max(basis.loss, search.floor), search.complexity.edf[-1])
+    while (size := len(basis.terms)) < most:
+        if move := basis.best(search.complexity.prices(), variance, search.floor):
+            basis.take(move)
+        if len(basis.terms) == size:
+            break
+    return basis.factored
+
+
 def _run_with_progress(search: _Search) -> str:
     name = search.working.family.name
     with tqdm(total=search.settings.max_terms, initial=1, desc=name, unit=" terms") as bar:

@@ -1,0 +1,72 @@
+"""The best model of a given size: terms are added, dropped and moved until none of that helps.
+
+The backward path was ordered for a larger model, whose knots share out the work differently.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mars.arrays import Floats
+from mars.splines.pruning.backward import Backward
+from mars.splines.pruning.knot_moves import move_knots
+from mars.splines.search.forward import grown
+from mars.splines.working import Factored, Working
+from mars.stats.linalg import eliminate
+from mars.terms import Term
+
+_REACHES = 2, 5, 12  # terms that a round adds; each is tried when the one before has failed
+_MOST_ROUNDS = 24
+_LEAST_GAIN = 1e-3  # of the criterion
+
+
+def swapped(path: Backward) -> Backward:
+    """Improve the kept terms, if `max_final_terms` has cut them short."""
+    working, size, forced = path.working, path.size, path.forced
+    if not forced < size == working.settings.max_final_terms or size == len(path.edf):
+        return path
+    measured = dict(zip(path.basis.terms, path.inflation.tolist(), strict=True))
+
+    def inflations(terms: Sequence[Term]) -> Floats:
+        return np.array([measured.get(term) or path.working.inflation(term) for term in terms])
+
+    def score(own: Working, basis: Factored) -> float:
+        loss = own.loss(basis) if own.family.least_squares else own.deviance_like(path.working)
+        edf = Backward(own, basis, forced, size, inflations(basis.terms)).edf[-1]
+        return float(path.working.score(loss, edf))
+
+    kept, failures = path.basis.first(size), 0
+    best = score(working, kept)
+    for _ in range(_MOST_ROUNDS):
+        trial, found = _exchanged(working, kept, forced, _REACHES[failures], inflations)
+        if (new := score(trial, found)) < (1 - _LEAST_GAIN) * best:
+            working, kept, best, failures = trial, found, new, 0
+        elif (failures := failures + 1) == len(_REACHES):
+            break
+    if kept.terms == path.basis.terms[:size]:
+        return path
+    rest = [term for term in path.basis.terms if term not in kept.terms]
+    basis = working.factorise([*kept.terms, *rest][: len(path.edf)])
+    if basis.terms[: len(kept.terms)] != kept.terms:
+        return path  # rounding put a kept term in the span of the others
+    return Backward(working, basis, forced, len(kept.terms), inflations(basis.terms))
+
+
+def _exchanged(
+    working: Working,
+    kept: Factored,
+    forced: int,
+    reach: int,
+    inflations: Callable[[Sequence[Term]], Floats],
+) -> tuple[Working, Factored]:
+    """Add so many terms, drop as many, and move the knots."""
+    parents = [Term((f,)) for term in kept.terms if term.degree > 1 for f in term.factors]
+    larger = grown(working, working.factorise([*dict.fromkeys([*kept.terms, *parents])]), reach)
+    order = eliminate(larger.factor, larger.projections, forced, inflations(larger.terms)).order
+    found = larger.take(order[: len(kept.terms)])
+    if moved := move_knots(working, found.terms, least_gain=0):
+        found = moved.basis
+    if working.family.least_squares:
+        return working, found
+    working = working.refit(found.terms, working.coefs(found))
+    return working, working.factorise(found.terms)
