@@ -15,6 +15,7 @@ from mars.arrays import Floats
 from mars.distributed import is_dask
 from mars.estimators import loading
 from mars.explain.report import Report, stacked
+from mars.export.readable import Training
 from mars.model import FitResult, Model, check_level
 from mars.rows import Rows
 from mars.tables import check_offset, check_weights
@@ -239,11 +240,12 @@ class EquationEstimator(BaseEstimator):
         return export.to_sympy(self._fitted().model, output, offset, missing, self._input_limits())
 
     def to_latex(self, *, output: str = "mean", digits: int | None = None) -> str:
-        """Write the model as an `aligned` block for math mode.
+        """Write the model as an `aligned` block for math mode: the equation, then its rules.
 
         Numbers are exact unless `digits` is given. `output` is as in `to_sql`.
         """
-        return export.to_latex(self._fitted().model, output, digits, self._input_limits())
+        model = self._fitted().model
+        return export.to_latex(model, output, digits, self._input_limits(), self._training())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the estimator to a JSON file, for `mars.load`.
@@ -322,6 +324,10 @@ class EquationEstimator(BaseEstimator):
     def _input_limits(self) -> dict[int, tuple[float, float]]:
         """Return the ranges, by column, outside which `predict` refuses; so do the exports."""
         return {}
+
+    def _training(self) -> Training | None:
+        """Return what the training rows showed of each column, if the fit has kept that."""
+        return None
 
     def _encode(self, X: Any) -> Floats:
         return self._fitted().model.schema.encode(X, owner=type(self).__name__)

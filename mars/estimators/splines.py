@@ -17,10 +17,13 @@ from mars.estimators.parameters.options import read_folds, read_settings
 from mars.estimators.prediction import Predictor
 from mars.explain import sensitivity
 from mars.explain.decomposition import Decomposition, contributions
+from mars.explain.notebook import as_html
 from mars.explain.paths import error_curves
 from mars.explain.report import Report, by_output, output_index
 from mars.explain.slopes import link_gradients, segments
-from mars.explain.text import as_html, equation_lines, legend_lines, term_names
+from mars.explain.summary import Summary
+from mars.explain.text import term_names
+from mars.export.readable import Training
 from mars.partitioned import Partitioned
 from mars.plot import effects, errors
 from mars.plot.axes import response_of
@@ -181,8 +184,18 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
             )
         return copy(self)._adopt(fit.with_size(int(n_terms), path))
 
-    def summary(self) -> str:
-        """Return the equation, the bounds that belong to it, and how well it fits."""
+    def summary(self, digits: int | None = None, details: bool = False) -> str:
+        """Return the equation by feature, the largest effect first, and how well it fits.
+
+        Parameters
+        ----------
+        digits : int, optional
+            The number of significant digits. By default, numbers are rounded as far as moves a
+            prediction by only a small part of its standard error.
+        details : bool
+            Give every bound, every level of a long table, and the rules for unseen levels and for
+            missing values that the training rows did not have.
+        """
         model, equation = self._fitted().model, self._result.equation
         used = model.schema.sources(used_columns(equation.terms))
         explained = "R²" if model.family.least_squares else "deviance explained"
@@ -192,11 +205,9 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
             f"GCV {self.gcv_:.6g}"
         )
         stopped = f"The forward pass stopped at {len(self.forward_path_.rss)} terms: "
-        legend = legend_lines(model, equation, (self.column_summary_.missing > 0).tolist())
         return "\n".join(
             [
-                *equation_lines(model, equation, self._output_names()),
-                *(["where", *(f"    {line}" for line in legend)] if legend else []),
+                *Summary(self._result, self._output_names(), digits, details).lines(),
                 "",
                 figures,
                 *self._dependence_lines(),
@@ -413,7 +424,12 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         return errors.residuals(self, X, y, **options)
 
     def _html(self) -> str:
-        return as_html(repr(self), self._result, self.feature_importances_, self.summary())
+        outputs, importances = self._output_names(), self.feature_importances_
+        return as_html(repr(self), self._result, outputs, importances, self.summary())
+
+    def _training(self) -> Training:
+        summary = self._fitted().column_summary
+        return Training(summary.high - summary.low, summary.missing > 0)
 
     def _columns(self, features: Feature | Sequence[Feature]) -> list[int]:
         named = [features] if isinstance(features, str | int | np.integer) else features

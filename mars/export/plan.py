@@ -16,13 +16,18 @@ class Plan:
     """Trees with two operations beyond those of `Node`.
 
     "eta" is the tree `etas[value]`. "argmax" is the label in `value` at the place of the first
-    largest argument.
+    largest argument. Derived columns are written by their formulas, unless `inline` is false.
     """
 
     def __init__(
-        self, model: Model, output: str, limits: Limits | None, add_offset: bool = False
+        self,
+        model: Model,
+        output: str,
+        limits: Limits | None,
+        add_offset: bool = False,
+        inline: bool = True,
     ) -> None:
-        self.schema, columns = model.schema.given, model.schema.columns
+        self.schema, columns = model.schema.given if inline else model.schema, model.schema.columns
         self.has_offset = model.has_offset or add_offset
         self.etas = model.equation.expressions()  # on the link scale
         if self.schema is not model.schema:

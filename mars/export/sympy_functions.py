@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from mars.export.latex import escaped_text
+from mars.export.latex_writer import escaped_text
 from mars.tables.cells import is_missing as _absent
 
 
