@@ -360,7 +360,8 @@ def test_every_estimator_exports_what_it_predicts(kind):
     model = estimator.model_
     assert estimator.to_c("f") == export.to_c(model, "f")
     assert estimator.to_excel(spare="Z2") == export.to_excel(model, spare="Z2")
-    assert estimator.to_latex(digits=3) == export.to_latex(model, digits=3)
+    latex = export.to_latex(model, digits=3, training=estimator._training())
+    assert estimator.to_latex(digits=3) == latex
     assert estimator.to_sympy(output="link") == export.to_sympy(model, "link")
 
 

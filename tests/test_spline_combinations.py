@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from printed import evaluate
 
 from mars import MARSClassifier, MARSRegressor
 
@@ -176,15 +177,16 @@ def test_the_printed_equation_reproduces_predict_under_offsets(extrapolation):
     X, y, _ = draw(6)
     X = X + 1e6
     model = MARSRegressor(extrapolation=extrapolation).fit(X, y + 1e7)
-    text = " ".join(model.summary().split("\nwhere")[0].removeprefix("y =").split())
-    names = {"h": lambda u: np.maximum(u, 0)} | {f"x{j}": X[:, j] for j in range(4)}
-    assert_allclose(eval(text, names), model.predict(X), atol=1e-3, rtol=0)
+    table = {f"x{j}": X[:, j] for j in range(4)}
+    errors = np.sqrt(model.model_.eta_variance(X))[:, 0]
+    assert (abs(evaluate(model.summary(), table)[:, 0] - model.predict(X)) < errors / 3).all()
+    assert_allclose(evaluate(model.summary(12), table)[:, 0], model.predict(X), atol=1e-3, rtol=0)
 
 
 def test_a_monotone_model_that_is_held_flat_prints():
     X, _, _ = draw(7, 50)
     model = MARSRegressor(pruning="none", max_terms=2, monotonic_cst=[-1]).fit(X[:, :1], X[:, 0])
-    assert model.summary().startswith(f"y = {X[:, 0].mean():.4f}"[:8])
+    assert model.summary(digits=4).startswith(f"y = {X[:, 0].mean():.4g}\n")
 
 
 def test_survey_weights_seldom_give_least_squares_terms_in_noise():

@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from printed import evaluate
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold
@@ -106,6 +107,20 @@ def saved_text(model, path):
     return path.read_text()
 
 
+def assert_same_summary(model, old, X):
+    """The layout has changed, but not the figures, nor the equation with its fills and bounds."""
+    new = model.summary(digits=9, details=True)
+    assert new.rpartition("\n\n")[2] == old.rpartition("\n\n")[2]
+    assert re.findall(r"^(\S.*) = ", new, re.M) == re.findall(r"^(\S.*) = ", old, re.M)
+    rows = pd.DataFrame(X)
+    far = rows.assign(x=5 * rows["x"] - 7, day=rows["day"] + 5 * (rows["day"] - rows["day"].mean()))
+    if "has period" not in old:  # which was printed to six digits
+        far["z"] = 5 * rows["z"] - 7
+    rows = pd.concat([rows, far], ignore_index=True)
+    expected = evaluate(old, rows)
+    assert_allclose(evaluate(new, rows), expected, atol=2e-5 * abs(expected).max())
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_files_of_every_version_open_whole(kind, path):
     found = sorted(SAVED.glob(f"v*/{kind}.json"))
@@ -115,7 +130,10 @@ def test_files_of_every_version_open_whole(kind, path):
         told = predictions(model) | description(model)
         for suffix in ".expected", ".described":
             for name, expected in json.loads(file.with_suffix(suffix).read_text()).items():
-                assert_same(told[name], expected, f"{name} of {file}")
+                if name == "summary" and kind.startswith("mars") and file.parent.name == "v1":
+                    assert_same_summary(model, expected, fitted(kind)[1])
+                else:
+                    assert_same(told[name], expected, f"{name} of {file}")
         model.save(path)
         assert predictions(mars.load(path)) == predictions(model)
 

@@ -8,7 +8,7 @@ import numpy as np
 from mars.arrays import Floats
 from mars.explain.report import html_table, html_text
 from mars.explain.rounding import number_text
-from mars.explain.summary import Row, Summary
+from mars.explain.summary import Group, Summary
 from mars.model import Model
 from mars.splines.result import SplineFit
 
@@ -35,9 +35,9 @@ def as_html(
     )
 
 
-def _equation(output: str, intercept: float, groups: dict[str, list[Row]], most: int) -> str:
+def _equation(output: str, intercept: float, groups: list[Group], most: int) -> str:
     rows = [["(intercept)", number_text(intercept), ""]]
-    for heading, own in groups.items():
+    for heading, own in groups:
         rows += [["" if k else heading, row.size, row.text] for k, row in enumerate(own)]
     table = html_table([output, "coefficient", "term"], rows[:most])
     return table + _more(len(rows[most:]), "rows")

@@ -26,6 +26,7 @@ _EXACT_ERROR = 1e-5  # of the spread: stands in for it, and gives about six digi
 _ARITHMETIC = 1e-13  # relative error of an intercept
 _NEGLIGIBLE = 1e-3  # of a step: a smaller number is written as 0
 _LEAST_EIGENVALUE = 1e-12  # of a correlation matrix
+_MOST_DIGITS = 17  # that a float has
 _GRID = 33  # points along a column, at which a factor's greatest size is sought
 
 
@@ -36,7 +37,7 @@ class Rounding:
     """
 
     def __init__(self, fit: SplineFit, spreads: Floats, digits: int | None) -> None:
-        self._fit, self._digits = fit, digits
+        self._fit, self._digits = fit, digits and min(digits, _MOST_DIGITS)
         self._heights = _heights(fit)
         equation = fit.equation
         self._alone = np.zeros_like(equation.coefs)  # each one's error, were the others known

@@ -47,6 +47,9 @@ class Row(NamedTuple):
         return " ".join(filter(None, [self.factors and f"* {self.factors}", self.levels]))
 
 
+Group = tuple[str, list[Row]]  # the heading of a feature or an interaction, and its rows
+
+
 class Summary:
     """The rounded equation of each output, and the notes that a reader needs to evaluate it."""
 
@@ -63,7 +66,7 @@ class Summary:
         self._rounding = Rounding(fit, spreads, digits)
         self._labels = self._rounding.labels()
         self.intercepts = [self._rounding.total(fit.equation.coefs[0, k], k) for k in outputs]
-        self.groups: list[dict[str, list[Row]]] = []  # for each output, by heading
+        self.groups: list[list[Group]] = []  # for each output
         self._shown: list[Addend] = []
         span = fit.column_summary.high - fit.column_summary.low
         for k in outputs:
@@ -72,8 +75,8 @@ class Summary:
                 key: variance[k] / (spreads[k] ** 2 or 1) for key, variance in variances.items()
             }
             order = _largest_first(groups, shares)
-            rows = {group_name(self._schema, key): self._rows(groups[key], k) for key in order}
-            self.groups.append({heading: own for heading, own in rows.items() if own})
+            rows = {key: self._rows(groups[key], k) for key in order}
+            self.groups.append([(group_name(self._schema, c), r) for c, r in rows.items() if r])
 
     def lines(self) -> list[str]:
         """Write the equation of each output, and then the legend."""
@@ -81,7 +84,7 @@ class Summary:
         for name, intercept, groups in zip(self.names, self.intercepts, self.groups, strict=True):
             lines += [""] * bool(lines)
             lines.append(f"{name} = {number_text(intercept)}" + " + offset" * self._has_offset)
-            for heading, rows in groups.items():
+            for heading, rows in groups:
                 width = max(len(row.size) for row in rows)
                 lines += [f"  {heading}", *(f"    {row.size:<{width}} {row.text}" for row in rows)]
         legend = [f"    {line}" for line in self.legend()]
