@@ -16,7 +16,7 @@ from write_saved_models import KINDS, fitted
 from mars import MARSClassifier, MARSRegressor, _core
 from mars.expressions.node import Node, apply, column
 from mars.factors import Univariate
-from mars.terms import Term
+from mars.terms import Missing, Term
 
 fitted = cache(fitted)
 
@@ -147,6 +147,15 @@ def test_missing_levels_and_odd_labels_are_told_apart():
     y = np.tile([1.0, 2, 4, 8], 50) + np.random.default_rng(0).normal(0, 0.01, 200)
     text = MARSRegressor().fit({"k": levels}, y).summary()
     assert re.findall(r" for (.*)", text) == ["(missing)", "missing", "c", "'a, b'"]
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_category_used_only_for_being_missing_shows_no_labels(ordered):
+    X = pd.DataFrame({"k": pd.Categorical(["secret1", "secret2", None] * 30, ordered=ordered)})
+    model = MARSRegressor().fit(X, 1.0 * X["k"].isna())
+    model = with_equation(model, terms=(Term((Missing(0),)),))
+    assert "[k is missing]" in model.summary()
+    assert "secret" not in model.summary(details=True) + model.to_latex()
 
 
 @dataclass(frozen=True)

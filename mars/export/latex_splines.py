@@ -15,6 +15,7 @@ from mars.export.readable import (
     arranged,
     bounds_in_brief,
     level_values,
+    reads_levels,
     subset_codes,
     table_rows,
 )
@@ -86,8 +87,7 @@ class SplineLatex:
 
     def _factor(self, factor: Factor) -> str:
         j, writer = factor.columns[0], self._writer
-        column = self._schema.columns[j]
-        if column.kind == "category":
+        if reads_levels(factor, self._schema):
             return self._of_levels(j, level_values(factor, self._schema, self._equation.rules))
         tree = factor.expression(self._input)
         if tree.op == "missing":

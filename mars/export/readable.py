@@ -90,13 +90,20 @@ def _tabled(factors: list[Factor], schema: Schema, rules: ColumnRules) -> Factor
     """Return the factor that reads best as a table: a main effect, or more than a short subset."""
     for factor in (f for f in factors if len(f.columns) == 1):
         column = schema.columns[factor.columns[0]]
-        if column.kind == "category":
+        if reads_levels(factor, schema):
             members = subset_codes(level_values(factor, schema, rules))
             if len(factors) == 1 or members is None or len(members) > FEW_LEVELS:
                 return factor
-        elif column.kind == "ordered" and len(factors) == 1:
+        elif column.kind == "ordered" and factor.is_numeric and len(factors) == 1:
             return factor if factor.is_polyline and len(column.levels) <= FEW_LEVELS else None
     return None
+
+
+def reads_levels(factor: Factor, schema: Schema) -> bool:
+    """Say whether a factor tells a category's levels apart. No other may give away their labels."""
+    j, *others = factor.columns
+    is_category = not others and schema.columns[j].kind == "category"
+    return is_category and bool(factor.univariate("A table of levels").codes)
 
 
 def level_values(factor: Factor, schema: Schema, rules: ColumnRules) -> Floats:
