@@ -55,7 +55,7 @@ def shops():
     X["grade"] = pd.Categorical(rng.choice(list("LMH"), 900), list("LMH"), ordered=True)
     y = X["shop"].map({"a": 0, "b": 2, "c": 2, "d": 5, "e": -1}) + X["grade"].cat.codes
     y += X["small"] + 20 * h(X["large"] - 0.4) + 3 * h(X["large"] - 0.4) * (X["grade"] == "H")
-    return MARSRegressor().fit(X, y + rng.normal(0, 0.3, 900)), X
+    return MARSRegressor(prior=None).fit(X, y + rng.normal(0, 0.3, 900)), X  # so, with subsets
 
 
 @pytest.mark.parametrize("kind", [k for k in KINDS if k.startswith("mars") and "smooth" not in k])

@@ -62,7 +62,9 @@ def fitted(kind):
     X = mixed if kind.startswith("mars") else numbers
     short = partial(mars.MARSRegressor, max_terms=9)
     wave, cycle = signal + 3 * np.sin(2 * numbers["z"]), {"z": np.pi}
-    days = mixed["day"].astype(int)
+    days, shops = mixed["day"].astype(int), np.arange(300) % 30
+    if kind == "mars_pooled":
+        X = X | {"region": np.array(["north", "west", *(f"shop {k}" for k in range(28))])[shops]}
     season = 3 * np.sin(days / 58.13) + 2 * ~np.is_busday(mixed["day"])
     if kind.removeprefix("mars_") in FAMILIES:
         return _family(X, signal, kind.removeprefix("mars_")), X
@@ -86,6 +88,7 @@ def fitted(kind):
             X, signal + np.sin(days / 9), 1 + smooth, groups=np.arange(300) // 4
         ),
         "mars_seasons": lambda: mars.MARSRegressor(max_terms=21).fit(X, signal + season),
+        "mars_pooled": lambda: mars.MARSRegressor().fit(X, signal + np.sin(shops)),
         "mars": lambda: mars.MARSRegressor(max_terms=15).fit(X, signal),
         "mars_responses": lambda: mars.MARSRegressor(max_terms=15).fit(
             X, np.column_stack([signal, smooth])
@@ -113,7 +116,7 @@ FAMILIES = ("gamma", "exponential", "inverse_gaussian", "tweedie", "negative_bin
 KINDS = [
     *(f"mars_{family}" for family in FAMILIES),
     *("mars_quantile", "mars_cyclic", "mars_cyclic_smooth", "mars_bags", "mars_monotone"),
-    *("mars_options", "mars_noise_groups", "mars_series", "mars_seasons"),
+    *("mars_options", "mars_noise_groups", "mars_series", "mars_seasons", "mars_pooled"),
     *("mars", "mars_responses", "mars_smooth", "mars_poisson", "mars_binary", "mars_multiclass"),
     *("formula", "symbolic", "gmdh"),
 ]

@@ -47,7 +47,7 @@ class Complexity:
         self._candidates = lines, hinges, lines * variables, hinges * variables
         # A term has a coefficient for each class but one, and their noise averages out.
         self._weight = (classes - 1) ** -0.5
-        self._first = min(_FIRST_TERM_EDF, grid.summary.rows / 8)
+        self.first = min(_FIRST_TERM_EDF, grid.summary.rows / 8)
         self._rows = grid.summary.rows if tapers else inf
         self._forced = frozenset(() if settings.classic else completed_forced(grid, settings))
         self.curves = frozenset[int]()
@@ -101,7 +101,7 @@ class Complexity:
         cost = self._weight * sum(f.log_choices * self._count_new([f]) for f in _chosen(term))
         if self.per_column:
             cost += self.per_column * self._count_new(term.columns)
-        search = self.charge(kind, self._found[kind]) + (0 if any(self._found) else self._first)
+        search = self.charge(kind, self._found[kind]) + (0 if any(self._found) else self.first)
         self._found[kind] += 1
         if self.penalty is not None:
             knots = self._count_new(k for f in term.factors for k in f.knots)

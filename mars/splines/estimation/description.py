@@ -59,7 +59,7 @@ class FamilyFit(NamedTuple):
         )
 
     def with_effects(self, estimate: Estimate) -> Estimate:
-        """Append the pooled effects. Their doubt lies in their values, so the coefficient is 1."""
+        """Append the pooled effects. Their doubt lies in their values."""
         if not self.pooled:
             return estimate
         effects = tuple(Term((each.effect,)) for each in self.effects)
@@ -99,12 +99,15 @@ def describe(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
         expected = float(estimate.deviance @ working.scale**2) * fit.count / dof**2
         if 0 < expected < (found := cv_error[best.selection.backward.size - 1]) < np.inf:
             dispersion = dispersion * (found / expected)
-    covariance = unscaled * family.score_variance(dispersion)[:, None, None]
+    own = len(terms) - len(best.effects)  # an effect's coefficient is 1 for certain
+    covariance = unscaled[:, :own, :own] * family.score_variance(dispersion)[:, None, None]
     model = Model(grid.schema, equation, family, dispersion, covariance, dof, spread)
-    design_of = partial(spline_design, terms=terms, rules=grid.rules)
-    search = _search_of(best, estimate)
+    design_of = partial(spline_design, terms=terms[:own], rules=grid.rules)
+    search = _search_of(best, own)
     model = with_errors(model, best.rows, design_of, best.dependences, weighting, *search)
-    covariance = model.covariance.copy()  # the intercept bears the doubt about the terms
+    covariance = np.zeros(unscaled.shape)
+    covariance[:, :own, :own] = model.covariance
+    # The intercept bears the doubt about the terms.
     covariance[:, 0, 0] += best.selection.backward.dropped_variance()
     covariance[:, 0, 0] += wandering_variance(best.selection)
     errors = replace(cast(Errors, model.errors), levels=tuple(e.errors for e in best.effects))
@@ -117,13 +120,12 @@ def describe(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
     return replace(model, equation=equation, spread=spread)
 
 
-def _search_of(best: FamilyFit, estimate: Estimate) -> tuple[Bools, float]:
+def _search_of(best: FamilyFit, terms: int) -> tuple[Bools, float]:
     """Return which terms were searched for, and their degrees of freedom over their number."""
     path, size = best.selection.backward, len(best.terms)
     edf = path.working.complexity.counting(path.basis.terms[:size]).edf[-1]
     edf = min(max(edf, size), max(size, path.working.count / 2))
-    searched = np.zeros(len(estimate.terms), bool)
-    searched[path.forced : len(searched) - len(best.effects)] = True
+    searched = np.arange(terms) >= path.forced
     return searched, min((edf - path.forced) / max(size - path.forced, 1), _MOST_TERM_DOF)
 
 

@@ -18,7 +18,7 @@ from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation
 from mars.splines.knots.grid import level_counts
-from mars.splines.pruning.backward import prune
+from mars.splines.pruning.backward import Backward, prune
 from mars.splines.pruning.uneven_noise import is_exact
 from mars.splines.selection import Selection
 from mars.splines.working import Factored, Working, spline_design, unbounded
@@ -32,7 +32,6 @@ _SEARCH_EDF = 2.0  # for the choice of a category, and the size of its effect
 _VALUE_EDF = 0.25  # for each distinct value that the reader sees, so that near ties go to fewer
 _STEP = 0.5  # of a value's standard error: rounding to it adds 2% to its variance
 _SUSPECT = 2.0  # standard errors of the residuals' chi-squared, for a category in no term
-_SWEEPS = 2
 
 
 class Levels(NamedTuple):
@@ -47,9 +46,15 @@ class Pooled(NamedTuple):
     costs: Floats  # what each adds to C of GCV
     effects: dict[int, Levels]  # by column
 
+    @classmethod
+    def of(cls, path: Backward, effects: dict[int, Levels]) -> Pooled:
+        costs = np.diff(path.edf[: path.size], prepend=0)
+        return cls(path.working, path.basis.first(path.size), costs, effects)
+
     @property
     def edf(self) -> float:
-        return float(self.costs.sum()) + sum(each.cost for each in self.effects.values())
+        first = self.working.complexity.first * (len(self.costs) == 1 and bool(self.effects))
+        return first + float(self.costs.sum()) + sum(each.cost for each in self.effects.values())
 
     @property
     def size(self) -> int:
@@ -67,44 +72,37 @@ class Pooled(NamedTuple):
 
 def pooled(found: Selection) -> Pooled | None:
     """Pool each category that the criterion prefers so. Return None if there is none."""
-    working, path, settings = found.working, found.backward, found.working.settings
+    working, forced, settings = found.working, found.backward.forced, found.working.settings
     if not _may_pool(working):
         return None
-    basis, costs = path.basis.first(path.size), np.diff(path.edf[: path.size], prepend=0)
-    first = best = Pooled(working, basis, costs, {})
-    if is_exact(working, first.loss):
-        return None
+    first = best = Pooled.of(found.backward, {})
     most = min(settings.max_final_terms or inf, settings.max_terms or inf)
     for j in _suspects(first):
-        sums, terms = _level_sums(best, j), best.basis.terms
-        # Its subsets may go from the main effect only, or from the products too.
-        rests = [
-            [
-                m
-                for m, t in enumerate(terms)
-                if m < path.forced or j not in t.columns or t.degree > d
-            ]
-            for d in (inf, 1)
-        ]
-        options = [(best, best.loss)]
-        options += [_fitted(best, j, sums, kept) for kept in rests[: 1 + (rests[0] != rests[1])]]
-        allowed = [each for each in options if each[0].size <= most]
-        choice, _ = min(allowed, key=lambda each: float(working.score(each[1], each[0].edf)))
-        best = best if choice is best else _expanded(working, choice)
+        sums, options = _level_sums(best, j), [(best, best.loss)]
+        degrees = [t.degree * (j in t.columns) for t in best.basis.terms]
+        degrees[:forced] = [0] * forced
+        # Its subsets may leave every term, or only the main effect.
+        for gone in [degrees, [1]] if max(degrees) > 1 else [[1]]:
+            kept = [m for m, degree in enumerate(degrees) if not degree or degree not in gone]
+            options.append(_fitted(best, j, sums, kept))
+        scores = [best.working.score(loss, own.edf) for own, loss in options]
+        choice = int(np.where([own.size <= most for own, _ in options], scores, inf).argmin())
+        best = _expanded(working, options[choice][0]) if choice else best
     if not best.effects:
         return None
-    for sweep in range(_SWEEPS):
-        if sweep:
-            path = prune(best.working, best.basis, path.forced)
-            basis, costs = path.basis.first(path.size), np.diff(path.edf[: path.size], prepend=0)
-            best = Pooled(path.working, basis, costs, best.effects)
-        for j in best.effects:
-            every = list(range(len(best.basis.terms)))
-            best = _expanded(working, _fitted(best, j, _level_sums(best, j), every)[0])
-    before, after = working.score(
-        np.array([first.loss, best.loss]), np.array([first.edf, best.edf])
-    )
-    return best if after < before and best.size <= most else None
+    best = _backfitted(working, best)
+    best = _backfitted(working, Pooled.of(prune(best.working, best.basis, forced), best.effects))
+    loss = best.loss if working.family.least_squares else best.working.deviance_like(working)
+    is_better = working.score(loss, best.edf) < working.score(first.loss, first.edf)
+    return best if is_better and best.size <= most else None
+
+
+def _backfitted(plain: Working, state: Pooled) -> Pooled:
+    """Fit each effect again, given the others."""
+    for j in state.effects:
+        every = list(range(len(state.basis.terms)))
+        state = _expanded(plain, _fitted(state, j, _level_sums(state, j), every)[0])
+    return state
 
 
 def _may_pool(working: Working) -> bool:
@@ -118,19 +116,16 @@ def _may_pool(working: Working) -> bool:
 def _suspects(state: Pooled) -> list[int]:
     """Return the categories that are in use or that the residuals follow, the largest first."""
     working, grid = state.working, state.working.grid
-    sizes = {
-        int(j): int(size)
-        for j, size in zip(
-            grid.variables[grid.pivots < 0], grid.sizes[grid.pivots < 0], strict=True
-        )
-        if size - 2 >= _LEAST_LEVELS
-    }
-    if not sizes:
+    slots = zip(grid.variables.tolist(), grid.sizes.tolist(), grid.pivots.tolist(), strict=True)
+    sizes = {j: size for j, size, pivot in slots if pivot < 0 and size - 2 >= _LEAST_LEVELS}
+    if not sizes or is_exact(working, state.loss):
         return []
 
     def sums(part: Rows) -> tuple:
         values = np.column_stack([np.ones(len(part.y)), part.y])
-        return tuple(_by_level(part, j, size, values) for j, size in sizes.items())
+        return tuple(
+            _by_level(part.matrix[:, j], size, values, part.weight) for j, size in sizes.items()
+        )
 
     found, noise = [], working.noise(state.loss, state.edf)
     for j, each in zip(sizes, working.residuals(state.basis).total(sums), strict=True):
@@ -146,10 +141,10 @@ def _inflation(working: Working, column: int) -> float:
     return float(working.charges.effects[column]) if working.charges.dependences else 1.0
 
 
-def _by_level(part: Rows, column: int, size: int, values: Floats) -> Floats:
-    codes = np.fmin(part.matrix[:, column], size - 1).astype(np.intp)  # the last is for missing
+def _by_level(codes: Floats, size: int, values: Floats, weight: Floats | None) -> Floats:
+    cells = np.fmin(codes, size - 1).astype(np.intp)  # the last is for missing values
     sums = np.zeros((size, values.shape[1]))
-    add_by_cell(sums, codes, values, np.ones(len(codes)) if part.weight is None else part.weight)
+    add_by_cell(sums, cells, values, np.ones(len(cells)) if weight is None else weight)
     return sums
 
 
@@ -159,19 +154,15 @@ def _level_sums(state: Pooled, column: int) -> LevelSums:
     size = len(working.grid.schema.columns[column].levels) + 2
     own = _sum_of(working, [state.effects[column].effect] if column in state.effects else [])
 
-    def sums(part: Rows) -> tuple:
-        part, start = part._replace(y=part.y + own.evaluate(part.matrix)), 0
-        cross, gram = np.zeros((size, len(terms) + 1)), np.zeros((len(terms) + 1,) * 2)
-        for block in design.blocks(part):
-            values = np.column_stack([block.matrix, block.y])
-            cross += _by_level(
-                part.take(slice(start, start := start + len(values))), column, size, values
-            )
-            gram += weighted_gram(values, block.weight)
-        return gram, cross
+    def restored(part: Rows) -> Rows:
+        return part._replace(y=part.y + own.evaluate(part.matrix), group=part.matrix[:, column])
 
-    design = spline_design(working.rows, terms, working.grid.rules)
-    gram, cross = working.rows.total(sums)
+    def sums(block: Rows) -> tuple:
+        values = np.column_stack([block.matrix, block.y])
+        cross = _by_level(block.group, size, values, block.weight)
+        return weighted_gram(values, block.weight), cross
+
+    gram, cross = spline_design(working.rows.map(restored), terms, working.grid.rules).total(sums)
     return LevelSums(gram, cross[:, 0], cross)
 
 
@@ -183,29 +174,30 @@ def _fitted(state: Pooled, column: int, sums: LevelSums, kept: list[int]) -> tup
     beyond = working.empty_loss - working.squares.sum()  # the deviance less the working squares
 
     def noise(found: LevelFit) -> float:
-        return inflation * working.noise(
-            max(found.rss + beyond, 1e-12 * sums.gram[-1, -1]), rest.edf + found.edf
-        )
+        loss = max(found.rss + beyond, 1e-12 * sums.gram[-1, -1])
+        return inflation * working.noise(loss, rest.edf + found.edf)
 
     found = fit_levels(sums.with_columns(kept), noise)
-    step = _STEP * np.sqrt(np.average(found.variances, weights=sums.weights))
-    values = np.round(found.values / step) * step + 0.0
-    effect, counts = (
-        Effect(column, tuple(values.tolist())),
-        level_counts(working.grid.summary, column),
-    )
+    effect = Effect(column, tuple(_rounded(found, sums.weights).tolist()))
+    counts = level_counts(working.grid.summary, column)
     errors = LevelErrors(column, found.variances, float(counts.sum() / np.count_nonzero(counts)))
     cost = working.level * inflation * (found.edf + _SEARCH_EDF) + _VALUE_EDF * effect.size
-    return rest._replace(
-        effects=others | {column: Levels(effect, errors, cost)}
-    ), found.rss + beyond
+    effects = others | {column: Levels(effect, errors, cost)}
+    return rest._replace(effects=effects), found.rss + beyond
+
+
+def _rounded(found: LevelFit, weights: Floats) -> Floats:
+    """Let levels that the data cannot tell apart share a value. A large level gets finer steps."""
+    usual = np.average(found.variances, weights=weights)
+    halvings = np.maximum(np.log2(usual / found.variances) // 2, 0)
+    steps = _STEP * np.sqrt(usual) / 2**halvings
+    return np.round(found.values / steps) * steps + 0.0
 
 
 def _sum_of(working: Working, effects: Sequence[Effect]) -> SplineEquation:
     terms = CONSTANT, *(Term((effect,)) for effect in effects)
-    return unbounded(
-        terms, np.sign(np.arange(len(terms), dtype=float))[:, None], working.grid.rules
-    )
+    coefs = np.append(0.0, np.ones(len(effects)))[:, None]
+    return unbounded(terms, coefs, working.grid.rules)
 
 
 def _expanded(plain: Working, state: Pooled) -> Pooled:
