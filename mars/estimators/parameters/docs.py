@@ -9,7 +9,7 @@ max_terms : int or "auto", default="auto"
     The terms of the forward pass, the intercept included. Given a number, the pass runs to it
     unless nothing lowers the error. "auto" goes on while the data support more.
 max_final_terms : int, optional
-    The most terms that pruning may keep, the intercept included. With bags, it binds each bag.
+    The greatest `n_terms_`; the best model of that size is sought. With bags, it binds each bag.
 search : {"penalized", "classic"}, default="penalized"
     "classic" is Friedman's algorithm: it adds the reflected pair of hinges that most lowers the
     error. "penalized" also weighs lines and single hinges, and charges each for its complexity.
@@ -86,7 +86,7 @@ term_coefs_ : ndarray of shape (terms,) or (outputs, terms)
 intercept_ : float or ndarray of shape (outputs,)
     The constant term.
 n_terms_ : int
-    The number of terms, the intercept included.
+    The number of coefficients, with the intercept and each distinct value of a category's effect.
 covariance_ : ndarray of shape (terms + 1, terms + 1) or (outputs, terms + 1, terms + 1)
     The posterior covariance of the intercept and the coefficients.
 rss_ : float
