@@ -151,13 +151,14 @@ def test_the_hour_follows_summer_time_in_later_years(zone):
     assert set(wrong.day_of_week) <= {6} and set(wrong.hour) <= {1, 2, 3}
 
 
-@pytest.mark.parametrize("event", ["shift", "dip"])
-def test_a_past_event_neither_hides_the_season_nor_returns(event):
+@pytest.mark.parametrize("ends", [(320, 9999), (450, 9999), (800, 9999), (70, 150)])
+def test_a_shift_or_dip_neither_hides_the_season_nor_returns(ends):
     X, day = sales()[0][["date"]], np.arange(1461)
-    mean = 20 * np.sin(day / 58.13) + 100 * {"shift": day > 600, "dip": abs(day - 110) < 40}[event]
-    ys = mean + np.random.default_rng(0).normal(0, 3, (5, 1461))
-    errors = [MARSRegressor().fit(X[:1096], y[:1096]).predict(X[1096:]) - mean[1096:] for y in ys]
-    assert np.median(np.abs(errors).mean(axis=1)) < 2
+    mean = 20 * np.sin(day / 58.13) + 100 * ((ends[0] <= day) & (day < ends[1]))
+    for y in mean + np.random.default_rng(0).normal(0, 3, (3, 1461)):
+        model = MARSRegressor().fit(X[:1096], y[:1096])
+        assert np.abs(model.predict(X[1096:]) - mean[1096:]).mean() < 2
+        assert f"[date from {X['date'][ends[0]].date()}]" in model.get_feature_names_out()
 
 
 def test_every_family_finds_the_peak_month():

@@ -12,10 +12,10 @@ from mars.rows import Rows
 from mars.spline_equation import SplineEquation
 from mars.splines.selection import Selection
 from mars.splines.working import unbounded
-from mars.stats.periodicity import cycle_evidence, without_jumps
+from mars.stats.periodicity import cycle_evidence, lone_shifts, without_jumps
 from mars.tables import Column
 from mars.tables.clocks import YEAR
-from mars.tables.times import DAY
+from mars.tables.times import DAY, format_time
 
 _WEEKDAYS = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
 _HOUR = 3600
@@ -47,10 +47,24 @@ def seasonal_columns(found: Selection, sample: Floats) -> list[Column]:
             cycle
             for cycle, cells in zip(calendar(j, date), _CELLS, strict=True)
             if any(_evidence(hours, *cells) > _LEAST_EVIDENCE for hours in series)
-            and cycle.name not in grid.schema.names
             and not _is_in(sample, j, cycle, _HOUR * cells[0] * cells[2])
         ]
-    return cycles
+        if calendar(j, date)[0] in cycles:
+            cycles += _shifts(j, date, series[1])
+    return [each for each in cycles if each.name not in grid.schema.names]
+
+
+def _shifts(index: int, date: Column, hours: Floats) -> list[Column]:
+    """Return a step for each shift in the level, which the day of the year would otherwise take."""
+    days, weights, sums, *_ = _merged(hours[:, 0] // 24, hours[:, 1:]).T
+    today = apply("floor", apply("div", date.clock.local(column(index)), DAY))
+    return [
+        Column(
+            f"[{date.name} from {format_time(day * DAY, 'datetime')}]",
+            formula=apply("min", apply("max", apply("sub", today, day - 1), 0), 1),
+        )
+        for day in lone_shifts(days, sums / weights, YEAR)
+    ]
 
 
 def _evidence(hours: Floats, width: float, lead: float, period: int) -> float:

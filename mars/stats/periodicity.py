@@ -1,4 +1,4 @@
-"""The evidence that a series repeats with a known period, against that it only runs and drifts."""
+"""Telling what repeats with a known period from what only runs, drifts or shifts."""
 
 from itertools import product
 
@@ -14,6 +14,9 @@ _MOST_HARMONICS = 6
 _CORRELATIONS = np.array([0.0, 0.3, 0.6, 0.8, 0.9, 0.99])[:, None, None, None]
 _SIZES, _DECAYS = np.array([*product(10.0 ** np.arange(-3, 3), (0, 4))]).T[:, :, None]
 _LONGEST_STEP = 2.5  # times the median
+_WINDOW = 14  # values on each side of a shift, or those of a twelfth of a turn if they are fewer
+_CLEAR_SHIFT = 12.0  # times the median
+_MOST_SHIFTS = 3
 _NO_CYCLE = 1e-12  # as a size
 
 
@@ -55,3 +58,24 @@ def cycle_evidence(cells: Ints, weights: Floats, period: int, means: Floats) -> 
     losses = (factor[..., size:, size:] ** 2).sum(axis=3)
     evidence = -(volume[..., None] + (count - 2) / 2 * np.log(losses)).sum(axis=2)
     return float(logsumexp(evidence[:, 1:]) - np.log(len(_SIZES)) - logsumexp(evidence[:, 0]))
+
+
+def lone_shifts(times: Floats, means: Floats, period: float) -> list[float]:
+    """Return the times from which a series clearly moves to another level, in that turn only."""
+    count = len(times)
+    width = int(np.clip(count * period / np.ptp(times) // 12, 2, _WINDOW))
+    if count < 8 * width:
+        return []
+    windows = np.lib.stride_tricks.sliding_window_view(means, width).mean(axis=1)
+    at, steps = times[width : count - width + 1], windows[width:] - windows[:-width]
+    # What the turns before and after do at the same phase is the season's.
+    near = [np.interp(at + k * period, at, steps, np.nan, np.nan) for k in (-1, 1)]
+    own = np.fmin(*(np.abs(steps - each) for each in near))
+    if np.isnan(own).all():
+        return []
+    least, found = _CLEAR_SHIFT * np.nanmedian(own), list[float]()
+    own = np.minimum(np.nan_to_num(own), np.abs(steps))
+    while len(found) < _MOST_SHIFTS and own[place := int(own.argmax())] > least:
+        found.append(float(at[place]))
+        own[max(place - width, 0) : place + width] = 0
+    return sorted(found)
