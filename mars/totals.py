@@ -1,5 +1,7 @@
 """The total of the response over new rows, with its interval."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy import stats
 from scipy.sparse import csr_array
@@ -8,7 +10,7 @@ from mars.arrays import Floats, Ints
 from mars.model import Model
 from mars.rows import Rows
 from mars.stats.dependence import Dependence
-from mars.stats.errors import Errors, Horizon, LevelErrors
+from mars.stats.errors import Errors, Horizon
 from mars.stats.likelihood import ClassFamily, Family
 
 _BLOCK_ROWS = 4096
@@ -16,10 +18,13 @@ _LEAST_TAIL = 1e-12  # of a Tweedie total: a smaller one is lost beside 1
 _APART = 50.0  # scales, beyond which the correlation is nothing
 
 
-def totals(model: Model, rows: Rows, by: Ints, level: float) -> tuple[Floats, Floats, Floats]:
+def totals(
+    model: Model, rows: Rows, by: Ints, level: float, labels: Mapping[int, Ints]
+) -> tuple[Floats, Floats, Floats]:
     """Return Σ weight · y for each value of `by`, and its bounds, of shape (values, outputs).
 
-    `by` counts from 0, and `rows.cluster` holds the keys of the groups, if they are known.
+    `by` counts from 0, and `rows.cluster` holds the keys of the groups, if they are known. `labels`
+    numbers each row's label, seen or not, in each column that has a pooled effect.
     """
     family, errors, matrix = model.family, model.errors or Errors(), rows.matrix
     if not family.predicts_centre:
@@ -45,7 +50,8 @@ def totals(model: Model, rows: Rows, by: Ints, level: float) -> tuple[Floats, Fl
     if errors.horizon:
         variance += _of_the_drift(errors.horizon, matrix, by, slope)
     for each in errors.levels:
-        variance += _of_the_levels(each, matrix, by, slope[:, 0])[:, None]
+        own = each.variances[each.codes(matrix)]
+        variance += _of_the_levels(own, labels[each.column], by, slope[:, 0])[:, None]
     if model.selection_variance:
         variance += (members @ (slope * np.sqrt(model.structure_variance(matrix, eta)))) ** 2
     low, high = _bounds(total, np.maximum(variance, 0), level, model.mean_dof, family)
@@ -125,15 +131,10 @@ def _of_the_drift(horizon: Horizon, matrix: Floats, by: Ints, slope: Floats) -> 
     return np.transpose(walk) + np.transpose(trend) * horizon.slope_variance + np.transpose(missed)
 
 
-def _of_the_levels(errors: LevelErrors, matrix: Floats, by: Ints, slope: Floats) -> Floats:
-    """Unseen levels cannot be told apart, and are taken to be as large as those of training."""
-    cells, cell = np.unique(
-        np.column_stack([by, errors.codes(matrix)]), axis=0, return_inverse=True
-    )
-    shared, own = np.bincount(cell.ravel(), slope) ** 2, np.bincount(cell.ravel(), slope**2)
-    unseen = cells[:, 1] == len(errors.variances) - 2
-    shared = np.where(unseen, np.minimum(shared, errors.rows * own), shared)
-    return np.bincount(cells[:, 0], shared * errors.variances[cells[:, 1]])
+def _of_the_levels(variances: Floats, labels: Ints, by: Ints, slope: Floats) -> Floats:
+    """The rows of a label share the error of its value, whether or not the model has seen it."""
+    cells, cell = np.unique(np.column_stack([by, labels]), axis=0, return_inverse=True)
+    return np.bincount(cells[:, 0], np.bincount(cell.ravel(), slope * np.sqrt(variances)) ** 2)
 
 
 def _bounds(

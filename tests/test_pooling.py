@@ -76,6 +76,56 @@ def test_an_unseen_level_is_average_and_uncertain(model):
     assert_allclose(np.diff(model.predict_interval(new, 0.68, kind="mean")), 2 * 0.7, rtol=0.2)
 
 
+def test_the_rows_of_an_unseen_level_share_its_error(model):
+    one, many = (
+        pd.DataFrame({"shop": s, "x": np.zeros(400)}) for s in ("new", np.arange(400).astype(str))
+    )
+    reach = [
+        np.diff([*model.predict_total(X, 0.68).values()], axis=0)[-1, 0] / 800 for X in (one, many)
+    ]
+    assert_allclose(reach[0], 0.7, rtol=0.2)
+    assert reach[1] < 0.2
+
+
+def test_what_the_levels_have_in_common_is_kept_for_new_ones():
+    errors = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        district, funds = np.arange(240) % 12, rng.normal(size=240)
+        known = 5 * rng.normal(size=12)[district] + 4 * funds
+        table = pd.DataFrame({"school": np.arange(240), "district": district, "funds": funds})
+        school = rng.integers(120, size=3000)
+        y = (known + 3 * rng.normal(size=240))[school] + 8 * rng.normal(size=3000)
+        model = MARSRegressor(categorical_features=[0, 1]).fit(table.iloc[school], y)
+        errors.append(np.mean((model.predict(table[120:]) - known[120:]) ** 2))
+    assert np.mean(errors) < 5  # of about 40
+
+
+@pytest.mark.parametrize("family", ["gamma", "inverse_gaussian"])
+def test_levels_that_span_decades_do_not_derail_a_log_link(family):
+    for seed in range(4):
+        X, _, eta = shops(seed, 100, 1000)
+        rng, eta = np.random.default_rng(seed), 3 * (eta - np.abs(X["x"]) + 0.8)
+        y = rng.gamma(20, np.exp(eta) / 20) if family == "gamma" else rng.wald(np.exp(eta), 2000)
+        model = MARSRegressor(family=family, link="log").fit(X, y)
+        assert np.median(np.abs(np.log(model.predict(X)) - eta)) < 0.1
+
+
+def test_an_effect_can_be_forced_and_pays_for_its_column(model):
+    other = MARSRegressor(forced_terms=model.terms_, max_terms=model.n_terms_).fit(*shops(1)[:2])
+    assert other.n_terms_ == model.n_terms_ and other.terms_[-1] == model.terms_[-1]
+    with pytest.raises(ValueError, match=f"at least {model.n_terms_}"):
+        MARSRegressor(forced_terms=model.terms_, max_final_terms=6).fit(*shops(1)[:2])
+    assert MARSRegressor(new_variable_penalty=500).fit(*shops()[:2]).n_terms_ == 1
+
+
+def test_a_size_limit_coarsens_an_effect():
+    (X, y, _), (new, _, eta) = shops(), shops(1)
+    fits = [MARSRegressor(max_final_terms=most).fit(X, y) for most in (6, 8, 14)]
+    assert np.all(np.array([each.n_terms_ for each in fits]) <= (6, 8, 14))
+    assert np.all(np.diff([np.mean((each.predict(new) - eta) ** 2) for each in fits]) < 0)
+
+
 def test_the_size_counts_each_distinct_value(model):
     X, y, _ = shops()
     values = np.unique(model.transform(X)[:, -1])

@@ -131,7 +131,7 @@ def test_a_season_interacts_only_where_its_date_may(name):
     assert WEEK in held and not any("price" in each and "date" in each for each in held)
 
 
-@pytest.mark.parametrize("zone", ["Europe/London", "Australia/Sydney", "America/Sao_Paulo"])
+@pytest.mark.parametrize("zone", ["Europe/London", "Australia/Sydney", "America/Mexico_City"])
 @pytest.mark.parametrize("holder", [pd.DataFrame, pl.from_pandas, lambda X: X.astype(object)])
 def test_days_are_those_of_the_local_clock(fitted, zone, holder):
     X, y = sales()
@@ -149,6 +149,12 @@ def test_the_hour_follows_summer_time_in_later_years(zone):
     hours = Schema((date, calendar(0, date)[2])).encode(pd.DataFrame({"date": times}))[:, 1]
     wrong = times[hours != times.hour + times.minute / 60]
     assert set(wrong.day_of_week) <= {6} and set(wrong.hour) <= {1, 2, 3}
+
+
+def test_a_change_of_offset_for_good_is_no_summer():
+    times = pd.date_range("2013-06-01", "2017", freq="5h", tz="Europe/Moscow")
+    date = learn_schema(pd.DataFrame({"date": times[times.year < 2015]}))[0].columns[0]
+    assert (date.clock.offset, date.clock.saving) == (3 * 3600, 0)
 
 
 @pytest.mark.parametrize("ends", [(320, 9999), (450, 9999), (800, 9999), (70, 150)])

@@ -36,7 +36,8 @@ class Member:
     def size(self) -> float:
         """The number of fitted parameters, if that is known."""
         if self.model:
-            return float(np.prod(self.model.covariance.shape[:2]))
+            outputs, count = self.model.covariance.shape[:2]
+            return float(outputs * getattr(self.model.equation, "size", count))
         if not hasattr(self.estimator, "coef_"):
             return np.nan
         numbers = self.estimator.coef_, getattr(self.estimator, "intercept_", 0)

@@ -154,7 +154,9 @@ class EquationEstimator(BaseEstimator):
             offset=check_offset(offset, count),
             cluster=None if groups is None else group_keys(groups, count),
         )
-        total, low, high = totals(model, rows, codes, level)
+        pooled = [each.column for each in (model.errors.levels if model.errors else ())]
+        keys = {j: model.schema.label_keys(X, matrix, j) for j in pooled}
+        total, low, high = totals(model, rows, codes, level, keys)
         return stacked(model, **labels, total=total, low=low, high=high)
 
     def to_sql(

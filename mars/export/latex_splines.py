@@ -1,5 +1,6 @@
 """A spline equation in LaTeX, as a paper gives it: the columns by name, and the rules below."""
 
+import re
 from collections.abc import Iterable
 from itertools import batched
 from math import isfinite
@@ -26,7 +27,7 @@ from mars.factors import Factor
 from mars.spline_equation import SplineEquation
 from mars.tables import Column
 
-_LEVELS_A_LINE = 6
+_LINE_WIDTH = 44  # characters of levels that fit a page beside their function's name
 _HINGE = r"(u)_+ &= \max(u, 0)"
 _INDICATOR = r"\left[\text{condition}\right] &= 1 \text{ if it holds, otherwise } 0"
 _YEAR = r"\text{year} &= 365.25 \text{ days}"
@@ -170,7 +171,9 @@ def _level(column: Column, code: int) -> str:
 
 
 def _wrapped(items: Iterable[str]) -> str:
-    lines = [",\\ ".join(line) for line in batched(items, _LEVELS_A_LINE, strict=False)]
+    items = list(items)
+    width = 2 + max((len(re.sub(r"\\[a-z]+|[{}]", "", item)) for item in items), default=0)
+    lines = [",\\ ".join(line) for line in batched(items, _LINE_WIDTH // width or 1, strict=False)]
     if len(lines) <= 1:
         return "".join(lines)
     return r"\begin{array}{l} " + ", \\\\\n".join(lines) + r" \end{array}"

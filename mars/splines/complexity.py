@@ -50,7 +50,7 @@ class Complexity:
         self.first = min(_FIRST_TERM_EDF, grid.summary.rows / 8)
         self._rows = grid.summary.rows if tapers else inf
         self._forced = frozenset(() if settings.classic else completed_forced(grid, settings))
-        self.curves = frozenset[int]()
+        self.curves, self._classic = frozenset[int](), settings.classic
         self.edf: list[float] = []  # C after each term
         self._found = [0, 0, 0, 0]
         self._seen: set[Hashable] = set()
@@ -98,7 +98,12 @@ class Complexity:
             return 1.0
         kind = _kind(term)
         # Whichever term first holds a subset pays for it: the one that found it may be pruned.
-        cost = self._weight * sum(f.log_choices * self._count_new([f]) for f in _chosen(term))
+        new = (
+            term.factors[-1:]
+            if self._classic
+            else [f for f in _chosen(term) if self._count_new([f])]
+        )
+        cost = self._weight * sum(f.log_choices for f in new)
         if self.per_column:
             cost += self.per_column * self._count_new(term.columns)
         search = self.charge(kind, self._found[kind]) + (0 if any(self._found) else self.first)

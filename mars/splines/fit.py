@@ -48,6 +48,9 @@ def fit_splines(
     fits += [_fit_family(problem, f, problem.rough_search(f, problem.known)) for f in families[1:]]
     chances = probabilities([each.score for each in fits]) if len(families) > 1 else [1.0]
     best = fits[int(np.nan_to_num(chances).argmax())]
+    if own := pooled(best.selection.backward):  # only now, since some families cannot pool
+        terms, posterior = fit_shaped(own.working, own.basis)
+        best = best._replace(terms=terms, posterior=posterior, pooled=own)
     selection, fit = best.selection, best.posterior.fit
     estimate = _bagged(best) if settings.n_bags > 1 else best.estimate
     forward, backward = trace_paths(selection)
@@ -120,9 +123,6 @@ def _fit_family(problem: Problem, family: Family, rough: Selection) -> FamilyFit
         if settings.pruning == "cv":
             selection = choose_size_by_cv(rows, selection, dependences)
         working = replace(selection.working, source=rows)
-        if own := pooled(selection):
-            shaped = fit_shaped(own.working, own.basis)
-            return FamilyFit(selection, *shaped, rows, dependences, own)
         found = FamilyFit(selection, *fit_shaped(working, selection.chosen), rows, dependences)
         if (
             settings.pruning == "gcv"

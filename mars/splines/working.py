@@ -160,6 +160,7 @@ class Working:
 
     def refit(self, terms: Sequence[Term], start: Floats | None, slack: float = 1.0) -> Working:
         """Fit the likelihood on these terms, to within `slack` of deviance, and expand it there."""
+        start = start if len(terms) > 1 else None  # a wild start can strand it on a plateau
         fit = fit_linear(self.design(terms), self.family, start=start, tol=slack, max_iter=10)
         return self.about(terms, fit)
 

@@ -72,7 +72,6 @@ class LevelErrors:
 
     column: int
     variances: Floats  # by code: the levels, then unseen ones, then missing values
-    rows: float  # in an average training level
 
     def codes(self, matrix: Floats) -> Ints:
         return np.fmin(matrix[:, self.column], len(self.variances) - 1).astype(np.intp)

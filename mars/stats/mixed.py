@@ -10,6 +10,7 @@ from mars.stats.linalg import Cholesky
 
 _MOST_UPDATES = 20
 _SETTLED = 0.02  # relative change in the ridge
+_IN_SPAN = 1e-9  # of a column's square
 
 
 class LevelSums(NamedTuple):
@@ -23,37 +24,57 @@ class LevelSums(NamedTuple):
         kept = [*kept, -1]
         return LevelSums(self.gram[np.ix_(kept, kept)], self.weights, self.cross[:, kept])
 
+    def absorbed(self, ridge: float) -> Floats:
+        """Return the Gram matrix of generalised least squares, with the levels integrated out."""
+        return self.gram - self.cross.T @ (self.cross / (self.weights + ridge)[:, None])
+
 
 class LevelFit(NamedTuple):
     values: Floats
     variances: Floats  # of each value, given the fixed coefficients
     edf: float  # of the values
     rss: float
+    ridge: float  # the noise's variance over the values'
+
+    def log_occam(self, weights: Floats) -> float:
+        """Return what the values take from the log evidence of a fit that is given them."""
+        prior = self.variances * (weights + self.ridge) / self.ridge
+        return -float(np.sum(np.log1p(weights / self.ridge) + self.values**2 / prior)) / 2
 
 
 def at_ridge(sums: LevelSums, ridge: float, noise: float) -> LevelFit:
     """Solve Henderson's equations. The levels' block is diagonal, so it is absorbed first."""
-    gram, weights, cross = sums
-    inverse = 1 / (weights + ridge)
-    shrunk = cross * inverse[:, None]
-    absorbed = gram - cross.T @ shrunk
+    inverse, absorbed = 1 / (sums.weights + ridge), sums.absorbed(ridge)
+    shrunk = sums.cross * inverse[:, None]
     fixed = Cholesky(absorbed[:-1, :-1]).inverse()
     coefs = fixed @ absorbed[:-1, -1]
     values = shrunk[:, -1] - shrunk[:, :-1] @ coefs
     marginal = inverse + np.vecdot(shrunk[:, :-1] @ fixed, shrunk[:, :-1])
     rss = absorbed[-1, -1] - coefs @ absorbed[:-1, -1] - ridge * values @ values
-    return LevelFit(values, noise * inverse, float((1 - ridge * marginal).sum()), float(rss))
+    edf = (1 - ridge * marginal).sum()
+    return LevelFit(values, noise * inverse, float(edf), float(rss), ridge)
 
 
 def fit_levels(sums: LevelSums, noise: Callable[[LevelFit], float]) -> LevelFit:
-    """Set the ridge, which is the noise's variance over the values', by MacKay's updates."""
-    ridge = float(np.median(sums.weights[sums.weights > 0])) / 4
-    found = at_ridge(sums, ridge, 0.0)
+    """Set the ridge by MacKay's updates."""
+    found = at_ridge(sums, float(np.median(sums.weights[sums.weights > 0])) / 4, 0.0)
     for _ in range(_MOST_UPDATES):
-        variance, last = noise(found), ridge
+        variance, last = noise(found), found.ridge
         ridge = variance * max(found.edf, 1e-9) / (found.values @ found.values + 1e-300)
         ridge = float(np.clip(ridge, 1e-9 * sums.weights.mean(), 1e6 * sums.weights.max()))
         found = at_ridge(sums, ridge, variance)
         if abs(ridge / last - 1) < _SETTLED or found.edf < 0.5:
             break
     return found
+
+
+def gains_beside(sums: LevelSums, kept: list[int], ridge: float) -> Floats:
+    """Return what each fixed column would gain beside the kept ones and the random effect."""
+    absorbed = sums.absorbed(ridge)
+    left = absorbed - absorbed[:, kept] @ Cholesky(absorbed[np.ix_(kept, kept)]).solve(
+        absorbed[kept]
+    )
+    squares = left.diagonal()[:-1]
+    return left[:-1, -1] ** 2 / np.where(
+        squares > _IN_SPAN * absorbed.diagonal()[:-1], squares, np.inf
+    )

@@ -175,7 +175,7 @@ _ERRORS = record(
     overdispersion=NUMBER.optional(0.0),
     pearson=NUMBER.optional(1.0),
     horizon=_HORIZON.optional(),
-    levels=list_of(record(LevelErrors, column=INTEGER, variances=ARRAY, rows=NUMBER)).optional(()),
+    levels=list_of(record(LevelErrors, column=INTEGER, variances=ARRAY)).optional(()),
 )
 _MODEL = record(
     Model,

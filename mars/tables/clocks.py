@@ -15,8 +15,9 @@ _FIRST_CHANGE = 3 * DAY + 5400  # clocks change on a Sunday, at 1 or 2 by the wi
 
 
 class Clock(NamedTuple):
-    """The rule that a zone had at the end of some dates."""
+    """The rule that a zone has at the end of some dates. Of several, the greatest serves all."""
 
+    has_hours: bool = False  # or else the dates were all midnights, and are read at noon
     since: int = 0  # the week from which the rule was read
     offset: float = 0.0  # the seconds by which it is ahead of UTC in winter
     saving: float = 0.0  # and further in summer: the weeks that start
@@ -34,17 +35,23 @@ class Clock(NamedTuple):
 
 
 def clock_of(zone: dt.tzinfo | None, seconds: Floats) -> Clock:
-    if zone is None or np.isnan(seconds).all():
+    if zone is None or not len(seconds := seconds[~np.isnan(seconds)]):
         return Clock()
-    last = np.clip(np.nanmax(seconds) // (7 * DAY), 54, 10_000)  # which datetime can hold
+    seconds = seconds.clip(54 * 7 * DAY, 1e10)  # which datetime can hold on any system
+    last = seconds.max() // (7 * DAY)
     weeks = int(last) - 53 + np.arange(_WEEKS)
     middles = (_FIRST_CHANGE + 7 * DAY * (weeks + 0.5)).tolist()
     ahead = (dt.datetime.fromtimestamp(x, zone).utcoffset() for x in middles)
     offsets = np.array([(each or dt.timedelta()).total_seconds() for each in ahead])
-    winter, summer = float(offsets[:53].min()), float(offsets[:53].max())
+    year, next_year = offsets[53:106], offsets[106:159]  # after the dates
+    winter, summer = float(year.min()), float(year.max())
+    some = np.random.default_rng(0).choice(seconds, 32).tolist()
+    if all(dt.datetime.fromtimestamp(x, zone).time() == dt.time() for x in some):
+        return Clock(False, int(weeks[0]), winter + DAY / 2)  # right under any past rule
+    if winter == summer or not np.ptp(next_year):  # a change for good is no summer
+        return Clock(True, int(weeks[0]), float(offsets[52]))
     days = np.unique(7 * weeks[offsets == summer] % YEAR)
     gaps = np.diff(days, append=days[0] + YEAR)
     start = days[(gaps.argmax() + 1) % len(days)]
-    return Clock(
-        int(weeks[0]), winter, summer - winter, float(start), float(YEAR - gaps.max() + 0.25)
-    )
+    length = float(YEAR - gaps.max() + 0.25)
+    return Clock(True, int(weeks[0]), winter, summer - winter, float(start), length)

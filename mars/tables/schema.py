@@ -132,6 +132,14 @@ class Schema:
             refuse_nonfinite(matrix, self)
         return matrix
 
+    def label_keys(self, X: Any, matrix: Floats, column: int) -> np.ndarray:
+        """Return a number for each row's label. Unlike its code, it tells unseen ones apart."""
+        if self.columns[column].formula:
+            return np.nan_to_num(matrix[:, column], nan=-1)
+        positions = self.given._match(table := open_table(X), "Model")
+        source = table.column(positions[column] if positions else column)
+        return read_cells(source, self.names[column], as_labels=True).data
+
     def _match(self, table: Table, owner: str) -> list[int] | None:
         """Find each column's position in the table; None means that they are in order."""
         if table.names == self.names:

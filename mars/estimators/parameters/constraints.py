@@ -41,7 +41,7 @@ def read_constraints(estimator: Any, schema: Schema) -> Constraints:
         return constraints
     constraints = read_forced(estimator.forced_terms, schema, constraints)
     forced = constraints.forced
-    degree, size = max((term.degree for term in forced), default=0), len(forced) + 1
+    degree, size = max((term.degree for term in forced), default=0), 1 + sum(t.size for t in forced)
     for name, needed in ("max_degree", degree), ("max_terms", size), ("max_final_terms", size):
         if isinstance(limit := getattr(estimator, name), Integral) and int(limit) < needed:
             note = "" if name == "max_degree" else ", the intercept included"

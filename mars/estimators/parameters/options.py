@@ -24,10 +24,14 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
     max_knots = inf if estimator.max_knots is None else _integer(estimator, "max_knots", "auto")
     n_bags = _integer(estimator, "n_bags") or 1
     _integer(estimator, "verbose", least=0)
+    degree, most = _integer(estimator, "max_degree") or 1, _integer(estimator, "max_terms", "auto")
+    most_final = _integer(estimator, "max_final_terms", None)
+    constraints = read_constraints(estimator, schema)
+    values = sum(term.size - 1 for term in constraints.forced)  # the search counts an effect as one
     return Settings(
-        max_degree=_integer(estimator, "max_degree") or 1,
-        max_terms=_integer(estimator, "max_terms", "auto"),
-        max_final_terms=_integer(estimator, "max_final_terms", None),
+        max_degree=degree,
+        max_terms=most and most - values,
+        max_final_terms=most_final and most_final - values,
         classic=classic,
         penalty=_nonnegative(estimator, "penalty", "auto"),
         new_variable_penalty=_nonnegative(estimator, "new_variable_penalty") or 0.0,
@@ -44,7 +48,7 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
         frequencies=estimator.weight_type == "frequency",
         seed=int(check_random_state(estimator.random_state).randint(2**31)) if n_bags > 1 else 0,
         verbose=bool(estimator.verbose),
-        constraints=read_constraints(estimator, schema),
+        constraints=constraints,
         **from_fit,
     )
 

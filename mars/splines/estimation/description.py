@@ -18,7 +18,8 @@ from mars.splines.estimation.bounds import with_bounds
 from mars.splines.estimation.forecast import continued, horizon_of, steered
 from mars.splines.estimation.spread import study_residuals
 from mars.splines.knots.grid import KnotGrid
-from mars.splines.pruning.pooling import Levels, Pooled
+from mars.splines.pruning.levels import Levels
+from mars.splines.pruning.pooling import Pooled
 from mars.splines.selection import Selection
 from mars.splines.wandering import wandering_variance
 from mars.splines.working import Working, spline_design, unbounded
@@ -63,17 +64,20 @@ class FamilyFit(NamedTuple):
         if not self.pooled:
             return estimate
         effects = tuple(Term((each.effect,)) for each in self.effects)
-        more = 0, len(effects)
+        more, stability = (0, len(effects)), estimate.stability
+        if stability is not None:  # every bag has them
+            stability = stability.copy()
+            stability[self.pooled.working.grid.schema.sources(self.pooled.effects)] = 1
         return estimate._replace(
             terms=estimate.terms + effects,
+            stability=stability,
             coefs=np.pad(estimate.coefs, [more, (0, 0)], constant_values=1),
             unscaled_covariance=np.pad(estimate.unscaled_covariance, [(0, 0), more, more]),
         )
 
     @property
     def log_evidence(self) -> float:
-        """The posterior took the effects as known, so each degree of freedom costs a nat."""
-        return self.posterior.log_evidence - sum(each.cost for each in self.effects)
+        return self.posterior.log_evidence + sum(each.log_occam for each in self.effects)
 
     @property
     def score(self) -> float:

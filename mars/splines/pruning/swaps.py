@@ -21,11 +21,11 @@ _LEAST_GAIN = 1e-3  # of the criterion
 
 
 def swapped(path: Backward) -> Backward:
-    """Improve the kept terms, if `max_final_terms` has cut them short."""
-    working, size, forced = path.working, path.size, path.forced
-    if not forced < size == working.settings.max_final_terms or size == len(path.edf):
+    """Improve the kept terms, if the criterion wants more than `max_final_terms` allows."""
+    working, forced, size = path.working, path.forced, path.working.settings.max_final_terms or 0
+    if not forced < size <= int(path.scores().argmin()):
         return path
-    measured = dict(zip(path.basis.terms, path.inflation.tolist(), strict=True))
+    measured = dict(zip(path.basis.terms, path.inflation.tolist(), strict=False))
 
     def inflations(terms: Sequence[Term]) -> Floats:
         return np.array([measured.get(term) or path.working.inflation(term) for term in terms])
@@ -43,7 +43,7 @@ def swapped(path: Backward) -> Backward:
             working, kept, best, failures = trial, found, new, 0
         elif (failures := failures + 1) == len(_REACHES):
             break
-    if kept.terms == path.basis.terms[:size]:
+    if not best < score(path.working, path.basis.first(path.size)):
         return path
     rest = [term for term in path.basis.terms if term not in kept.terms]
     basis = working.factorise([*kept.terms, *rest][: len(path.edf)])
