@@ -38,7 +38,7 @@ def select_with_dependence(
     waits = bool(known) or any(column.kind == "datetime" for column in grid.schema.columns)
     first = (None if waits else without_outliers(rough)) or with_moved_knots(rough)
     if settings.dependence == "auto":
-        rows, dependences = _recognised(first, rows, sample, known)
+        rows, dependences = recognised_in(first, rows, sample, known)
         problem = problem._replace(rows=rows)
     if not problem.charged(dependences):
         return (without_outliers(rough) if waits else None) or first, rows, dependences
@@ -47,6 +47,20 @@ def select_with_dependence(
         working, basis = cautious.working, cautious.chosen
     else:
         cautious, (working, basis) = first, _on_rows(first, rows)
+    dependences = confirmed(dependences, known, cautious, working, basis)
+    if not dependences:
+        return (without_outliers(rough) if waits else None) or first, rows, dependences
+    return select_terms(problem.start(family, dependences)), rows, dependences
+
+
+def confirmed(
+    dependences: tuple[Dependence, ...],
+    known: tuple[Dependence, ...],
+    cautious: Selection,
+    working: Working,
+    basis: Factored,
+) -> tuple[Dependence, ...]:
+    """Measure each dependence in the residuals of the basis, and return those that matter."""
     if dependences[-1].kind == "order":
         basis = without_wandering(working, basis, cautious.forward.forced, dependences[-1])
     residuals = working.residuals(basis)
@@ -54,10 +68,7 @@ def select_with_dependence(
     dependences = measured(dependences, residuals, lost)
     # What was only suspected must have proved itself, or bear on a forecast.
     products, given = _in_products(basis), {each.kind for each in known}
-    dependences = tuple(d for d in dependences if d.kind in given or _matters(d, products))
-    if not dependences:
-        return (without_outliers(rough) if waits else None) or first, rows, dependences
-    return select_terms(problem.start(family, dependences)), rows, dependences
+    return tuple(d for d in dependences if d.kind in given or _matters(d, products))
 
 
 def _in_products(basis: Factored) -> set[int]:
@@ -70,7 +81,7 @@ def _matters(dependence: Dependence, products: set[int]) -> bool:
     return subjects_matter(dependence)
 
 
-def _recognised(
+def recognised_in(
     found: Selection, rows: Partitioned, sample: Rows, known: tuple[Dependence, ...]
 ) -> tuple[Partitioned, tuple[Dependence, ...]]:
     working, basis, start = found.working, found.chosen, found.start

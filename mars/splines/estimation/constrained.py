@@ -42,6 +42,10 @@ def _reselected_fit(working: Working, basis: Factored) -> MonotoneFit:
 
 
 def _smoothed(working: Working, terms: Sequence[Term]) -> Factored:
+    return working.factorise(rounded_terms(working, terms))
+
+
+def rounded_terms(working: Working, terms: Sequence[Term]) -> list[Term]:
     """Round each corner up to halfway to the next knot among terms of the same columns.
 
     All terms that hold a monotone column share their side knots. Rounding is then a weighted
@@ -55,8 +59,7 @@ def _smoothed(working: Working, terms: Sequence[Term]) -> Factored:
             knots[group][j].add(knot)
     low = grid.summary.low
     high = np.where(grid.rules.ranks, low, grid.summary.high)  # nothing lies between two levels
-    rounded = [
+    return [
         Term(tuple(factor.rounded(knots[group], low, high) for factor in term.factors))
         for group, term in zip(groups, terms, strict=True)
     ]
-    return working.factorise(rounded)
