@@ -15,7 +15,12 @@ from mars.model import Model
 from mars.partitioned import Partitioned
 from mars.reading import Description, computed, read_rows, refuse_many_classes, with_unit_weights
 from mars.rows import Rows
+from mars.splines.classes.fit import fit_classes
+from mars.splines.result import SplineFit
+from mars.splines.settings import Settings
+from mars.stats.discrete import Multinomial
 from mars.stats.families import Family, for_classes
+from mars.tables import Schema
 
 
 @documented
@@ -120,6 +125,13 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
 
     def _families(self, rows: Partitioned, about: Any) -> tuple[Sequence[Family], Floats | None]:
         return [for_classes(len(about.classes))], None
+
+    def _search(
+        self, rows: Partitioned, schema: Schema, families: Sequence[Family], settings: Settings
+    ) -> SplineFit:
+        if isinstance(families[0], Multinomial) and not settings.classic:
+            return fit_classes(rows, schema, settings)
+        return super()._search(rows, schema, families, settings)
 
     def _class_factors(self, classes: np.ndarray, totals: Floats) -> Floats:
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":

@@ -1,0 +1,93 @@
+"""A whole fit of many classes: seasons, dependence, terms, coefficients and bounds."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mars.partitioned import Partitioned
+from mars.splines.classes.bagging import fit_class_bags
+from mars.splines.classes.paths import sized_by_cv, trace_path
+from mars.splines.classes.posterior import as_posterior, as_selection
+from mars.splines.classes.selection import Choice, choose_terms
+from mars.splines.complexity import gcv
+from mars.splines.dependent import confirmed, recognised_in
+from mars.splines.derived import with_derived
+from mars.splines.estimation.description import FamilyFit, describe
+from mars.splines.problem import Problem
+from mars.splines.result import SplineFit, goodness
+from mars.splines.seasons import seasonal_columns
+from mars.splines.settings import Settings
+from mars.stats.dependence import Dependence
+from mars.stats.discrete import Multinomial
+from mars.tables import Schema
+
+_QUANTILES_KEPT = 101
+
+
+def fit_classes(rows: Partitioned, schema: Schema, settings: Settings) -> SplineFit:
+    family = Multinomial()
+    if settings.constraints.monotone:
+        family.direction()  # refuses
+    problem = Problem.of(*with_derived(rows, schema, settings, settings.constraints.derived))
+    choice = _rough_choice(problem, problem.known)
+    if cycles := seasonal_columns(as_selection(choice.chosen), problem.sample.matrix):
+        problem = problem.widened(cycles)
+        choice = _rough_choice(problem, problem.known)
+    choice, rows, dependences = _with_dependence(problem, choice)
+    joint, path = trace_path(choice)
+    backward = path
+    if settings.pruning == "cv":
+        joint, errors = sized_by_cv(choice, joint, path, dependences)
+        backward = replace(path, cv_error=errors)
+    joint = joint.finished()
+    selection, posterior = as_selection(joint), as_posterior(joint)
+    best = FamilyFit(selection, joint.terms, posterior, rows, dependences)
+    estimate = fit_class_bags(joint, selection.working) if settings.n_bags > 1 else best.estimate
+    model, alpha = describe(best, estimate, problem.sample), posterior.alpha
+    steering = model.covariance.shape[1] - len(estimate.terms)
+    loss = float(estimate.deviance.sum()) if len(estimate.terms) > 1 else path.null_loss
+    score = gcv(loss, path.complexity[len(joint.terms) - 1], posterior.fit.count)
+    modes = enumerate(settings.extrapolation)
+    return SplineFit(
+        model,
+        response_names=None,
+        forward_path=path,
+        backward_path=backward,
+        stop_reason=choice.stop_reason,
+        **goodness(path, loss, path.null_loss, float(score)),
+        n_rows=posterior.fit.count,
+        log_evidence=posterior.log_evidence,
+        alpha=np.pad(alpha, [(0, steering), (0, 0)]),
+        beta=posterior.beta,
+        family_probabilities={family.name: 1.0},
+        column_summary=problem.grid.summary.thinned(_QUANTILES_KEPT),
+        feature_stability=estimate.stability,
+        strict_features=tuple(j for j, mode in modes if mode == "error"),
+        is_shaped=settings.smooth,
+    )
+
+
+def _rough_choice(problem: Problem, dependences: tuple[Dependence, ...]) -> Choice:
+    """Allow for those dependences whose strength has been guessed."""
+    return choose_terms(problem.start(Multinomial(), [each for each in dependences if each.share]))
+
+
+def _with_dependence(
+    problem: Problem, rough: Choice
+) -> tuple[Choice, Partitioned, tuple[Dependence, ...]]:
+    """As `select_with_dependence` does for one search: measure the errors, then search again."""
+    rows, dependences = problem.rows, problem.known
+    if problem.settings.dependence == "auto":
+        found = as_selection(rough.chosen)
+        rows, dependences = recognised_in(found, rows, problem.sample, problem.known)
+        problem = problem._replace(rows=rows)
+    if not problem.charged(dependences):
+        return rough, rows, dependences
+    if any(each.kind == "subjects" for each in dependences):  # they may have been learnt by heart
+        joint = _rough_choice(problem, dependences).chosen
+    else:
+        joint = replace(rough.chosen, start=replace(rough.chosen.start, source=rows))
+    found = as_selection(joint)
+    dependences = confirmed(dependences, problem.known, found, found.working, found.chosen)
+    choice = choose_terms(problem.start(Multinomial(), dependences)) if dependences else rough
+    return choice, rows, dependences
