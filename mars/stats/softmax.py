@@ -14,7 +14,7 @@ from scipy.linalg.lapack import dtrtri
 
 from mars.arrays import Bools, Floats, Ints
 from mars.rows import Rows
-from mars.stats.design import TINY, Design, predictor, row_sum
+from mars.stats.design import Design, predictor, row_sum
 
 _MOST_EXPANSIONS = 30
 _STEPS_AN_EXPANSION = 8  # quasi-Newton steps, which need no Hessian, before the next one
@@ -63,7 +63,7 @@ def fit_softmax(
 
     A Hessian costs as much as dozens of gradients, so L-BFGS goes on from each.
     """
-    places, coefs = _places(free), start * free
+    places, coefs = _places(free), np.where(free, start, 0.0)
     penalty = ridge[places[0]]
 
     def at(point: Floats) -> tuple[float, Floats]:
@@ -88,8 +88,11 @@ def fit_softmax(
                 step /= 3
             if not trial[0] < loss:
                 break
-            history.append((step, gradient - trial[1]))
+            fall = gradient - trial[1]
             point, (loss, gradient) = point + step, trial
+            if not step @ fall > 0:  # the loss is convex, so this is rounding
+                break
+            history.append((step, fall))
         if first - loss < tol:
             break
     coefs[places] = point
@@ -103,7 +106,7 @@ def _quasi_newton_step(
     if not history:
         return cho_solve((factor, True), gradient, check_finite=False)
     *earlier, (step, fall) = history
-    curvature = max(step @ fall, TINY)
+    curvature = step @ fall
     along = step @ gradient / curvature
     rest = _quasi_newton_step(factor, earlier, gradient - along * fall)
     return rest + (along - fall @ rest / curvature) * step

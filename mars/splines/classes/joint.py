@@ -9,7 +9,6 @@ import numpy as np
 
 from mars.arrays import Bools, Floats, Ints
 from mars.rows import Rows
-from mars.splines.classes.knobs import K
 from mars.splines.classes.proposals import Proposal
 from mars.splines.estimation.constrained import rounded_terms
 from mars.splines.working import Working
@@ -21,6 +20,10 @@ _WEAK = 1e-4  # a precision that only keeps the coefficients finite where classe
 _STRONG = 1e8  # and one that leaves nothing of them
 _FIRST_ALPHA = 0.3  # typical of real tables
 _MOST_UPDATES = 12
+_SETTLED = 0.3  # a change in log α that the predictions hardly feel
+_AMPLE = 8.0  # deviance for each coefficient, from which MacKay's α stands as it is
+_WEAKEST = 0.4  # share of it; with less, α and the deviance chase each other to zero
+_TOLERANCE = 0.01  # of the deviance: a Hessian that gains less is the last
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +94,7 @@ class Joint:
     def refitted(self, free: Bools, coefs: Floats, alphas: Floats | None = None) -> Self:
         """Fit these coefficients, under `alpha` unless each term is given its own."""
         ridge = (self._alphas() if alphas is None else alphas) * self.scales
-        tol = K["tol"] * min(max(self.fit.deviance, 10), K.get("cap", 1e9))
+        tol = _TOLERANCE * max(self.fit.deviance, 10)
         return replace(self, fit=fit_softmax(self.design, free, ridge, coefs, tol))
 
     def taken(self, order: Ints, free: Bools, coefs: Floats) -> Self:
@@ -113,10 +116,9 @@ class Joint:
             fit = joint.fit
             determined = fit.determined[shrunk].sum() + TINY
             squares = (self.scales[shrunk] @ fit.coefs[shrunk] ** 2).sum() + TINY
-            weaker = min(fit.deviance / (K["d0"] * determined + 1e-9), 1) ** K["pw"]
-            weaker = max(weaker, K["floor"])
+            weaker = np.clip((fit.deviance / (_AMPLE * determined + 1e-9)) ** 0.3, _WEAKEST, 1)
             alpha = float(np.clip(weaker * determined / squares, _WEAK, _STRONG))
-            if abs(np.log(alpha / joint.alpha)) < K["settled"]:
+            if abs(np.log(alpha / joint.alpha)) < _SETTLED:
                 break
             joint = replace(joint, alpha=alpha).refitted(fit.free, fit.coefs)
         return joint

@@ -12,7 +12,6 @@ from mars.arrays import Floats
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation
-from mars.splines.classes.knobs import K
 from mars.splines.knots.binning import binned
 from mars.splines.selection import Selection, rough_selection
 from mars.splines.working import Working, start_working
@@ -58,16 +57,17 @@ def _proposal(
     rows = rows.map(partial(_two_classes, classes))
     rows = binned(rows, start.grid) if len(start.grid.variables) else rows
 
-    def search(rows: Partitioned) -> Selection:
-        return rough_selection(start_working(rows, start.grid, Binomial(), settings, start.charges))
+    def search(rows: Partitioned, most: int | None) -> Selection:
+        own = replace(settings, max_terms=most)
+        return rough_selection(start_working(rows, start.grid, Binomial(), own, start.charges))
 
-    found = search(rows)
+    found = search(rows, None)
     kept = found.chosen.terms
     if not set(kept[1:]) <= set(known):
         # The known terms are no parents in that search, so one without them finds better terms.
-        found = search(rows.map(lambda part: part._replace(offset=None)))
+        found = search(rows.map(lambda part: part._replace(offset=None)), settings.max_terms)
         # Near separation, pruning leaves a lone boundary, and the mean of several does better.
-        is_sharp = found.working.deviance < K["sep"] * found.start.deviance
+        is_sharp = found.working.deviance < _NEARLY_SEPARATED * found.start.deviance
         kept = (*found.chosen.terms, *found.forward.basis.terms * is_sharp)
     pruned = [term for term in found.forward.basis.terms if term not in kept]
     return Proposal(classes, kept, pruned, found.forward.stop_reason)

@@ -8,9 +8,10 @@ from scipy.linalg import cho_solve, cholesky
 from mars.arrays import Bools, Floats, Ints
 from mars.rows import Rows
 from mars.splines.classes.joint import Joint
-from mars.splines.classes.knobs import K
 from mars.stats.linalg import eliminate
 
+_PRICE = 5.0  # of a coefficient, in deviance: above AIC's 2, since it was chosen among many
+_MOST_RISE = 0.03  # share of the expected deviance that pruning may cost
 _KEPT_A_STAGE = 0.7  # of the terms: the quadratic approximation holds for no deeper cut
 _MOST_SHARED = 400  # coefficients, up to which every class may try every term
 
@@ -64,8 +65,8 @@ def pruned(joint: Joint) -> Joint:
     count, squares = joint.start.source.total(_weight_moments)
     uneven, rises = squares / count, ranking.rises[::-1]
     expected = fit.deviance + 2 * uneven * fit.determined.sum()
-    affordable = rises.cumsum().searchsorted(K["budget"] * expected)
-    dropped = np.append(0, (rises[:affordable] - K["wald"] * uneven).cumsum()).argmin()
+    affordable = rises.cumsum().searchsorted(_MOST_RISE * expected)
+    dropped = np.append(0, (rises[:affordable] - _PRICE * uneven).cumsum()).argmin()
     return ranking.fit_of(ranking.order.argsort() < len(rises) - dropped)
 
 
@@ -79,6 +80,6 @@ def limited(joint: Joint, most: int | None) -> Joint:
     most = max(most or len(joint.terms), joint.forced)
     while len(joint.terms) > most:
         joint = Ranking.of(joint).first_terms(max(int(_KEPT_A_STAGE * len(joint.terms)), most))
-        if joint.fit.free.size <= K["open"]:
+        if joint.fit.free.size <= _MOST_SHARED:
             joint = joint.refitted(np.ones_like(joint.fit.free), joint.fit.coefs)
     return joint

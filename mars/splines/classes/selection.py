@@ -8,9 +8,8 @@ import numpy as np
 from mars.arrays import Ints
 from mars.partitioned import Partitioned
 from mars.rows import Rows
-from mars.splines.classes.lines import telling_lines
 from mars.splines.classes.joint import Joint
-from mars.splines.classes.knobs import K
+from mars.splines.classes.lines import telling_lines
 from mars.splines.classes.proposals import Proposal, propose
 from mars.splines.classes.pruning import limited, pruned
 from mars.splines.search.forward import forced_terms
@@ -18,6 +17,8 @@ from mars.splines.working import Working, unbounded
 from mars.stats.design import row_sum
 from mars.stats.softmax import confusion
 from mars.terms import CONSTANT, Term
+
+_MOST_SHARED = 1000  # coefficients: a Newton step takes the square of their number for each row
 
 
 class Choice(NamedTuple):
@@ -67,6 +68,6 @@ def _class_order(rows: Partitioned) -> tuple[Ints, list[int]]:
 def _shared(joint: Joint, proposals: list[Proposal]) -> list[Term]:
     """Return the main effects that every class may try: those proposed most, while they fit."""
     own = {(term, k) for each in proposals for term in each.terms for k in each.classes}
-    room = max(K["shared"] - len(own) - int(joint.fit.free.sum()), 0) // len(joint.ranks)
+    room = max(_MOST_SHARED - len(own) - int(joint.fit.free.sum()), 0) // len(joint.ranks)
     votes = Counter(t for p in proposals for t in dict.fromkeys(p.terms) if t.degree == 1)
     return [term for term, _ in votes.most_common() if term not in joint.terms][:room]
