@@ -21,6 +21,7 @@ from mars.terms import Term
 RIVALS = 3  # for each class; searching every pair gains nothing
 _FAR = 6.0  # log odds against a class, beyond which another's row is no threat to it
 _NEARLY_SEPARATED = 0.25  # of the constant's deviance
+_TRIAL_TERMS = 7  # enough to show whether there is anything to find
 
 
 class Proposal(NamedTuple):
@@ -61,7 +62,7 @@ def _proposal(
         own = replace(settings, max_terms=most)
         return rough_selection(start_working(rows, start.grid, Binomial(), own, start.charges))
 
-    found = search(rows, None)
+    found = search(rows, _TRIAL_TERMS)
     kept = found.chosen.terms
     if not set(kept[1:]) <= set(known):
         # The known terms are no parents in that search, so one without them finds better terms.
