@@ -58,8 +58,25 @@ def _read_triangle(data: dict[str, Any]) -> Floats:
     return matrices
 
 
+def _write_symmetric(matrices: Floats) -> dict[str, Any]:
+    """Leave out the rows of zeros where they are most of a stack, as with many classes."""
+    used = matrices.any(axis=-1)
+    if matrices.ndim != 3 or 2 * used.sum() >= used.size:
+        return _write_triangle(matrices)
+    blocks = [
+        {"rows": np.flatnonzero(rows).tolist(), **_write_triangle(matrix[np.ix_(rows, rows)])}
+        for matrix, rows in zip(matrices, used, strict=True)
+    ]
+    return {"shape": list(matrices.shape), "blocks": blocks}
+
+
 def _read_symmetric(data: dict[str, Any]) -> Floats:
-    lower = _read_triangle(data)
+    if "blocks" in data:
+        lower = np.zeros(data["shape"])
+        for matrix, block in zip(lower, data["blocks"], strict=True):
+            matrix[np.ix_(block["rows"], block["rows"])] = _read_triangle(block)
+    else:
+        lower = _read_triangle(data)
     return lower + np.tril(lower, -1).swapaxes(-1, -2)
 
 
@@ -67,7 +84,7 @@ TEXT, INTEGER, FLAG = _exactly(str), _exactly(int), _exactly(bool)
 NUMBER = Codec(lambda x: float(x) if isfinite(x) else repr(float(x)), float)
 ARRAY = Codec(_write_array, lambda data: np.array(data, float))
 TRIANGULAR = Codec(_write_triangle, _read_triangle)
-SYMMETRIC = Codec(_write_triangle, _read_symmetric)
+SYMMETRIC = Codec(_write_symmetric, _read_symmetric)
 
 
 def list_of(item: Codec) -> Codec:
