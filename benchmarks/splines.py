@@ -95,6 +95,16 @@ class Features(_Fit):
         self.model.set_params(max_terms=31)
 
 
+class ManyClasses(_Fit):
+    params, param_names = ([10, 40], ["straight", "curved"]), ("classes", "boundaries")
+
+    def setup(self, classes, boundaries):
+        rng = np.random.default_rng(0)
+        centres, y = 1.5 * rng.normal(size=(classes, 10)), rng.integers(0, classes, 4000)
+        X = centres[y] + rng.normal(size=(4000, 10))
+        self.model, self.data = MARSClassifier(), (X if boundaries == "straight" else X**3, y)
+
+
 class Use:
     params = (
         ["predict", "predict_proba", "transform", "predict_interval"],

@@ -1,5 +1,6 @@
 """More than two classes: the sparse softmax, and MARSClassifier's options on top of it."""
 
+import json
 import pickle
 
 import numpy as np
@@ -16,7 +17,9 @@ from mars import MARSClassifier
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.stats.design import Design
-from mars.stats.softmax import contrast_covariances, fit_softmax
+from mars.stats.linalg import eliminate
+from mars.stats.softmax import backward_order, contrast_covariances, fit_softmax
+from mars.storage.codecs import SYMMETRIC
 
 
 def chances(X):
@@ -79,6 +82,16 @@ def test_a_sparse_softmax_and_its_covariance_match_a_general_optimiser():
     assert_allclose(contrast_covariances(fit, contrast[None])[0], expected, rtol=0.01, atol=1e-4)
 
 
+def test_elimination_in_blocks_is_the_kernels():
+    rng = np.random.default_rng(0)
+    matrix, coefs, prices = rng.normal(size=(200, 150)), rng.normal(size=150), 1 + rng.random(150)
+    factor = np.linalg.cholesky(matrix.T @ matrix)
+    expected = eliminate(factor, factor.T @ coefs[:, None], 0, prices)
+    found = backward_order(np.linalg.inv(matrix.T @ matrix), coefs, prices)
+    assert_array_equal(found.order, expected.order)
+    assert_allclose(found.rise, expected.rise)
+
+
 def test_each_class_carries_its_own_terms():
     fitted = MARSClassifier().fit(*sample(4000))
     assert np.abs(fitted.predict_proba(NEW) - chances(NEW)).mean() < 0.02
@@ -96,6 +109,7 @@ def test_round_clusters_need_only_lines():
     truth = softmax(-0.5 * ((points[:, None] - centres) ** 2).sum(axis=2), axis=1)
     fitted = MARSClassifier().fit(points, labels)
     assert fitted.n_terms_ <= 12
+    assert not fitted.stop_reason_.startswith("reached")
     assert np.abs(fitted.predict_proba(points) - truth).sum(axis=1).mean() < 0.12
 
 
@@ -192,6 +206,15 @@ def test_a_saved_model_is_the_same(model, tmp_path):
     for other in mars.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model)):
         assert_array_equal(other.predict_interval(NEW), model.predict_interval(NEW))
         assert other.summary() == model.summary()
+
+
+def test_a_file_leaves_out_the_zeros_of_a_sparse_covariance():
+    stack = np.zeros((20, 30, 30))
+    for k, matrix in enumerate(stack):
+        matrix[k : k + 5, k : k + 5] = np.cov(X[k:].T)
+    record = SYMMETRIC.write(stack)
+    assert len(json.dumps(record)) < stack.nbytes / 20
+    assert_array_equal(SYMMETRIC.read(record), stack)
 
 
 def test_subjects_are_not_learnt_by_heart():

@@ -28,7 +28,7 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
     """Logistic or multinomial regression on adaptive splines.
 
     The terms are those of `MARSRegressor`, chosen by the likelihood of the labels. Two classes get
-    one equation, for the log odds. More get one each, on shared terms.
+    one equation, for the log odds. More get one each, with only the terms that the class needs.
 
     Parameters
     ----------

@@ -15,9 +15,11 @@ from scipy.linalg.lapack import dtrtri
 from mars.arrays import Bools, Floats, Ints
 from mars.rows import Rows
 from mars.stats.design import Design, predictor, row_sum
+from mars.stats.linalg import Elimination
 
 _MOST_EXPANSIONS = 30
 _STEPS_AN_EXPANSION = 8  # quasi-Newton steps, which need no Hessian, before the next one
+_STEPS_A_BLOCK = 64
 _JITTER = 1e-11  # of the Hessian's diagonal: more than its rounding error
 
 
@@ -134,6 +136,32 @@ def contrast_covariances(fit: SoftmaxFit, contrasts: Floats) -> Floats:
             root[columns[classes == k]] += contrast[k] * fit.whitener[:, classes == k].T
         covariance[:] = root @ root.T
     return covariances
+
+
+def backward_order(covariance: Floats, coefs: Floats, prices: Floats) -> Elimination:
+    """Set to zero in turn the coefficient with the least squared z-score over its price.
+
+    Like `linalg.eliminate`, but it updates the covariance once for a block of steps, which is
+    several times quicker for thousands of coefficients. A ridge must keep it well conditioned.
+    """
+    left, order, rises = np.arange(len(coefs)), [], []
+    # The slight slope breaks ties against the later coefficient, whatever the rounding.
+    weights = (1 - 1e-9 * left / len(left)) / prices
+    floors = 1e-14 * covariance.diagonal()
+    while len(left):
+        roots = np.zeros((min(_STEPS_A_BLOCK, len(left)), len(left)))
+        variances, stays = covariance.diagonal(), np.ones(len(left), bool)
+        for root in roots:
+            variances = np.maximum(variances, floors[left])
+            j = np.where(stays, coefs**2 / variances * weights[left], np.inf).argmin()
+            error = np.sqrt(variances[j])
+            root[:] = (covariance[j] - roots[:, j] @ roots) / error
+            order.append(left[j])
+            rises.append((coefs[j] / error) ** 2)
+            coefs, variances, stays[j] = coefs - root * coefs[j] / error, variances - root**2, False
+        left, coefs, roots = left[stays], coefs[stays], roots[:, stays]
+        covariance = covariance[np.ix_(stays, stays)] - roots.T @ roots
+    return Elimination(np.array(order[::-1], np.intp), np.array(rises[::-1]))
 
 
 def _places(free: Bools) -> tuple[Ints, Ints]:

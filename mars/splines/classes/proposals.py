@@ -62,16 +62,19 @@ def _proposal(
         own = replace(settings, max_terms=most)
         return rough_selection(start_working(rows, start.grid, Binomial(), own, start.charges))
 
-    found = search(rows, _TRIAL_TERMS)
-    kept = found.chosen.terms
+    found = search(rows, _TRIAL_TERMS + len(settings.constraints.forced))
+    kept, reason = found.chosen.terms, found.forward.stop_reason
+    if reason == "reached max_terms":  # the trial's limit, which is not the user's
+        reason = "the data support no more terms"
     if not set(kept[1:]) <= set(known):
         # The known terms are no parents in that search, so one without them finds better terms.
         found = search(rows.map(lambda part: part._replace(offset=None)), settings.max_terms)
         # Near separation, pruning leaves a lone boundary, and the mean of several does better.
         is_sharp = found.working.deviance < _NEARLY_SEPARATED * found.start.deviance
         kept = (*found.chosen.terms, *found.forward.basis.terms * is_sharp)
+        reason = found.forward.stop_reason
     pruned = [term for term in found.forward.basis.terms if term not in kept]
-    return Proposal(classes, kept, pruned, found.forward.stop_reason)
+    return Proposal(classes, kept, pruned, reason)
 
 
 def _log_chances(equation: SplineEquation, part: Rows) -> Floats:

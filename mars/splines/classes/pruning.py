@@ -8,7 +8,7 @@ from scipy.linalg import cho_solve, cholesky
 from mars.arrays import Bools, Floats, Ints
 from mars.rows import Rows
 from mars.splines.classes.joint import Joint
-from mars.stats.linalg import eliminate
+from mars.stats.softmax import backward_order
 
 _PRICE = 5.0  # of a coefficient, in deviance: above AIC's 2, since it was chosen among many
 _MOST_RISE = 0.03  # share of the expected deviance that pruning may cost
@@ -22,19 +22,17 @@ class Ranking(NamedTuple):
     joint: Joint
     order: Ints
     rises: Floats  # in the penalised deviance as each goes, over what chance would give
-    hessian: Floats
 
     @classmethod
     def of(cls, joint: Joint) -> Ranking:
         fit = joint.fit
-        terms, hessian = fit.places[0], fit.factor @ fit.factor.T
-        first = np.lexsort((joint.ranks[fit.places[1]], terms))  # the forced ones lead
-        factor = cholesky(hessian[np.ix_(first, first)], lower=True)
-        projections = factor.T @ fit.coefs[fit.places][first, None]
-        prices, kept = joint.inflations[terms[first]], int((terms < joint.forced).sum())
-        order, rises = eliminate(factor, projections, kept, prices)
-        rises = np.where(np.arange(len(order)) < kept, np.inf, rises / prices[order])
-        return cls(joint, first[order], rises, hessian)
+        terms, classes = fit.places
+        first = np.lexsort((joint.ranks[classes], terms))
+        forced, rest = np.split(first, [np.count_nonzero(terms < joint.forced)])
+        root, prices = fit.whitener[:, rest], joint.inflations[terms[rest]]
+        order, rises = backward_order(root.T @ root, fit.coefs[fit.places][rest], prices)
+        rises = np.append(np.full(len(forced), np.inf), rises / prices[order])
+        return cls(joint, np.append(forced, rest[order]), rises)
 
     @property
     def terms(self) -> Ints:
@@ -46,8 +44,9 @@ class Ranking(NamedTuple):
         fit = self.joint.fit
         free, coefs = np.zeros_like(fit.free), np.zeros_like(fit.coefs)
         free[fit.places] = kept
-        factor = cholesky(self.hessian[np.ix_(kept, kept)], lower=True)
-        moments = self.hessian[kept] @ fit.coefs[fit.places]
+        root = fit.factor[kept]
+        factor = cholesky(root @ root.T, lower=True)
+        moments = root @ (fit.coefs[fit.places] @ fit.factor)
         coefs.T[free.T] = cho_solve((factor, True), moments)
         order = self.terms
         return self.joint.taken(order[free[order].any(axis=1)], free, coefs)
