@@ -20,7 +20,6 @@ from mars.terms import Term
 
 RIVALS = 3  # for each class; searching every pair gains nothing
 _FAR = 6.0  # log odds against a class, beyond which another's row is no threat to it
-_NEARLY_SEPARATED = 0.25  # of the constant's deviance
 _TRIAL_TERMS = 7  # enough to show whether there is anything to find
 
 
@@ -69,10 +68,7 @@ def _proposal(
     if not set(kept[1:]) <= set(known):
         # The known terms are no parents in that search, so one without them finds better terms.
         found = search(rows.map(lambda part: part._replace(offset=None)), settings.max_terms)
-        # Near separation, pruning leaves a lone boundary, and the mean of several does better.
-        is_sharp = found.working.deviance < _NEARLY_SEPARATED * found.start.deviance
-        kept = (*found.chosen.terms, *found.forward.basis.terms * is_sharp)
-        reason = found.forward.stop_reason
+        kept, reason = found.chosen.terms, found.forward.stop_reason
     pruned = [term for term in found.forward.basis.terms if term not in kept]
     return Proposal(classes, kept, pruned, reason)
 
