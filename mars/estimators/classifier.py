@@ -18,7 +18,6 @@ from mars.rows import Rows
 from mars.splines.classes.fit import fit_classes
 from mars.splines.result import SplineFit
 from mars.splines.settings import Settings
-from mars.stats.discrete import Multinomial
 from mars.stats.families import Family, for_classes
 from mars.tables import Schema
 
@@ -129,7 +128,8 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
     def _search(
         self, rows: Partitioned, schema: Schema, families: Sequence[Family], settings: Settings
     ) -> SplineFit:
-        if isinstance(families[0], Multinomial) and not settings.classic:
+        (outputs, *_) = rows.gather(lambda part: part.y.shape[1])
+        if outputs > 1 and not settings.classic:
             return fit_classes(rows, schema, settings)
         return super()._search(rows, schema, families, settings)
 

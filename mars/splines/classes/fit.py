@@ -1,10 +1,13 @@
 """A whole fit of many classes: seasons, dependence, terms, coefficients and bounds."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
+from mars.model import Model
 from mars.partitioned import Partitioned
+from mars.spline_equation import SplineEquation
 from mars.splines.classes.bagging import fit_class_bags
 from mars.splines.classes.paths import sized_by_cv, trace_path
 from mars.splines.classes.posterior import as_posterior, as_selection
@@ -49,7 +52,7 @@ def fit_classes(rows: Partitioned, schema: Schema, settings: Settings) -> Spline
     score = gcv(loss, path.complexity[len(joint.terms) - 1], posterior.fit.count)
     modes = enumerate(settings.extrapolation)
     return SplineFit(
-        model,
+        _without_rounding(model, len(estimate.terms)),
         response_names=None,
         forward_path=path,
         backward_path=backward,
@@ -65,6 +68,14 @@ def fit_classes(rows: Partitioned, schema: Schema, settings: Settings) -> Spline
         strict_features=tuple(j for j, mode in modes if mode == "error"),
         is_shaped=settings.smooth,
     )
+
+
+def _without_rounding(model: Model, size: int) -> Model:
+    """Past `size`, terms steer a forecast. A class that needs no steering has a trace of each."""
+    equation = cast(SplineEquation, model.equation)
+    coefs, sizes = equation.coefs.copy(), np.abs(equation.coefs[size:])
+    coefs[size:][sizes < 1e-9 * sizes.max(axis=1, keepdims=True)] = 0
+    return replace(model, equation=replace(equation, coefs=coefs))
 
 
 def _rough_choice(problem: Problem, dependences: tuple[Dependence, ...]) -> Choice:
