@@ -230,6 +230,16 @@ def test_subjects_are_not_learnt_by_heart():
         assert fitted.n_terms_ <= 4 < naive.n_terms_
 
 
+def test_a_sharp_boundary_brings_in_no_season():
+    rng = np.random.default_rng(0)
+    days = rng.uniform(0, 400, 500)
+    table = pd.DataFrame(
+        {"date": pd.Timestamp("2020") + pd.to_timedelta(days, "D"), "x": X[:500, 0]}
+    )
+    score = 3 * table["x"].abs() + days / 200 + 0.1 * rng.normal(size=500)
+    assert "(date)" not in MARSClassifier().fit(table, np.digitize(score, [2, 3])).summary()
+
+
 def test_a_season_is_found_in_the_date():
     rng, days = np.random.default_rng(0), pd.date_range("2020-01-01", periods=1000)
     scores = np.outer(days.day_of_week >= 5, [3, 0, -3])

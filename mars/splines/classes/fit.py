@@ -11,6 +11,7 @@ from mars.spline_equation import SplineEquation
 from mars.splines.classes.bagging import fit_class_bags
 from mars.splines.classes.paths import sized_by_cv, trace_path
 from mars.splines.classes.posterior import as_posterior, as_selection
+from mars.splines.classes.pruning import needs_columns
 from mars.splines.classes.selection import Choice, choose_terms
 from mars.splines.complexity import gcv
 from mars.splines.dependent import confirmed, recognised_in
@@ -34,8 +35,10 @@ def fit_classes(rows: Partitioned, schema: Schema, settings: Settings) -> Spline
     problem = Problem.of(*with_derived(rows, schema, settings, settings.constraints.derived))
     choice = _rough_choice(problem, problem.known)
     if cycles := seasonal_columns(as_selection(choice.chosen), problem.sample.matrix):
-        problem = problem.widened(cycles)
-        choice = _rough_choice(problem, problem.known)
+        wide = problem.widened(cycles)
+        trial = _rough_choice(wide, wide.known)
+        if needs_columns(trial.chosen, len(problem.grid.schema.columns)):
+            problem, choice = wide, trial
     choice, rows, dependences = _with_dependence(problem, choice)
     joint, path = trace_path(choice)
     backward = path
