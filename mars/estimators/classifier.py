@@ -15,7 +15,11 @@ from mars.model import Model
 from mars.partitioned import Partitioned
 from mars.reading import Description, computed, read_rows, refuse_many_classes, with_unit_weights
 from mars.rows import Rows
+from mars.splines.classes.fit import fit_classes
+from mars.splines.result import SplineFit
+from mars.splines.settings import Settings
 from mars.stats.families import Family, for_classes
+from mars.tables import Schema
 
 
 @documented
@@ -23,7 +27,7 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
     """Logistic or multinomial regression on adaptive splines.
 
     The terms are those of `MARSRegressor`, chosen by the likelihood of the labels. Two classes get
-    one equation, for the log odds. More get one each, on shared terms.
+    one equation, for the log odds. More get one each, with only the terms that the class needs.
 
     Parameters
     ----------
@@ -120,6 +124,14 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
 
     def _families(self, rows: Partitioned, about: Any) -> tuple[Sequence[Family], Floats | None]:
         return [for_classes(len(about.classes))], None
+
+    def _search(
+        self, rows: Partitioned, schema: Schema, families: Sequence[Family], settings: Settings
+    ) -> SplineFit:
+        (outputs, *_) = rows.gather(lambda part: part.y.shape[1])
+        if outputs > 1 and not settings.classic:
+            return fit_classes(rows, schema, settings)
+        return super()._search(rows, schema, families, settings)
 
     def _class_factors(self, classes: np.ndarray, totals: Floats) -> Floats:
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
