@@ -12,7 +12,7 @@ from mars.splines.dependent import select_with_dependence
 from mars.splines.derived import with_derived
 from mars.splines.estimation.bagging import Estimate, fit_bags
 from mars.splines.estimation.constrained import fit_shaped
-from mars.splines.estimation.description import FamilyFit, describe
+from mars.splines.estimation.description import FamilyFit, result_of
 from mars.splines.problem import Problem
 from mars.splines.pruning.pooling import pooled
 from mars.splines.result import SplineFit, goodness
@@ -26,8 +26,6 @@ from mars.stats.families import Family
 from mars.stats.robust import without_fill_values
 from mars.tables import Schema
 from mars.terms import CONSTANT
-
-_QUANTILES_KEPT = 101
 
 
 def fit_splines(
@@ -51,34 +49,20 @@ def fit_splines(
     if own := pooled(best.selection.backward):  # only now, since some families cannot pool
         terms, posterior = fit_shaped(own.working, own.basis)
         best = best._replace(terms=terms, posterior=posterior, pooled=own)
-    selection, fit = best.selection, best.posterior.fit
+    selection = best.selection
     estimate = _bagged(best) if settings.n_bags > 1 else best.estimate
     forward, backward = trace_paths(selection)
     if selection.cv_error is not None:
         backward = replace(backward, cv_error=selection.cv_error)
-    model, alpha = describe(best, estimate, problem.sample), best.posterior.alpha
-    # Pooled effects, and the terms that steer a forecast, have no prior on their coefficients.
-    steering = model.covariance.shape[1] - len(estimate.terms)
-    if added := steering + len(best.effects):
-        alpha = np.pad(alpha, [(0, added), (0, 0)])
-    return SplineFit(
-        model,
-        response_names=None,
+    return result_of(
+        best,
+        estimate,
+        problem.sample,
         forward_path=forward,
         backward_path=backward,
         stop_reason=selection.forward.stop_reason,
-        **goodness(forward, *_losses(best, estimate, forward.null_loss)),
-        n_rows=fit.count,
-        log_evidence=best.log_evidence,
-        alpha=alpha,
-        beta=best.posterior.beta,
         family_probabilities=dict(zip(_labels(families), map(float, chances), strict=True)),
-        column_summary=problem.grid.summary.thinned(_QUANTILES_KEPT),
-        feature_stability=estimate.stability,
-        strict_features=tuple(
-            j for j, mode in enumerate(settings.extrapolation) if mode == "error"
-        ),
-        is_shaped=settings.smooth or bool(settings.constraints.monotone),
+        **goodness(forward, *_losses(best, estimate, forward.null_loss)),
     )
 
 

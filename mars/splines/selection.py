@@ -1,6 +1,6 @@
 """Choosing the terms: the forward pass, pruning and moving knots, and cross-validating them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -146,20 +146,34 @@ def choose_size_by_cv(
     rows: Partitioned, selection: Selection, dependences: Sequence[Dependence]
 ) -> Selection:
     """Return the selection at its best size, with each size's mean held-out deviance."""
-    working, backward = selection.working, selection.backward
-    sizes, forced = len(backward.edf), backward.forced
+    backward = selection.backward
+
+    def path_of(start: Working) -> TermPath:
+        return trace_paths(select_terms(start))[1]
+
+    sizes, working = len(backward.edf), replace(selection.working, source=rows)
+    size, errors = cross_validated(working, dependences, path_of, backward.forced, sizes)
+    return selection._replace(backward=replace(backward, size=size), cv_error=errors)
+
+
+def cross_validated(
+    working: Working,
+    dependences: Sequence[Dependence],
+    path_of: Callable[[Working], TermPath],
+    forced: int,
+    sizes: int,
+) -> tuple[int, Floats]:
+    """Trace a path on each fold. Return the best size, and each size's mean held-out deviance."""
     family, settings = working.family, replace(working.settings, verbose=False)
-    losses, count = np.zeros(sizes), 0.0
-    whole = Rows.joined(rows.parts)
+    losses, count, whole = np.zeros(sizes), 0.0, Rows.joined(working.source.parts)
     folds = settings.n_folds and dependent_folds(whole, dependences, settings.n_folds)
 
     def taken(index: Ints) -> Partitioned:
-        return Partitioned([whole.take(index)], rows.workers).split()
+        return Partitioned([whole.take(index)], working.source.workers).split()
 
     for training, held_out in folds or settings.folds:
         training, grid = prepare(taken(training), working.grid.schema, settings)
-        start = start_working(training, grid, family, settings, working.charges)
-        _, path = trace_paths(select_terms(start))
+        path = path_of(start_working(training, grid, family, settings, working.charges))
         coefs = [path.coefs(size) for size in range(1, min(len(path.terms), sizes) + 1)]
         rules = bounded_rules(grid, settings.extrapolation)
         design = spline_design(taken(held_out), path.terms[: len(coefs)], rules)
@@ -168,8 +182,7 @@ def choose_size_by_cv(
         count += weight
     errors = np.where(np.isnan(losses), np.inf, losses) / count
     allowed = errors[forced - 1 : max(settings.max_final_terms or sizes, forced)]
-    backward = replace(backward, size=forced + int(allowed.argmin()))
-    return selection._replace(backward=backward, cv_error=errors)
+    return forced + int(allowed.argmin()), errors
 
 
 def _deviances(family: Family, models: list[Floats], block: Rows) -> tuple:

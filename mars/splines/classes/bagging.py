@@ -7,7 +7,7 @@ import numpy as np
 from mars.splines.classes.joint import Joint
 from mars.splines.classes.posterior import as_posterior
 from mars.splines.classes.selection import choose_terms
-from mars.splines.estimation.bagging import Estimate, _effect_stability, _sampled, _with_keys
+from mars.splines.estimation.bagging import Estimate, effect_stability, sampled, with_keys
 from mars.splines.working import Working
 from mars.terms import CONSTANT
 
@@ -17,9 +17,9 @@ def fit_class_bags(whole: Joint, working: Working) -> Estimate:
     start, ranks, order = whole.start, whole.ranks, whole.ranks.argsort()
     settings, places, fits = start.settings, {CONSTANT: 0}, []
     # The keys read y, so the classes go in an order that their names do not change.
-    keyed = _with_keys(start.source.map(lambda p: p._replace(y=p.y[:, order])), start.grid)
+    keyed = with_keys(start.source.map(lambda p: p._replace(y=p.y[:, order])), start.grid)
     for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
-        rows = keyed.map(partial(_sampled, salt)).map(lambda p: p._replace(y=p.y[:, ranks]))
+        rows = keyed.map(partial(sampled, salt)).map(lambda p: p._replace(y=p.y[:, ranks]))
         joint = choose_terms(start.restarted(rows)).chosen.finished()
         own = [places.setdefault(term, len(places)) for term in joint.terms]
         fits.append((np.array(own), as_posterior(joint).fit))
@@ -29,6 +29,6 @@ def fit_class_bags(whole: Joint, working: Working) -> Estimate:
         bag[columns] = fit.coefs
         covariance[:, columns[:, None], columns] += fit.unscaled_covariance / len(fits)
     mean, gram = coefs.mean(axis=0), working.sums(terms)[0]
-    stability = _effect_stability(terms, coefs, gram, len(start.grid.schema.columns))
+    stability = effect_stability(terms, coefs, gram, start.grid.schema)
     deviance = working.deviance_of(terms, mean, start.family)
     return Estimate(terms, mean, covariance, deviance, stability)

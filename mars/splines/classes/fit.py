@@ -16,7 +16,7 @@ from mars.splines.classes.selection import Choice, choose_terms
 from mars.splines.complexity import gcv
 from mars.splines.dependent import confirmed, recognised_in
 from mars.splines.derived import with_derived
-from mars.splines.estimation.description import FamilyFit, describe
+from mars.splines.estimation.description import FamilyFit, result_of
 from mars.splines.problem import Problem
 from mars.splines.result import SplineFit, goodness
 from mars.splines.seasons import seasonal_columns
@@ -24,8 +24,6 @@ from mars.splines.settings import Settings
 from mars.stats.dependence import Dependence
 from mars.stats.discrete import Multinomial
 from mars.tables import Schema
-
-_QUANTILES_KEPT = 101
 
 
 def fit_classes(rows: Partitioned, schema: Schema, settings: Settings) -> SplineFit:
@@ -49,28 +47,19 @@ def fit_classes(rows: Partitioned, schema: Schema, settings: Settings) -> Spline
     selection, posterior = as_selection(joint), as_posterior(joint)
     best = FamilyFit(selection, joint.terms, posterior, rows, dependences)
     estimate = fit_class_bags(joint, selection.working) if settings.n_bags > 1 else best.estimate
-    model, alpha = describe(best, estimate, problem.sample), posterior.alpha
-    steering = model.covariance.shape[1] - len(estimate.terms)
     loss = float(estimate.deviance.sum()) if len(estimate.terms) > 1 else path.null_loss
     score = gcv(loss, path.complexity[len(joint.terms) - 1], posterior.fit.count)
-    modes = enumerate(settings.extrapolation)
-    return SplineFit(
-        _without_rounding(model, len(estimate.terms)),
-        response_names=None,
+    found = result_of(
+        best,
+        estimate,
+        problem.sample,
         forward_path=path,
         backward_path=backward,
         stop_reason=choice.stop_reason,
-        **goodness(path, loss, path.null_loss, float(score)),
-        n_rows=posterior.fit.count,
-        log_evidence=posterior.log_evidence,
-        alpha=np.pad(alpha, [(0, steering), (0, 0)]),
-        beta=posterior.beta,
         family_probabilities={family.name: 1.0},
-        column_summary=problem.grid.summary.thinned(_QUANTILES_KEPT),
-        feature_stability=estimate.stability,
-        strict_features=tuple(j for j, mode in modes if mode == "error"),
-        is_shaped=settings.smooth,
+        **goodness(path, loss, path.null_loss, float(score)),
     )
+    return replace(found, model=_without_rounding(found.model, len(estimate.terms)))
 
 
 def _without_rounding(model: Model, size: int) -> Model:

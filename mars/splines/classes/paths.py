@@ -1,26 +1,19 @@
 """The nested models of a fit of many classes, and the choice among them by cross-validation."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from mars.arrays import Floats, Ints
-from mars.partitioned import Partitioned
-from mars.rows import Rows
+from mars.arrays import Floats
 from mars.splines.classes.joint import Joint
 from mars.splines.classes.posterior import as_selection, edf_along, factored
 from mars.splines.classes.pruning import Ranking
 from mars.splines.classes.selection import Choice, choose_terms
-from mars.splines.estimation.bounds import bounded_rules
 from mars.splines.paths import Linearisation, TermPath, make_path
-from mars.splines.selection import prepare
-from mars.splines.working import Factored, spline_design, start_working
-from mars.stats.dependence import Dependence, dependent_folds
-from mars.stats.design import predictor
-from mars.stats.families import Family
+from mars.splines.selection import cross_validated
+from mars.splines.working import Factored, Working
+from mars.stats.dependence import Dependence
 
 
 def trace_path(choice: Choice) -> tuple[Joint, TermPath]:
@@ -79,34 +72,15 @@ def sized_by_cv(
     choice: Choice, chosen: Joint, path: TermPath, dependences: Sequence[Dependence]
 ) -> tuple[Joint, Floats]:
     """Return the fit at the best size on the path, and each size's mean held-out deviance."""
-    start, sizes = chosen.start, len(path.terms)
-    settings, whole = replace(start.settings, verbose=False), Rows.joined(start.source.parts)
-    folds = settings.n_folds and dependent_folds(whole, dependences, settings.n_folds)
-    losses, count = np.zeros(sizes), 0.0
 
-    def taken(index: Ints) -> Partitioned:
-        return Partitioned([whole.take(index)], start.source.workers).split()
+    def path_of(start: Working) -> TermPath:
+        return trace_path(choose_terms(start))[1]
 
-    for training, held_out in folds or settings.folds:
-        rows, grid = prepare(taken(training), start.grid.schema, settings)
-        _, own = trace_path(
-            choose_terms(start_working(rows, grid, start.family, settings, start.charges))
-        )
-        coefs = [own.coefs(size) for size in range(1, min(len(own.terms), sizes) + 1)]
-        rules = bounded_rules(grid, settings.extrapolation)
-        design = spline_design(taken(held_out), own.terms[: len(coefs)], rules)
-        fold, weight = design.total(partial(_deviances, start.family, coefs))
-        losses += fold[np.minimum(np.arange(sizes), len(fold) - 1)]
-        count += weight
-    most = max(settings.max_final_terms or sizes, chosen.forced)
-    size = chosen.forced + int(losses[chosen.forced - 1 : most].argmin())
+    size, errors = cross_validated(
+        chosen.start, dependences, path_of, chosen.forced, len(path.terms)
+    )
     if size != len(chosen.terms):
         larger = chosen if size < len(chosen.terms) else _grown(choice)
         order = np.array([larger.terms.index(term) for term in path.terms[:size]])
         chosen = larger.taken(order, larger.fit.free, larger.fit.coefs)
-    return chosen, losses / count
-
-
-def _deviances(family: Family, models: list[Floats], block: Rows) -> tuple:
-    etas = (predictor(block._replace(matrix=block.matrix[:, : len(c)]), c) for c in models)
-    return np.array([family.deviance(eta, block).sum() for eta in etas]), block.total_weight
+    return chosen, errors

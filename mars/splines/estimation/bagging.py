@@ -50,10 +50,10 @@ class _Keyed(NamedTuple):
 def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: LinearFit) -> Estimate:
     """Return the mean of the bags, given the terms and their fit on all the rows."""
     settings, grid, places = replace(working.settings, noise_groups=1), working.grid, {CONSTANT: 0}
-    keyed, fits = _with_keys(rows, working.grid), []
+    keyed, fits = with_keys(rows, working.grid), []
     for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
         for _ in range(_MOST_SEARCHES):
-            sample = keyed.map(partial(_sampled, salt))
+            sample = keyed.map(partial(sampled, salt))
             selection = select_terms(
                 start_working(sample, grid, working.family, settings, working.charges)
             )
@@ -76,7 +76,7 @@ def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: Line
     inverse = Cholesky(gram + np.diag(ridge)).inverse()
     inverse *= len(single.coefs) / (inverse * gram).sum()
     deviance = working.deviance_of(terms, mean, single.family)
-    stability = _effect_stability(terms, coefs, gram, working.grid.schema)
+    stability = effect_stability(terms, coefs, gram, working.grid.schema)
     return Estimate(terms, mean, np.array([inverse] * len(deviance)), deviance, stability)
 
 
@@ -106,7 +106,7 @@ def _with_strays_pinned(
     return keyed.map(pin)
 
 
-def _effect_stability(terms: Sequence[Term], coefs: Floats, gram: Floats, schema: Schema) -> Floats:
+def effect_stability(terms: Sequence[Term], coefs: Floats, gram: Floats, schema: Schema) -> Floats:
     """Return, for each column, the share of its effect's variance on which the bags agree."""
     centred = gram - np.outer(gram[0], gram[0]) / gram[0, 0]
     stability = np.full(len(schema.given.columns), np.nan)
@@ -120,7 +120,7 @@ def _effect_stability(terms: Sequence[Term], coefs: Floats, gram: Floats, schema
     return stability
 
 
-def _with_keys(rows: Partitioned, grid: KnotGrid) -> Partitioned:
+def with_keys(rows: Partitioned, grid: KnotGrid) -> Partitioned:
     lows, highs = zip(*rows.gather(lambda p: (p.y.min(axis=0), p.y.max(axis=0))), strict=True)
     low, high = np.min(lows, axis=0), np.max(highs, axis=0)
     return rows.map(partial(_keyed, grid, low, np.where(high > low, high - low, 1)))
@@ -141,7 +141,7 @@ def _keyed(grid: KnotGrid, low: Floats, span: Floats, part: Rows) -> _Keyed:
     return _Keyed(part, scrambled(keys) + _repeats(keys), np.zeros(len(keys), bool))
 
 
-def _sampled(salt: np.uint64, keyed: _Keyed) -> Rows:
+def sampled(salt: np.uint64, keyed: _Keyed) -> Rows:
     """Return the rows, with no weight on those left out of a bag, so that the binning is shared."""
     part, keys, pinned = keyed
     draws = scrambled(keys ^ salt) / 2.0**64

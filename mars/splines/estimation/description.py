@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from math import inf
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from mars.splines.estimation.spread import study_residuals
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.pruning.levels import Levels
 from mars.splines.pruning.pooling import Pooled
+from mars.splines.result import SplineFit
 from mars.splines.selection import Selection
 from mars.splines.wandering import wandering_variance
 from mars.splines.working import Working, spline_design, unbounded
@@ -30,6 +31,7 @@ from mars.terms import Linear, Term, used_columns
 
 # The rest of a term's charge keeps chance out, and says nothing of the error of one that got in.
 _MOST_TERM_DOF = 4.0
+_QUANTILES_KEPT = 101
 
 
 class FamilyFit(NamedTuple):
@@ -85,7 +87,30 @@ class FamilyFit(NamedTuple):
         return self.posterior.log_evidence - (self.complexity - len(self.terms))
 
 
-def describe(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
+def result_of(best: FamilyFit, estimate: Estimate, sample: Rows, **of_search: Any) -> SplineFit:
+    """Return all that the fit leaves, given the fields that describe its search."""
+    model, working = _model_of(best, estimate, sample), best.selection.working
+    settings, posterior = working.settings, best.posterior
+    # Pooled effects, and the terms that steer a forecast, have no prior on their coefficients.
+    added = len(best.effects) + model.covariance.shape[1] - len(estimate.terms)
+    return SplineFit(
+        model,
+        response_names=None,
+        n_rows=posterior.fit.count,
+        log_evidence=best.log_evidence,
+        alpha=np.pad(posterior.alpha, [(0, added), (0, 0)]) if added else posterior.alpha,
+        beta=posterior.beta,
+        column_summary=working.grid.summary.thinned(_QUANTILES_KEPT),
+        feature_stability=estimate.stability,
+        strict_features=tuple(
+            j for j, mode in enumerate(settings.extrapolation) if mode == "error"
+        ),
+        is_shaped=settings.smooth or bool(settings.constraints.monotone),
+        **of_search,
+    )
+
+
+def _model_of(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
     fit, working, cv_error = best.posterior.fit, best.selection.working, best.selection.cv_error
     family, grid, settings = fit.family, working.grid, working.settings
     terms, coefs, unscaled = _plain_lines(estimate, grid)
