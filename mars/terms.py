@@ -405,6 +405,23 @@ class Term:
 CONSTANT = Term()
 
 
+class TermSet:
+    """Distinct terms, in the order in which they came. a * b is the same as b * a."""
+
+    def __init__(self, terms: Iterable[Term] = (CONSTANT,)) -> None:
+        self._known: dict[frozenset[Factor], tuple[int, Term]] = {}
+        self.add(terms)
+
+    def add(self, terms: Iterable[Term]) -> list[int]:
+        """Return each one's place."""
+        known = self._known
+        return [known.setdefault(frozenset(t.factors), (len(known), t))[0] for t in terms]
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return tuple(term for _, term in self._known.values())
+
+
 def used_columns(terms: Iterable[Term]) -> set[int]:
     return {column for term in terms for column in term.columns}
 

@@ -41,6 +41,7 @@ def evaluate(text, table):
 
 class _Reader:
     def __init__(self, table, legend):
+        self.inputs = {}
         self.table, self.legend = table, legend
         for date in table.select_dtypes("datetime"):
             for name, cycle in CALENDAR.items():
@@ -73,6 +74,11 @@ class _Reader:
         return re.search(f" {re.escape(name)} {pattern}", self.legend)
 
     def input(self, name):
+        if name not in self.inputs:
+            self.inputs[name] = self.prepared(name)
+        return self.inputs[name]
+
+    def prepared(self, name):
         x = np.array([np.nan if pd.isna(v) else self.number(name, v) for v in self.table[name]])
         if found := self.rule(name, r"(?:.*, and )?is (.*) if missing"):
             x[np.isnan(x)] = self.number(name, found[1])

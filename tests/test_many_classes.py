@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import approx_fprime, minimize
 from scipy.special import log_softmax, softmax
+from sklearn.datasets import load_wine
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
@@ -246,3 +247,32 @@ def test_a_season_is_found_in_the_date():
     table = pd.DataFrame({"date": days, "x": rng.normal(size=1000)})
     fitted = MARSClassifier().fit(table, drawn(softmax(scores, axis=1), rng))
     assert "weekday(date)" in fitted.summary()
+
+
+def test_noise_in_a_tiny_table_seldom_gets_a_term():
+    tables = np.random.default_rng(0).normal(size=(12, 15, 5))
+    assert sum(MARSClassifier().fit(X, np.arange(15) % 3).n_terms_ > 1 for X in tables) <= 2
+
+
+def test_intervals_allow_for_the_weak_effects_that_were_dropped():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 30))
+    chances = softmax(X @ rng.normal(0, 0.15, (30, 4)), axis=1)
+    y = (chances.cumsum(axis=1) < rng.random((1000, 1))).sum(axis=1)
+    bounds = MARSClassifier().fit(X, y).predict_interval(X, 0.9)
+    assert np.mean((bounds[..., 0] <= chances) & (chances <= bounds[..., 1])) > 0.72
+
+
+def test_a_product_is_one_term_in_either_order():
+    for seed in range(4):
+        X = np.random.default_rng(seed).uniform(-1, 1, (1200, 2))
+        noisy = 2 * X[:, 0] * X[:, 1] + np.random.default_rng(9).normal(0, 0.5, 1200)
+        names = MARSClassifier().fit(X, np.digitize(noisy, [-0.5, 0, 0.5])).get_feature_names_out()
+        assert len(set(names)) == len(names)
+
+
+def test_a_penalty_on_new_columns_takes_lines_away_too():
+    X, y = load_wine(return_X_y=True)
+    fits = (MARSClassifier(new_variable_penalty=each).fit(X, y) for each in (0, 10, 1000))
+    most, fewer, none = (np.count_nonzero(each.feature_importances_) for each in fits)
+    assert most > fewer > none == 0

@@ -10,6 +10,7 @@ from mars.arrays import Floats
 from mars.expressions.node import walk
 from mars.model import Model
 from mars.rows import Rows
+from mars.spline_equation import SplineEquation
 from mars.stats.distributions import Categorical
 from mars.stats.evidence import noise_cost
 from mars.stats.families import Family, Gaussian, Laplace, StudentT
@@ -36,8 +37,10 @@ class Member:
     def size(self) -> float:
         """The number of fitted parameters, if that is known."""
         if self.model:
-            outputs, count = self.model.covariance.shape[:2]
-            return float(outputs * getattr(self.model.equation, "size", count))
+            if isinstance(equation := self.model.equation, SplineEquation):
+                uses = np.count_nonzero(equation.coefs[1:], axis=1)
+                return float(len(equation.floor) + uses @ [term.size for term in equation.terms])
+            return float(np.prod(self.model.covariance.shape[:2]))
         if not hasattr(self.estimator, "coef_"):
             return np.nan
         numbers = self.estimator.coef_, getattr(self.estimator, "intercept_", 0)

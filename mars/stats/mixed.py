@@ -24,6 +24,15 @@ class LevelSums(NamedTuple):
         kept = [*kept, -1]
         return LevelSums(self.gram[np.ix_(kept, kept)], self.weights, self.cross[:, kept])
 
+    def between(self) -> Floats:
+        """Return the share of each fixed column's variance that lies between the levels."""
+        cross, centring = (
+            self.cross[:, :-1],
+            self.cross[:, :-1].sum(axis=0) ** 2 / self.weights.sum(),
+        )
+        between = (1 / (self.weights + 1e-300)) @ cross**2 - centring
+        return between / np.maximum(self.gram.diagonal()[:-1] - centring, 1e-300)
+
     def absorbed(self, ridge: float) -> Floats:
         """Return the Gram matrix of generalised least squares, with the levels integrated out."""
         return self.gram - self.cross.T @ (self.cross / (self.weights + ridge)[:, None])

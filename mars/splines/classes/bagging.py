@@ -9,21 +9,21 @@ from mars.splines.classes.posterior import as_posterior
 from mars.splines.classes.selection import choose_terms
 from mars.splines.estimation.bagging import Estimate, effect_stability, sampled, with_keys
 from mars.splines.working import Working
-from mars.terms import CONSTANT
+from mars.terms import TermSet
 
 
 def fit_class_bags(whole: Joint, working: Working) -> Estimate:
     """Return the mean of the bags, given the fit on all the rows and its working problem."""
     start, ranks, order = whole.start, whole.ranks, whole.ranks.argsort()
-    settings, places, fits = start.settings, {CONSTANT: 0}, []
+    settings, places, fits = start.settings, TermSet(), []
     # The keys read y, so the classes go in an order that their names do not change.
     keyed = with_keys(start.source.map(lambda p: p._replace(y=p.y[:, order])), start.grid)
     for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
         rows = keyed.map(partial(sampled, salt)).map(lambda p: p._replace(y=p.y[:, ranks]))
         joint = choose_terms(start.restarted(rows)).chosen.finished()
-        own = [places.setdefault(term, len(places)) for term in joint.terms]
+        own = places.add(joint.terms)
         fits.append((np.array(own), as_posterior(joint).fit))
-    terms, coefs = tuple(places), np.zeros((len(fits), len(places), len(ranks)))
+    terms, coefs = places.terms, np.zeros((len(fits), len(places.terms), len(ranks)))
     covariance = np.zeros((len(ranks), len(terms), len(terms)))
     for bag, (columns, fit) in zip(coefs, fits, strict=True):
         bag[columns] = fit.coefs

@@ -10,7 +10,7 @@ from mars.partitioned import Partitioned
 from mars.spline_equation import SplineEquation
 from mars.splines.classes.bagging import fit_class_bags
 from mars.splines.classes.paths import sized_by_cv, trace_path
-from mars.splines.classes.posterior import as_posterior, as_selection
+from mars.splines.classes.posterior import as_posterior, as_selection, dropped_variance
 from mars.splines.classes.pruning import needs_columns
 from mars.splines.classes.selection import Choice, choose_terms
 from mars.splines.complexity import gcv
@@ -47,6 +47,7 @@ def fit_classes(rows: Partitioned, schema: Schema, settings: Settings) -> Spline
     selection, posterior = as_selection(joint), as_posterior(joint)
     best = FamilyFit(selection, joint.terms, posterior, rows, dependences)
     estimate = fit_class_bags(joint, selection.working) if settings.n_bags > 1 else best.estimate
+    estimate.unscaled_covariance[:, 0, 0] += dropped_variance(joint, choice.pool)
     loss = float(estimate.deviance.sum()) if len(estimate.terms) > 1 else path.null_loss
     score = gcv(loss, path.complexity[len(joint.terms) - 1], posterior.fit.count)
     found = result_of(

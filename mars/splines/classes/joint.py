@@ -14,7 +14,7 @@ from mars.splines.estimation.constrained import rounded_terms
 from mars.splines.working import Working
 from mars.stats.design import TINY, Design, row_sum
 from mars.stats.softmax import SoftmaxFit, fit_softmax
-from mars.terms import CONSTANT, Term
+from mars.terms import CONSTANT, Term, TermSet
 
 _WEAK = 1e-4  # a precision that only keeps the coefficients finite where classes are separated
 _STRONG = 1e8  # and one that leaves nothing of them
@@ -68,13 +68,13 @@ class Joint:
 
     def extended(self, proposals: Iterable[Proposal]) -> Self:
         """Give the classes these terms too, and fit again."""
-        places = {term: m for m, term in enumerate(self.terms)}
-        new = [(places.setdefault(t, len(places)), p.classes) for p in proposals for t in p.terms]
-        added = [(0, len(places) - len(self.terms)), (0, 0)]
+        places = TermSet(self.terms)
+        new = [(place, each.classes) for each in proposals for place in places.add(each.terms)]
+        added = [(0, len(places.terms) - len(self.terms)), (0, 0)]
         free, coefs = np.pad(self.fit.free, added), np.pad(self.fit.coefs, added)
         for place, classes in new:
             free[place, classes] = True
-        return self.with_terms(tuple(places)).refitted(free, coefs)
+        return self.with_terms(places.terms).refitted(free, coefs)
 
     def with_terms(self, terms: tuple[Term, ...]) -> Self:
         """Put these terms in place of its own. They are yet to be fitted.

@@ -21,7 +21,7 @@ def telling_lines(start: Working) -> list[Term]:
         for v, column in enumerate(grid.variables.tolist())
         if column >= 0 and grid.pivots[v] >= 0 and not grid.rules.period[column]
     ]
-    if not terms:
+    if not terms or start.settings.new_variable_penalty:  # only the searches charge for a column
         return []
     weights, totals, squares, uneven = start.design(terms).total(_class_sums)
     mean = totals.sum(axis=0) / start.count

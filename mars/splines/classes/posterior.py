@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import cholesky
+from scipy.special import softmax
 
 from mars.arrays import Bools, Floats
+from mars.rows import Rows
 from mars.splines.classes.joint import Joint
 from mars.splines.classes.proposals import RIVALS
 from mars.splines.pruning.backward import Backward
 from mars.splines.search.forward import Forward
 from mars.splines.selection import Selection
-from mars.splines.working import Factored, Working
+from mars.splines.working import Factored, Working, unbounded
 from mars.stats.bayes import BayesianFit
-from mars.stats.design import TINY
+from mars.stats.design import TINY, row_sum
 from mars.stats.softmax import confusion, contrast_covariances
 from mars.stats.solvers import LinearFit
 from mars.terms import Term
@@ -70,6 +72,25 @@ def _covariances(joint: Joint) -> Floats:
     covariances[:, 0] -= joint.means @ covariances
     covariances[:, :, 0] -= covariances @ joint.means
     return covariances
+
+
+def dropped_variance(chosen: Joint, pool: Joint) -> Floats:
+    """Return each class's mean squared distance from the unpruned fit, on the same scale.
+
+    A coefficient that was set to zero may well be real.
+    """
+    rules, classes = chosen.start.grid.rules, len(chosen.ranks)
+    short, long = (unbounded(each.terms, each.coefs, rules) for each in (chosen, pool))
+
+    def sums(part: Rows) -> tuple:
+        eta = short.evaluate(part.matrix)
+        chances, gap = softmax(eta, axis=1).clip(1e-9, 1 - 1e-9), long.evaluate(part.matrix) - eta
+        odds = (gap - np.vecdot(chances, gap)[:, None]) / (1 - chances)
+        information = chances * (1 - chances)
+        return row_sum(information * odds**2, part.weight), row_sum(information, part.weight)
+
+    squares, weight = chosen.start.source.total(sums)
+    return squares / weight * (1 - 1 / classes) ** 2
 
 
 def _linear_fit(joint: Joint, covariances: Floats) -> LinearFit:

@@ -58,13 +58,15 @@ class Ranking(NamedTuple):
 def pruned(joint: Joint) -> Joint:
     """Drop the coefficients that are not worth their price, up to a share of the expected loss.
 
-    Near separation almost every one looks worthless alone, and yet together they are not.
+    Near separation almost every one looks worthless alone, and yet together they are not. That
+    is no excuse for a fit that is not worth its price as a whole.
     """
     ranking, fit = Ranking.of(joint), joint.fit
     count, squares = joint.start.source.total(_weight_moments)
     uneven, rises = squares / count, ranking.rises[::-1]
     expected = fit.deviance + 2 * uneven * fit.determined.sum()
-    affordable = rises.cumsum().searchsorted(_MOST_RISE * expected)
+    is_clear = joint.start.deviance - fit.deviance > _PRICE * uneven * fit.determined.sum()
+    affordable = rises.cumsum().searchsorted(_MOST_RISE * expected if is_clear else np.inf)
     dropped = np.append(0, (rises[:affordable] - _PRICE * uneven).cumsum()).argmin()
     return ranking.fit_of(ranking.order.argsort() < len(rises) - dropped)
 

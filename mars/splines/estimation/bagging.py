@@ -25,7 +25,7 @@ from mars.stats.evidence import column_variances
 from mars.stats.linalg import Cholesky
 from mars.stats.solvers import LinearFit
 from mars.tables import Schema
-from mars.terms import CONSTANT, Term, used_columns
+from mars.terms import Term, TermSet, used_columns
 
 _MOST_SEARCHES = 3  # for a bag; if each goes wild on other rows, the single fit takes its place
 _SHARE = 0.8  # of the rows in a bag, without repeats, which GCV would count as evidence
@@ -49,7 +49,7 @@ class _Keyed(NamedTuple):
 
 def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: LinearFit) -> Estimate:
     """Return the mean of the bags, given the terms and their fit on all the rows."""
-    settings, grid, places = replace(working.settings, noise_groups=1), working.grid, {CONSTANT: 0}
+    settings, grid, places = replace(working.settings, noise_groups=1), working.grid, TermSet()
     keyed, fits = with_keys(rows, working.grid), []
     for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
         for _ in range(_MOST_SEARCHES):
@@ -65,8 +65,8 @@ def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: Line
         else:
             terms, found = fit_shaped(working, chosen)
         values = found.fit.coefs
-        fits.append(([places.setdefault(term, len(places)) for term in terms], values))
-    terms, coefs = tuple(places), np.zeros((len(fits), len(places), len(working.scale)))
+        fits.append((places.add(terms), values))
+    terms, coefs = places.terms, np.zeros((len(fits), len(places.terms), len(working.scale)))
     for bag, (columns, values) in enumerate(fits):
         coefs[bag, columns] = values
     mean, gram = coefs.mean(axis=0), working.sums(terms)[0]

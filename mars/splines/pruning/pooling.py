@@ -153,11 +153,14 @@ def _with_rivals(
     state: Pooled, column: int, sums: LevelSums, terms: Sequence[Term], kept: list[int]
 ) -> Pooled:
     """Fit an effect beside the kept terms, and any rival that pays given that effect."""
+    used = used_columns(state.terms)
+    # The search has seen all that a column does within the levels, unless it is in a product.
+    may_enter = (sums.between() > 0.5) | [used.issuperset(term.columns) for term in terms]
+    may_enter[: len(state.terms)] = False
     while True:
         rest = state._replace(terms=tuple(terms[m] for m in kept))
         found, fit = _fitted(rest, column, sums.with_columns(kept))
-        gains = gains_beside(sums, kept, fit.ridge)
-        gains[: len(state.terms)] = 0
+        gains = gains_beside(sums, kept, fit.ridge) * may_enter
         gains[kept] = 0
         if found.room < 1 or not gains[rival := int(gains.argmax())] > 0:
             return found
