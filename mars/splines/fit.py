@@ -16,7 +16,7 @@ from mars.splines.estimation.description import FamilyFit, result_of
 from mars.splines.problem import Problem
 from mars.splines.pruning.pooling import pooled
 from mars.splines.result import SplineFit, goodness
-from mars.splines.seasons import seasonal_columns
+from mars.splines.seasons import with_seasons
 from mars.splines.selection import Selection, choose_size_by_cv, select_terms, trace_paths
 from mars.splines.settings import Settings
 from mars.stats.bayes import with_noise_groups
@@ -38,10 +38,9 @@ def fit_splines(
     if all(family.weighs_by_residual for family in families):
         rows = without_fill_values(rows)
     problem = Problem.of(*with_derived(rows, schema, settings, settings.constraints.derived))
-    rough = problem.rough_search(families[0], problem.known)
-    if cycles := seasonal_columns(rough, problem.sample.matrix):
-        problem = problem.widened(cycles)
-        rough = problem.rough_search(families[0], problem.known)
+    problem, rough = with_seasons(
+        problem, lambda each: each.rough_search(families[0], each.known), lambda found: found
+    )
     fits = [_fit_family(problem, families[0], rough)]
     fits += [_fit_family(problem, f, problem.rough_search(f, problem.known)) for f in families[1:]]
     chances = probabilities([each.score for each in fits]) if len(families) > 1 else [1.0]

@@ -1,17 +1,21 @@
 """Seasons: the day of the year, the weekday and the hour of a date, where y repeats with them."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from mars.arrays import Floats
 from mars.expressions.equation import evaluate
 from mars.expressions.node import Node, apply, column
+from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation
+from mars.splines.problem import Problem
 from mars.splines.selection import Selection
 from mars.splines.working import unbounded
+from mars.stats.families import Family
 from mars.stats.periodicity import cycle_evidence, lone_shifts, without_jumps
 from mars.tables import Column
 from mars.tables.clocks import YEAR
@@ -26,32 +30,79 @@ _LEAST_EVIDENCE = 0.5  # nats: low, since a season that is missed costs more tha
 _MOSTLY = 0.9  # a leap day moves the starts of the months
 
 
-def seasonal_columns(found: Selection, sample: Floats) -> list[Column]:
-    """Return the cycles of the calendar that X lacks, and that y or its residuals repeat with.
+class _Cycle(NamedTuple):
+    date: int
+    cells: tuple[float, float, int]
+    columns: list[Column]  # its own, and then any steps that go with it
+
+
+def with_seasons[Found](
+    problem: Problem, search: Callable[[Problem], Found], selection: Callable[[Found], Selection]
+) -> tuple[Problem, Found]:
+    """Search, and search again with the cycles of the calendar that y repeats with.
 
     The search itself is no judge of that: over a few turns, it would take running errors for one.
     """
+    found = search(problem)
+    cycles = _suspects(selection(found), problem.sample.matrix) if _has_dates(problem) else []
+    while cycles:
+        wide = problem.widened([each for cycle in cycles for each in cycle.columns])
+        trial = search(wide)
+        # Another column, such as the temperature, may carry all of a season that y has.
+        kept = [cycle for cycle in cycles if _remains(selection(trial), cycle)]
+        if kept == cycles:
+            return wide, trial
+        cycles = kept
+    return problem, found
+
+
+def _has_dates(problem: Problem) -> bool:
+    settings, columns = problem.settings, problem.grid.schema.columns
+    is_allowed = not settings.classic and settings.dependence is not None
+    return is_allowed and any(each.kind == "datetime" for each in columns)
+
+
+def _suspects(found: Selection, sample: Floats) -> list[_Cycle]:
+    """Return the cycles that X lacks, and that y or its residuals repeat with."""
     working, cycles = found.working, []
-    grid, settings, given = working.grid, working.settings, working.settings.constraints
-    if grid.schema.all_numbers or settings.classic or settings.dependence is None:
-        return []
-    for j in sorted(set(grid.variables[grid.variables >= 0].tolist()) - given.shaped):
-        date, middle = grid.schema.columns[j], grid.summary.median[j]
+    grid, settings = working.grid, working.settings
+    for j in sorted(
+        set(grid.variables[grid.variables >= 0].tolist()) - settings.constraints.shaped
+    ):
+        date = grid.schema.columns[j]
         if date.kind != "datetime" or settings.extrapolation[j] == "clamp":
             continue
-        basis, by_hour = found.chosen, partial(_by_hour, date.clock.local(column(j)))
-        others = unbounded(basis.terms, basis.solve(), grid.rules.within(j, middle, middle))
-        residuals = working.rows.map(partial(_less, others))
-        series = [np.concatenate(each.gather(by_hour)) for each in (working.source, residuals)]
-        cycles += [
-            cycle
-            for cycle, cells in zip(calendar(j, date), _CELLS, strict=True)
-            if any(_evidence(hours, *cells) > _LEAST_EVIDENCE for hours in series)
-            and not _is_in(sample, j, cycle, _HOUR * cells[0] * cells[2])
-        ]
-        if calendar(j, date)[0] in cycles:
-            cycles += _shifts(j, date, series[1])
-    return [each for each in cycles if each.name not in grid.schema.names]
+        y, left = _hours(working.source, j, date), _hours(_without(found, [j]), j, date)
+        for cycle, cells in zip(calendar(j, date), _CELLS, strict=True):
+            if cycle.name in grid.schema.names or not (
+                _repeats(y, *cells) or _repeats(left, *cells)
+            ):
+                continue
+            if not _is_in(sample, j, cycle, _HOUR * cells[0] * cells[2]):
+                steps = _shifts(j, date, left) if cells == _CELLS[0] else []
+                new = [each for each in steps if each.name not in grid.schema.names]
+                cycles.append(_Cycle(j, cells, [cycle, *new]))
+    return cycles
+
+
+def _remains(found: Selection, cycle: _Cycle) -> bool:
+    columns = found.working.grid.schema.columns
+    residuals = _without(found, [cycle.date, columns.index(cycle.columns[0])])
+    return _repeats(_hours(residuals, cycle.date, columns[cycle.date]), *cycle.cells)
+
+
+def _without(found: Selection, columns: list[int]) -> Partitioned:
+    """Return the residuals of the fit with these columns held still."""
+    basis, grid = found.chosen, found.working.grid
+    rules = grid.rules
+    for j in columns:
+        rules = rules.within(j, grid.summary.median[j], grid.summary.median[j])
+    equation = unbounded(basis.terms, found.working.coefs(basis), rules)
+    return found.working.source.map(partial(_less, equation, found.working.family))
+
+
+def _hours(rows: Partitioned, index: int, date: Column) -> Floats:
+    return np.concatenate(rows.gather(partial(_by_hour, date.clock.local(column(index)))))
 
 
 def _shifts(index: int, date: Column, hours: Floats) -> list[Column]:
@@ -67,12 +118,11 @@ def _shifts(index: int, date: Column, hours: Floats) -> list[Column]:
     ]
 
 
-def _evidence(hours: Floats, width: float, lead: float, period: int) -> float:
+def _repeats(hours: Floats, width: float, lead: float, period: int) -> bool:
     sums = _merged((hours[:, 0] + lead) // width, hours[:, 1:])
     cells, weights, means = sums[:, 0].astype(np.intp), sums[:, 1], sums[:, 2:] / sums[:, 1:2]
-    return max(
-        cycle_evidence(cells, weights, period, each) for each in (means, without_jumps(means))
-    )
+    evidence = partial(cycle_evidence, cells, weights, period)
+    return any(evidence(each) > _LEAST_EVIDENCE for each in (means, without_jumps(means)))
 
 
 def calendar(index: int, date: Column) -> tuple[Column, Column, Column]:
@@ -106,8 +156,9 @@ def _is_in(sample: Floats, index: int, cycle: Column, period: float) -> bool:
     return any(len(np.unique(each)) >= enough for each in before.T[repeating])
 
 
-def _less(equation: SplineEquation, part: Rows) -> Rows:
-    return part._replace(y=part.y - equation.evaluate(part.matrix))
+def _less(equation: SplineEquation, family: Family, part: Rows) -> Rows:
+    """Work on the scale of y: a row that is fitted well may have no working weight left."""
+    return part._replace(y=part.y - family.mean(part.with_offset(equation.evaluate(part.matrix))))
 
 
 def _by_hour(local: Node, part: Rows) -> Floats:

@@ -11,7 +11,6 @@ from mars.spline_equation import SplineEquation
 from mars.splines.classes.bagging import fit_class_bags
 from mars.splines.classes.paths import sized_by_cv, trace_path
 from mars.splines.classes.posterior import as_posterior, as_selection, dropped_variance
-from mars.splines.classes.pruning import needs_columns
 from mars.splines.classes.selection import Choice, choose_terms
 from mars.splines.complexity import gcv
 from mars.splines.dependent import confirmed, recognised_in
@@ -19,7 +18,7 @@ from mars.splines.derived import with_derived
 from mars.splines.estimation.description import FamilyFit, result_of
 from mars.splines.problem import Problem
 from mars.splines.result import SplineFit, goodness
-from mars.splines.seasons import seasonal_columns
+from mars.splines.seasons import with_seasons
 from mars.splines.settings import Settings
 from mars.stats.dependence import Dependence
 from mars.stats.discrete import Multinomial
@@ -31,12 +30,11 @@ def fit_classes(rows: Partitioned, schema: Schema, settings: Settings) -> Spline
     if settings.constraints.monotone:
         family.direction()  # refuses
     problem = Problem.of(*with_derived(rows, schema, settings, settings.constraints.derived))
-    choice = _rough_choice(problem, problem.known)
-    if cycles := seasonal_columns(as_selection(choice.chosen), problem.sample.matrix):
-        wide = problem.widened(cycles)
-        trial = _rough_choice(wide, wide.known)
-        if needs_columns(trial.chosen, len(problem.grid.schema.columns)):
-            problem, choice = wide, trial
+    problem, choice = with_seasons(
+        problem,
+        lambda each: _rough_choice(each, each.known),
+        lambda found: as_selection(found.chosen),
+    )
     choice, rows, dependences = _with_dependence(problem, choice)
     joint, path = trace_path(choice)
     backward = path

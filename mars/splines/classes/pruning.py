@@ -71,17 +71,6 @@ def pruned(joint: Joint) -> Joint:
     return ranking.fit_of(ranking.order.argsort() < len(rises) - dropped)
 
 
-def needs_columns(joint: Joint, first: int) -> bool:
-    """Say whether the coefficients on the columns from the `first` on are worth their price.
-
-    Near separation, `pruned` leaves some that are not.
-    """
-    fit = joint.fit
-    late = np.array([max(term.columns, default=-1) >= first for term in joint.terms])
-    root, coefs = fit.whitener[:, late[fit.places[0]]], fit.coefs[fit.places][late[fit.places[0]]]
-    return bool(coefs @ np.linalg.solve(root.T @ root, coefs) > _PRICE * len(coefs))
-
-
 def _weight_moments(part: Rows) -> tuple:
     weight = np.ones(len(part.y)) if part.weight is None else part.weight
     return weight.sum(), weight @ part.per_observation(weight)
