@@ -16,7 +16,7 @@ from mars.splines.problem import Problem
 from mars.splines.selection import Selection
 from mars.splines.working import unbounded
 from mars.stats.families import Family
-from mars.stats.periodicity import cycle_evidence, lone_shifts, without_jumps
+from mars.stats.periodicity import cycle_evidence, lone_shifts, may_repeat, without_jumps
 from mars.tables import Column
 from mars.tables.clocks import YEAR
 from mars.tables.times import DAY, format_time
@@ -121,8 +121,8 @@ def _shifts(index: int, date: Column, hours: Floats) -> list[Column]:
 def _repeats(hours: Floats, width: float, lead: float, period: int) -> bool:
     sums = _merged((hours[:, 0] + lead) // width, hours[:, 1:])
     cells, weights, means = sums[:, 0].astype(np.intp), sums[:, 1], sums[:, 2:] / sums[:, 1:2]
-    evidence = partial(cycle_evidence, cells, weights, period)
-    return any(evidence(each) > _LEAST_EVIDENCE for each in (means, without_jumps(means)))
+    series = ((cells, weights, period, each) for each in (means, without_jumps(means)))
+    return any(may_repeat(*each) and cycle_evidence(*each) > _LEAST_EVIDENCE for each in series)
 
 
 def calendar(index: int, date: Column) -> tuple[Column, Column, Column]:

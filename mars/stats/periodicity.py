@@ -17,6 +17,7 @@ _LONGEST_STEP = 2.5  # times the median
 _WINDOW = 14  # values on each side of a shift, or those of a twelfth of a turn if they are fewer
 _CLEAR_SHIFT = 12.0  # times the median
 _MOST_SHIFTS = 3
+_SCREEN = 1.5  # standard errors of a chi-squared
 _NO_CYCLE = 1e-12  # as a size
 
 
@@ -25,6 +26,18 @@ def without_jumps(means: Floats) -> Floats:
     steps = np.diff(means, axis=0, prepend=means[:1])
     longest = _LONGEST_STEP * np.median(np.abs(steps), axis=0)
     return steps.clip(-longest, longest).cumsum(axis=0)
+
+
+def may_repeat(cells: Ints, weights: Floats, period: int, means: Floats) -> bool:
+    """Screen quickly: do the values, or their steps, differ at all between the phases?"""
+    if len(cells) < 3:
+        return False
+    members = (cells[1:] % period == np.arange(period)[:, None]) * weights[1:]
+    values, sizes = np.hstack([means[1:], np.diff(means, axis=0)]), members.sum(axis=1)
+    values -= weights[1:] @ values / sizes.sum()
+    between, free = (1 / (sizes + 1e-300)) @ (members @ values) ** 2, np.count_nonzero(sizes) - 1
+    within = (weights[1:] @ values**2 - between) / max(len(values) - free - 1, 1)
+    return bool((between > within * (free + _SCREEN * np.sqrt(2 * free))).any())
 
 
 def cycle_evidence(cells: Ints, weights: Floats, period: int, means: Floats) -> float:
