@@ -110,7 +110,7 @@ def test_a_cycle_takes_given_knots_and_missing_values():
     ("options", "permitted"),
     [
         ({"interaction_cst": [["a", "b"]]}, "ab cd ce de cde"),
-        ({"interaction_cst": [{0, 1}, {"a", "c"}, ["d"], ["e"]]}, "ab ac"),
+        ({"interaction_cst": [{0, 1}, ("a", "c"), ["d"], ["e"]]}, "ab ac"),
         ({"interaction_cst": "no_interactions"}, ""),
         ({"interaction_cst": "pairwise"}, "ab ac ad ae bc bd be cd ce de"),
         ({"forbidden_interactions": [("a", "c", "e"), ("b", "d")]}, "ab ad bc cd be de"),
