@@ -220,3 +220,11 @@ def test_dask_finds_the_same_seasons(fitted):
     model = MARSRegressor().fit(frame[["date", "price"]], frame["y"])
     lazy = model.predict(dd.from_pandas(fitted[1], npartitions=2))
     assert_allclose(lazy.compute(), fitted[0].predict(fitted[1]), rtol=1e-6)
+
+
+def test_monthly_totals_follow_the_weekday_where_they_count_trading_days():
+    months = pd.date_range("2000-01-01", periods=180, freq="MS")
+    X = pd.DataFrame({"date": months, "month": months.month})
+    days = np.busday_count(*(np.array(m, "M8[D]") for m in (months, months.shift(1))))
+    noise = running(np.random.default_rng(0), 180, 0.5)
+    assert WEEK in derived(MARSRegressor().fit(X, 3 * days + noise))

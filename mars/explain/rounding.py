@@ -14,10 +14,11 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.explain.marginals import as_matrix
-from mars.export.readable import SECONDS, Addend
+from mars.export.readable import Addend
 from mars.factors import Factor, Label
 from mars.spline_equation import evaluate_terms
 from mars.splines.result import SplineFit
+from mars.tables.times import SECONDS
 from mars.terms import Term
 
 _STEP = 0.3  # of a standard error, at most. Rounding then errs by half of that, or far less.

@@ -11,9 +11,8 @@ from mars.factors import Factor
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.tables import Column, Schema
 from mars.tables.column import TIME_KINDS
-from mars.tables.times import DAY
+from mars.tables.times import SECONDS
 
-SECONDS = {"year": 365.25 * DAY, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
 FEW_LEVELS = 12  # as many as a reader takes in at a glance
 _LEAST_UNITS = 3  # in a column's range
 _CANCELLED = 1e-13  # of an addend: what is left of a sum that should be zero

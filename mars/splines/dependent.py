@@ -22,6 +22,7 @@ from mars.stats.subjects import subjects_matter
 from mars.terms import used_columns
 
 _NEARLY_SEPARATED = 0.1  # of the constant's deviance: all that is left lies along the boundaries
+_THIN = 0.25  # of the rows; a larger sample shows a correlation of 0.3 by four standard errors
 
 
 def select_with_dependence(
@@ -103,8 +104,8 @@ def recognised_in(
     if schema.all_numbers or any(each.kind == "order" for each in dependences):
         return rows, dependences
     # Knots and products along the date of a series can soak up all that its residuals would show.
-    # Nor can a sample show it, if neighbours in time are stored far apart.
-    products, is_sampled = _in_products(basis), len(sample.y) < working.grid.summary.rows
+    # Nor can a thin sample show it, if neighbours in time are stored far apart.
+    products, is_sampled = _in_products(basis), len(sample.y) < _THIN * working.grid.summary.rows
     for j in (j for j, column in enumerate(schema.columns) if column.kind == "datetime"):
         dates, is_soaked = sample.matrix[:, j], j in products or spent[j] > 2 * LEAST_KNOTS
         if (is_soaked and is_evenly_spaced(dates)) or (is_sampled and is_shuffled(dates)):

@@ -18,8 +18,8 @@ from mars.splines.working import unbounded
 from mars.stats.families import Family
 from mars.stats.periodicity import cycle_evidence, lone_shifts, may_repeat, without_jumps
 from mars.tables import Column
-from mars.tables.clocks import YEAR
-from mars.tables.times import DAY, format_time
+from mars.tables.times import DAY, YEAR, format_time
+from mars.terms import used_columns
 
 _WEEKDAYS = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
 _HOUR = 3600
@@ -65,18 +65,18 @@ def _has_dates(problem: Problem) -> bool:
 def _suspects(found: Selection, sample: Floats) -> list[_Cycle]:
     """Return the cycles that X lacks, and that y or its residuals repeat with."""
     working, cycles = found.working, []
-    grid, settings = working.grid, working.settings
+    grid, settings, used = working.grid, working.settings, used_columns(found.chosen.terms)
     for j in sorted(
         set(grid.variables[grid.variables >= 0].tolist()) - settings.constraints.shaped
     ):
         date = grid.schema.columns[j]
         if date.kind != "datetime" or settings.extrapolation[j] == "clamp":
             continue
-        y, left = _hours(working.source, j, date), _hours(_without(found, [j]), j, date)
+        left = _hours(_without(found, [j]), j, date)
+        # Beside terms along the date, other columns may have been bent to carry part of a season.
+        series = [left, _hours(working.source, j, date)] if j in used else [left]
         for cycle, cells in zip(calendar(j, date), _CELLS, strict=True):
-            if cycle.name in grid.schema.names or not (
-                _repeats(y, *cells) or _repeats(left, *cells)
-            ):
+            if cycle.name in grid.schema.names or not any(_repeats(s, *cells) for s in series):
                 continue
             if not _is_in(sample, j, cycle, _HOUR * cells[0] * cells[2]):
                 steps = _shifts(j, date, left) if cells == _CELLS[0] else []
@@ -172,5 +172,6 @@ def _by_hour(local: Node, part: Rows) -> Floats:
 
 def _merged(cells: Floats, values: Floats) -> Floats:
     """Return the distinct cells, beside the sums of their values."""
-    distinct, places = np.unique(cells, return_inverse=True)
-    return np.column_stack([distinct, *(np.bincount(places, each) for each in values.T)])
+    order = cells.argsort(kind="stable")  # which is quick on hours that are already in order
+    starts = np.flatnonzero(np.diff(cells[order], prepend=np.nan))
+    return np.column_stack([cells[order[starts]], np.add.reduceat(values[order], starts)])

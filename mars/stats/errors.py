@@ -9,9 +9,7 @@ from mars.stats.dependence import Dependence
 from mars.tables import Schema
 from mars.tables.column import TIME_KINDS
 from mars.tables.table import listed
-from mars.tables.times import DAY
-
-_UNITS = {"year": 365.25 * DAY, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
+from mars.tables.times import SECONDS
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +119,6 @@ def _phrase(dependence: Dependence, schema: Schema) -> str:
     reach = max(dependence.reach, dependence.step)
     if schema.columns[dependence.columns[0]].kind not in TIME_KINDS:
         return f"over about {float(f'{reach:.2g}'):g} along {names[0]}"
-    unit = next((unit for unit, length in _UNITS.items() if reach >= length), "second")
-    count = float(f"{reach / _UNITS[unit]:.{1 + (reach >= 10 * _UNITS[unit])}g}")
+    unit = next((unit for unit, length in SECONDS.items() if reach >= length), "second")
+    count = float(f"{reach / SECONDS[unit]:.{1 + (reach >= 10 * SECONDS[unit])}g}")
     return f"over about {count:g} {unit}{'s' * (count != 1)} along {names[0]}"

@@ -3,7 +3,6 @@
 from itertools import product
 
 import numpy as np
-from scipy.special import logsumexp
 
 from mars.arrays import Floats, Ints
 
@@ -17,7 +16,7 @@ _LONGEST_STEP = 2.5  # times the median
 _WINDOW = 14  # values on each side of a shift, or those of a twelfth of a turn if they are fewer
 _CLEAR_SHIFT = 12.0  # times the median
 _MOST_SHIFTS = 3
-_SCREEN = 1.5  # standard errors of a chi-squared
+_SCREEN = 2.0  # standard errors of a chi-squared
 _NO_CYCLE = 1e-12  # as a size
 
 
@@ -32,12 +31,13 @@ def may_repeat(cells: Ints, weights: Floats, period: int, means: Floats) -> bool
     """Screen quickly: do the values, or their steps, differ at all between the phases?"""
     if len(cells) < 3:
         return False
-    members = (cells[1:] % period == np.arange(period)[:, None]) * weights[1:]
-    values, sizes = np.hstack([means[1:], np.diff(means, axis=0)]), members.sum(axis=1)
+    phases, values = cells[1:] % period, np.hstack([means[1:], np.diff(means, axis=0)])
+    sizes = np.bincount(phases, weights[1:])
     values -= weights[1:] @ values / sizes.sum()
-    between, free = (1 / (sizes + 1e-300)) @ (members @ values) ** 2, np.count_nonzero(sizes) - 1
+    sums = np.array([np.bincount(phases, each * weights[1:]) for each in values.T])
+    between, free = sums**2 @ (1 / (sizes + 1e-300)), int(np.count_nonzero(sizes)) - 1
     within = (weights[1:] @ values**2 - between) / max(len(values) - free - 1, 1)
-    return bool((between > within * (free + _SCREEN * np.sqrt(2 * free))).any())
+    return free > 0 and bool((between > within * (free + _SCREEN * np.sqrt(2 * free))).any())
 
 
 def cycle_evidence(cells: Ints, weights: Floats, period: int, means: Floats) -> float:
@@ -70,7 +70,8 @@ def cycle_evidence(cells: Ints, weights: Floats, period: int, means: Floats) -> 
     volume += np.log(variances).sum(axis=1) - np.log(1 - _CORRELATIONS[..., 0, 0] ** 2) / 2
     losses = (factor[..., size:, size:] ** 2).sum(axis=3)
     evidence = -(volume[..., None] + (count - 2) / 2 * np.log(losses)).sum(axis=2)
-    return float(logsumexp(evidence[:, 1:]) - np.log(len(_SIZES)) - logsumexp(evidence[:, 0]))
+    totals = np.logaddexp.reduce(evidence)
+    return float(np.logaddexp.reduce(totals[1:]) - np.log(len(_SIZES)) - totals[0])
 
 
 def lone_shifts(times: Floats, means: Floats, period: float) -> list[float]:

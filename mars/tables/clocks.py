@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mars.arrays import Floats
+from mars.arrays import Floats, Ints
 from mars.expressions.node import Node, apply
-from mars.tables.times import DAY
+from mars.tables.times import DAY, YEAR
 
-YEAR = 365.25  # days, from 1901 to 2099
 _WEEKS = 1461  # 28 years, after which the weekdays fall on the same dates again
 _FIRST_CHANGE = 3 * DAY + 5400  # clocks change on a Sunday, at 1 or 2 by the winter's
 
@@ -40,18 +39,23 @@ def clock_of(zone: dt.tzinfo | None, seconds: Floats) -> Clock:
     seconds = seconds.clip(54 * 7 * DAY, 1e10)  # which datetime can hold on any system
     last = seconds.max() // (7 * DAY)
     weeks = int(last) - 53 + np.arange(_WEEKS)
-    middles = (_FIRST_CHANGE + 7 * DAY * (weeks + 0.5)).tolist()
-    ahead = (dt.datetime.fromtimestamp(x, zone).utcoffset() for x in middles)
-    offsets = np.array([(each or dt.timedelta()).total_seconds() for each in ahead])
-    year, next_year = offsets[53:106], offsets[106:159]  # after the dates
+    offsets = _offsets(zone, weeks[:159])
+    year, next_year = offsets[53:106], offsets[106:]  # after the dates
     winter, summer = float(year.min()), float(year.max())
     some = np.random.default_rng(0).choice(seconds, 32).tolist()
     if all(dt.datetime.fromtimestamp(x, zone).time() == dt.time() for x in some):
         return Clock(False, int(weeks[0]), winter + DAY / 2)  # right under any past rule
     if winter == summer or not np.ptp(next_year):  # a change for good is no summer
         return Clock(True, int(weeks[0]), float(offsets[52]))
-    days = np.unique(7 * weeks[offsets == summer] % YEAR)
+    days = np.unique(7 * weeks[_offsets(zone, weeks) == summer] % YEAR)
     gaps = np.diff(days, append=days[0] + YEAR)
     start = days[(gaps.argmax() + 1) % len(days)]
     length = float(YEAR - gaps.max() + 0.25)
     return Clock(True, int(weeks[0]), winter, summer - winter, float(start), length)
+
+
+def _offsets(zone: dt.tzinfo, weeks: Ints) -> Floats:
+    """Return the seconds by which the zone is ahead of UTC in the middle of each week."""
+    middles = (_FIRST_CHANGE + 7 * DAY * (weeks + 0.5)).tolist()
+    ahead = (dt.datetime.fromtimestamp(x, zone).utcoffset() for x in middles)
+    return np.array([(each or dt.timedelta()).total_seconds() for each in ahead])

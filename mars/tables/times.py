@@ -8,6 +8,8 @@ import numpy as np
 from mars.arrays import Floats
 
 DAY = 86_400
+YEAR = 365.25  # days, from 1901 to 2099
+SECONDS = {"year": YEAR * DAY, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
