@@ -24,8 +24,8 @@ include "kernel/formulas/least_squares.pxi"
 cdef class Program:
     """Checked postfix code: pairs of an index into `OPERATIONS` and an operand.
 
-    The operand is the number of a "const", the index of a "param" or "column", and is
-    otherwise ignored. Unless `project` is false, a fit solves the linear parameters exactly at
+    The operand is the number of a "const" or a "fill", the index of a "param" or "column", and
+    is otherwise ignored. Unless `project` is false, a fit solves the linear parameters exactly at
     each step. A program never changes, so threads may share it.
     """
 
@@ -54,7 +54,7 @@ cdef class Program:
             step.number = code[2 * at + 1]
             step.left = step.index = 0
             arity = 0 if step.op < ADD else 2 if step.op < NEG else 1
-            if not CONST <= step.op <= FLOOR or depth < arity:
+            if not CONST <= step.op <= FILL or depth < arity:
                 raise ValueError(f"Malformed program: instruction {at} cannot run.")
             if step.op == PARAM or step.op == COLUMN:
                 if not 0 <= step.number < (self.n_params if step.op == PARAM else 1 << 30):

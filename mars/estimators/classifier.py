@@ -53,7 +53,7 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
 
     def __init__(
         self,
-        max_degree: int = 2,
+        max_degree: int | str = "auto",
         max_terms: int | str = "auto",
         max_final_terms: int | None = None,
         search: str = "penalized",

@@ -50,17 +50,18 @@ class Predictor(NamedTuple):
         if is_dask(X):
             return self._predict_lazily(method, X, offset, options)
         model = self.fit.model
-        matrix = model.schema.encode(X, check_finite=False, owner=self.owner)
+        matrix = model.schema.given.encode(X, check_finite=False, owner=self.owner)
         offset = check_offset(offset, len(matrix))
         by_row = method is not Model.distribution and all(options.get(k) is None for k in _OF_ROWS)
         if len(matrix) < _ROWS_WORTH_A_THREAD or not by_row or self.fit.strict_features:
-            refuse_nonfinite(matrix, model.schema)
-            return method(model, self._within_limits(matrix), offset=offset, **options)
+            refuse_nonfinite(matrix, model.schema.given)
+            matrix = model.schema.completed(self._within_limits(matrix))
+            return method(model, matrix, offset=offset, **options)
 
         def predict(rows: slice) -> np.ndarray:
-            refuse_nonfinite(matrix[rows], model.schema)  # which also brings them into the cache
+            refuse_nonfinite(matrix[rows], model.schema.given)  # and bring them into the cache
             shift = None if offset is None else offset[rows]
-            return method(model, matrix[rows], offset=shift, **options)
+            return method(model, model.schema.completed(matrix[rows]), offset=shift, **options)
 
         threads = min(thread_count(self.n_jobs), len(matrix) // _ROWS_WORTH_A_THREAD)
         return _in_blocks(predict, len(matrix), threads)

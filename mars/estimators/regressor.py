@@ -59,7 +59,7 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
 
     def __init__(
         self,
-        max_degree: int = 2,
+        max_degree: int | str = "auto",
         max_terms: int | str = "auto",
         max_final_terms: int | None = None,
         search: str = "penalized",

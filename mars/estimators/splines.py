@@ -110,7 +110,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
             **super()._attributes(result),
             **fields_of(result, *_FIELDS, *["classes"] * (result.classes is not None)),
             "terms_": portable(equation.terms, result.model.schema),
-            "n_terms_": equation.size,
+            "n_terms_": result.size,
             "intercept_": coefs[..., 0][()],
             "term_coefs_": coefs[..., 1:],
             "covariance_": covariance[0] if single else covariance,
@@ -314,7 +314,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
             `slope` is the slope from `start` on; a smooth model also has `end_slope`.
         """
         fit = self._fitted()
-        used = sorted(used_columns(fit.equation.terms))
+        used = fit.model.schema.inputs(used_columns(fit.equation.terms))
         return segments(Decomposition(fit), used if features is None else self._columns(features))
 
     def sobol_indices(

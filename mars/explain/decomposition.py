@@ -2,22 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from itertools import combinations
+from functools import cached_property
+from itertools import combinations, product
 from math import comb, prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from mars.arrays import Floats
+from mars.explain.generated import divided
 from mars.explain.marginals import (
+    BLOCK_ROWS,
     Marginal,
+    as_matrix,
     breaks_of,
     given_marginal,
     moments,
     sample_marginal,
+    stratified_marginal,
     training_marginal,
 )
 from mars.explain.report import Report, by_output, group_name
+from mars.explain.sampling import Sampler
 from mars.explain.sums import (
     addends_of,
     by_column,
@@ -29,8 +35,9 @@ from mars.explain.sums import (
 )
 from mars.explain.text import term_names
 from mars.factors import Univariate
-from mars.spline_equation import SplineEquation
+from mars.spline_equation import SplineEquation, evaluate_terms
 from mars.splines.result import SplineFit
+from mars.splines.working import unbounded
 from mars.terms import CONSTANT, Term, used_columns
 
 
@@ -62,6 +69,23 @@ class Decomposition:
         self._covariances: dict[int, Floats] = {}
         for column in sorted(used_columns(self.equation.terms)):
             self._integrate(column)
+
+    @cached_property
+    def sampler(self) -> Sampler | None:
+        """What explains the user's columns, if the equation reads functions of them."""
+        if self.model.schema.generated.isdisjoint(self._covariances):
+            return None
+        free = unbounded(self._terms, self.equation.coefs, self.equation.rules)
+        return Sampler(self.model, free, self._drawn_from)
+
+    def _drawn_from(self, column: int) -> Marginal:
+        if column in self._given or self._matrix is not None:
+            return self.marginal_of(column)
+        return stratified_marginal(self._summary, column)
+
+    def sampler_for(self, columns: Collection[int]) -> Sampler | None:
+        """A generated column is itself explained as it is written."""
+        return self.sampler if self.model.schema.generated.isdisjoint(columns) else None
 
     def marginal_of(self, column: int) -> Marginal:
         if column in self._given:
@@ -115,10 +139,17 @@ class Decomposition:
         terms, scales = self.averaged_basis(columns)
         return sum_of(self.equation, zip(terms, self.equation.coefs * scales[:, None], strict=True))
 
-    def shapley(self) -> dict[int, SplineEquation]:
-        """Return each used feature's Shapley value. They add up to the equation less its mean.
+    def mean_terms(self, column: int, values: Floats) -> Floats:
+        """Return the mean of each term with the column held at each value."""
+        if sampler := self.sampler_for([column]):
+            return sampler.mean_terms([column], values[:, None])
+        (terms, scales), rules = self.averaged_basis([column]), self.equation.rules
+        return evaluate_terms(terms, rules, as_matrix(values, rules)) * scales
 
-        A derived column's value goes to its source.
+    def shapley(self) -> dict[int, SplineEquation]:
+        """Return each used column's Shapley value. They add up to the equation less its mean.
+
+        The value of a column that is derived from just one other goes to that one.
         """
         addends = defaultdict[int, list[tuple[Term, Floats]]](list)
         for m, (term, coefs) in enumerate(addends_of(self.equation)):
@@ -128,8 +159,10 @@ class Decomposition:
                 for column in columns:
                     others = len(known) - (column in known)
                     share = 1 / (len(columns) * comb(len(columns) - 1, others))
-                    (source,) = self.model.schema.sources([column])
-                    addends[source].append((part, value * (share if column in known else -share)))
+                    source, *more = self.model.schema.sources([column])
+                    addends[column if more else source].append(
+                        (part, value * (share if column in known else -share))
+                    )
         return {column: sum_of(self.equation, parts) for column, parts in addends.items()}
 
     def variances(self) -> dict[tuple[int, ...], Floats]:
@@ -165,9 +198,14 @@ def contributions(
     extras = ["(bounds)"] * is_bounded(equation) + ["(offset)"] * (offset is not None)
     out = np.zeros((len(baseline), 1 + len(names) + len(extras), len(matrix)))
     out[:, 0] = baseline[:, None]
+    combined = {j: sums.pop(j) for j in list(sums) if j >= len(names)}  # ratios and scores
     evaluate_into(out[:, 1:], sums, matrix)
+    for (j, value), start in product(combined.items(), range(0, len(matrix), BLOCK_ROWS)):
+        rows, places = slice(start, start + BLOCK_ROWS), np.add(model.schema.sources([j]), 1)
+        background = cast(Sampler, parts.sampler).background
+        out[:, places, rows] += divided(value, model.schema, j, matrix[rows], background)
     if is_bounded(equation):
-        total = sum(out[:, 1 + index] for index in sums) + out[:, 0]
+        total = out.sum(axis=1)
         bounded = np.clip(total, equation.floor[:, None], equation.ceiling[:, None])
         out[:, 1 + len(names)] = bounded - total
     if offset is not None:

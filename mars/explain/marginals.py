@@ -19,6 +19,7 @@ _NODES, _WEIGHTS = leggauss(4)
 # Probabilities at which a distribution is cut into uniform pieces, ever finer towards the tails.
 _CUTS = ndtr(np.linspace(-7, 7, 4097))
 BLOCK_ROWS = 16_384
+_STRATUM_ROWS, _MOST_STRATA = 4, 128
 # A wild value lies several times the others' range beyond them. More rows out there are a group.
 _WILD_GAP, _WILD_ROWS, _WILD_SHARE = 3, 5, 0.01
 
@@ -42,6 +43,15 @@ class Marginal(NamedTuple):
     @property
     def missing(self) -> float:
         return float(self.masses[np.isnan(self.lows)].sum())
+
+    def quantiles(self, shares: Floats) -> Floats:
+        """Return the values that these shares of the mass lie below. Missing ones come last."""
+        order = np.argsort(self.lows, kind="stable")
+        order = order[self.masses[order] > 0]
+        lows, highs, masses = (field[order] for field in self)
+        ends = masses.cumsum()
+        at = ends.searchsorted(shares * ends[-1]).clip(max=len(ends) - 1)
+        return highs[at] - (highs - lows)[at] * (ends[at] - shares * ends[-1]) / masses[at]
 
     def quadrature(self, breaks: Floats, period: float) -> tuple[Floats, Floats]:
         """Return points and weights that are exact for polynomial pieces between `breaks`."""
@@ -136,6 +146,25 @@ def training_marginal(summary: ColumnSummary, column: int) -> Marginal:
     values = _tamed(values, present)
     masses = np.append(np.full(len(values), present / len(values)), missing)
     return Marginal.of_points(np.append(values, np.nan), masses)
+
+
+def strata(summary: ColumnSummary, column: int) -> Floats:
+    """Return the means of equal slices of a column, each of too many rows to give one away."""
+    if column in summary.strata:
+        return summary.strata[column]
+    marginal = training_marginal(summary, column)
+    count = int(np.clip((summary.rows - summary.missing[column]) / _STRATUM_ROWS, 2, _MOST_STRATA))
+    shares = (np.arange(16 * count) + 0.5) / (16 * count) * (1 - marginal.missing)
+    return marginal.quantiles(shares).reshape(count, -1).mean(axis=1)
+
+
+def stratified_marginal(summary: ColumnSummary, column: int) -> Marginal:
+    """Return a distribution to draw from, which is the same after saving."""
+    if summary.level_counts[column] is not None:
+        return training_marginal(summary, column)
+    means, missing = strata(summary, column), summary.missing[column]
+    masses = np.full(len(means), (summary.rows - missing) / len(means))
+    return Marginal.of_points(np.append(means, np.nan), np.append(masses, missing))
 
 
 def sample_marginal(values: Floats) -> Marginal:

@@ -8,13 +8,14 @@ is a small part of the standard error at every row, however the terms cancel. Th
 
 from collections import defaultdict
 from functools import partial
-from math import floor, inf, isfinite, log10, prod
+from math import floor, inf, isfinite, log10, prod, sqrt
 
 import numpy as np
 
 from mars.arrays import Floats
 from mars.explain.marginals import as_matrix
 from mars.export.readable import Addend
+from mars.expressions.equation import evaluate
 from mars.factors import Factor, Label
 from mars.spline_equation import evaluate_terms
 from mars.splines.result import SplineFit
@@ -27,6 +28,7 @@ _EXACT_ERROR = 1e-5  # of the spread: stands in for it, and gives about six digi
 _ARITHMETIC = 1e-13  # relative error of an intercept
 _NEGLIGIBLE = 1e-3  # of a step: a smaller number is written as 0
 _LEAST_EIGENVALUE = 1e-12  # of a correlation matrix
+_DIGITS = 6
 _MOST_DIGITS = 17  # that a float has
 _GRID = 33  # points along a column, at which a factor's greatest size is sought
 
@@ -40,6 +42,7 @@ class Rounding:
     def __init__(self, fit: SplineFit, spreads: Floats, digits: int | None) -> None:
         self._fit, self._digits = fit, digits and min(digits, _MOST_DIGITS)
         self._heights = _heights(fit)
+        self._steps: dict[int, float] = {}  # by which each column may move, as `labels` finds
         equation = fit.equation
         self._alone = np.zeros_like(equation.coefs)  # each one's error, were the others known
         for output, covariance in enumerate(fit.model.covariance):
@@ -70,7 +73,8 @@ class Rounding:
 
     def labels(self) -> dict[int, Label]:
         """Return each used column's name, and the writer of its knots, fill and bounds."""
-        equation, names = self._fit.equation, self._fit.model.schema.names
+        equation, schema = self._fit.equation, self._fit.model.schema
+        names = schema.names
         # By column and place: the squares of how far each output moves with it, at most.
         pulls = defaultdict[int, dict[float, Floats]](dict)
         for term, coefs in zip(equation.terms, equation.coefs[1:], strict=True):
@@ -79,7 +83,19 @@ class Rounding:
                 for j, x in factor.knots or [(j, factor.origin) for j in factor.columns]:
                     pull = coefs * rest * self._heights[factor.slope(j)]
                     pulls[j][x] = pulls[j].get(x, 0) + (pull / self._least.clip(1e-300)) ** 2
-        return {j: Label(names[j], self._writer(j, own)) for j, own in pulls.items()}
+        labels = {j: Label(names[j], self._writer(j, own)) for j, own in pulls.items()}
+        for j in schema.inputs(pulls):  # a source's fill and bounds
+            labels.setdefault(j, Label(names[j], partial(schema.columns[j].format, digits=_DIGITS)))
+        return labels
+
+    def weights(self, j: int) -> list[float]:
+        """Return a score's weights. Together they move it by no more than its knots may move."""
+        summary, addends = self._fit.column_summary, self._fit.model.schema.formulas[j].args
+        ends, step = np.array([summary.low, summary.high]), self._steps[j] / sqrt(len(addends))
+        return [
+            self._rounded(weight.value, step / np.abs(evaluate(feature, ends)).max())
+            for weight, feature in (each.args for each in addends)
+        ]
 
     def _writer(self, j: int, pulls: dict[float, Floats]) -> partial[str]:
         summary = self._fit.column_summary
@@ -93,7 +109,8 @@ class Rounding:
 
         steps = {x: step(min(gaps[k : k + 2]), pulls[x]) for k, x in enumerate(places)}
         # A fill or a bound moves all the column's factors at once.
-        return partial(self._place, j, steps, step(inf, np.sum(list(pulls.values()), axis=0)))
+        self._steps[j] = step(inf, np.sum(list(pulls.values()), axis=0))
+        return partial(self._place, j, steps, self._steps[j])
 
     def _place(self, j: int, steps: dict[float, float], default: float, value: float) -> str:
         column, step = self._fit.model.schema.columns[j], steps.get(value, default)

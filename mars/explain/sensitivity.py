@@ -24,6 +24,11 @@ def _feature_indices(parts: Decomposition) -> tuple[Floats, Floats]:
     """Return the first-order and total indices, shape (features, outputs)."""
     schema = parts.model.schema
     first, total = np.zeros((2, len(schema.given.columns), parts.equation.coefs.shape[1]))
+    if parts.sampler:
+        for j, indices in enumerate(zip(*parts.sampler.indices(), strict=True)):
+            first[schema.sources([j])] += indices[0]
+            total[schema.sources([j])] += indices[1]
+        return first, total
     for columns, share in _shares(parts).items():
         total[features := schema.sources(columns)] += share
         if len(features) == 1:
@@ -37,9 +42,11 @@ def variance_importances(fit: SplineFit) -> Floats:
 
 
 def column_importances(fit: SplineFit) -> Floats:
-    """Return the total index of each column, with the derived ones apart from their sources."""
-    total = np.zeros(len(fit.model.schema.columns))
-    for columns, share in _shares(Decomposition(fit)).items():
+    """Return the total index of each column, with the seasons apart from their dates."""
+    total, parts = np.zeros(len(fit.model.schema.columns)), Decomposition(fit)
+    if parts.sampler:
+        return parts.sampler.indices()[1].sum(axis=1)
+    for columns, share in _shares(parts).items():
         total[list(columns)] += share.sum()
     return total
 
@@ -59,8 +66,8 @@ def sobol_indices(parts: Decomposition, by: str) -> Report:
         return stacked(parts.model, feature=names, first_order=first, total=total)
     if by != "component":
         raise ValueError(f"by must be 'feature' or 'component'; got {by!r}.")
-    shares = _shares(parts)
-    keys = sorted(shares, key=lambda key: (len(key), key))
+    shares = parts.sampler.shares() if parts.sampler else _shares(parts)
+    keys = sorted(shares, key=lambda key: (len(key) or 3, key))
     return _by_component(parts.model, keys, share=[shares[key] for key in keys])
 
 
@@ -76,5 +83,5 @@ def anova(fit: SplineFit) -> Report:
 
 
 def _by_component(model: Model, keys: Collection[tuple[int, ...]], **columns: Any) -> Report:
-    names = [group_name(model.schema, key) for key in keys]
-    return stacked(model, component=names, degree=list(map(len, keys)), **columns)
+    names = [group_name(model.schema, key) or "(higher orders)" for key in keys]
+    return stacked(model, component=names, degree=[len(key) or 3 for key in keys], **columns)

@@ -1,6 +1,7 @@
 """The slopes of a spline equation: at given rows, and as a table of each feature's segments."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -8,17 +9,20 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
+from mars.explain.generated import source_slopes
 from mars.explain.marginals import as_matrix
 from mars.explain.report import Report, stacked
 from mars.explain.sums import addends_of, evaluate_into, is_bounded, sum_of
 from mars.model import Model
 from mars.spline_equation import SplineEquation
 from mars.tables import Column
-from mars.terms import CONSTANT, used_columns
+from mars.terms import used_columns
 
 _NAMES = "feature", "segment", "start", "end", "effect", "slope", "end_slope"
 _MOST_LEVELS_NAMED = 8
+_CUTS = 0.2, 0.4, 0.6, 0.8  # quantiles at which a curved effect is tabulated
 
+Effect = Callable[[Floats], Floats]  # at values of one column, by output
 Row = tuple[str, float, float, Floats, Floats, Floats]  # the last three by output
 
 
@@ -35,35 +39,43 @@ def derivative(equation: SplineEquation, column: int) -> SplineEquation:
 
 def link_gradients(model: Model, equation: SplineEquation, matrix: Floats) -> Floats:
     """Return shape (outputs, columns, rows), with 0 wherever a small step changes nothing."""
-    used, given = used_columns(equation.terms), model.schema.given.columns
+    schema, used = model.schema, used_columns(equation.terms)
+    given, generated = schema.given.columns, sorted(used & schema.generated)
     numeric = [j for j, column in enumerate(given) if j in used and not column.has_levels]
-    out = np.zeros((equation.coefs.shape[1], len(given), len(matrix)))
-    evaluate_into(out, {j: derivative(equation, j) for j in numeric}, matrix)
+    out = np.zeros((equation.coefs.shape[1], len(schema.columns), len(matrix)))
+    evaluate_into(out, {j: derivative(equation, j) for j in numeric + generated}, matrix)
     clamped = np.zeros((len(out), len(matrix)), dtype=bool)
     if is_bounded(equation):
         free = sum_of(equation, addends_of(equation)).evaluate(matrix)
         clamped = ((free < equation.floor) | (free > equation.ceiling)).T
-    for j in numeric:
+    for j in numeric + generated:
         _, _, period, lower, upper = equation.rules.table[j]
         x = matrix[:, j] % period if period else matrix[:, j]
         np.copyto(out[:, j], 0, where=clamped | ~((lower <= x) & (x <= upper)))
-    return out
+    for j in generated:
+        out[:, schema.sources([j])] += out[:, j, None] * source_slopes(schema, j, matrix).T
+    return out[:, : len(given)]
 
 
 def segments(parts: Decomposition, columns: Sequence[int]) -> Report:
     """An effect is the mean over the other columns, less the mean over all."""
     rows: list[tuple[Any, ...]] = []
-    centring = CONSTANT, -parts.averaged(()).coefs[0]
     for j in columns:
-        column = parts.model.schema.columns[j]
-        effect = sum_of(parts.equation, [*addends_of(parts.averaged([j])), centring])
+        column, effect = parts.model.schema.columns[j], partial(_effect, parts, j)
         found = _levels(column, effect) if column.has_levels else _ranges(parts, j, effect)
         rows += [(column.name, *row) for row in found]
         if parts.marginal_of(j).missing:
-            rows.append((column.name, *_point("missing", _at(effect, [np.nan])[0])))
+            rows.append((column.name, *_point("missing", effect(np.array([np.nan]))[0])))
     straight = all(f.is_polyline for term in parts.equation.terms for f in term.factors)
     names = _NAMES[:-1] if straight else _NAMES
     return stacked(parts.model, **{name: [row[k] for row in rows] for k, name in enumerate(names)})
+
+
+def _effect(parts: Decomposition, j: int, values: Floats) -> Floats:
+    if sampler := parts.sampler_for([j]):
+        means = sampler.mean_terms([j], values[:, None]) - sampler.mean_terms([], np.zeros((1, 0)))
+        return means @ parts.equation.coefs
+    return _at(parts.averaged([j]), values) - parts.averaged(()).coefs[0]
 
 
 def _at(equation: SplineEquation, values: Any) -> Floats:
@@ -74,9 +86,9 @@ def _point(label: str, effect: Floats) -> Row:
     return label, np.nan, np.nan, effect, effect * np.nan, effect * np.nan
 
 
-def _levels(column: Column, effect: SplineEquation) -> Iterator[Row]:
+def _levels(column: Column, effect: Effect) -> Iterator[Row]:
     """Yield a row for each set of levels that the model treats alike."""
-    values = _at(effect, np.arange(len(column.levels)))
+    values = effect(np.arange(len(column.levels)))
     alike: dict[bytes, list[int]] = {}
     for code, value in enumerate(values):
         alike.setdefault(value.tobytes(), []).append(code)
@@ -86,14 +98,20 @@ def _levels(column: Column, effect: SplineEquation) -> Iterator[Row]:
         yield _point(", ".join(names + more), values[codes[0]])
 
 
-def _ranges(parts: Decomposition, j: int, effect: SplineEquation) -> Iterator[Row]:
-    column, edges = parts.model.schema.columns[j], parts.edges(j)
-    starts, ends = edges[:-1], edges[1:]
-    free = ((effect.rules.lower[j] <= starts) & (ends <= effect.rules.upper[j]))[:, None]
-    slope = derivative(effect, j)
-    opening, closing = _at(slope, starts) * free, _at(slope, np.nextafter(ends, -np.inf)) * free
+def _ranges(parts: Decomposition, j: int, effect: Effect) -> Iterator[Row]:
+    column, edges, rules = parts.model.schema.columns[j], parts.edges(j), parts.equation.rules
+    if sampler := parts.sampler_for([j]):
+        if j in parts.model.schema.sources(sampler.generated):  # it bends between the knots too
+            edges = np.union1d(edges, np.nanquantile(sampler.background[:, j], _CUTS))
+        opening = closing = np.diff(effect(edges), axis=0) / np.diff(edges)[:, None]
+    else:
+        free = ((rules.lower[j] <= edges[:-1]) & (edges[1:] <= rules.upper[j]))[:, None]
+        slope = derivative(parts.averaged([j]), j)
+        opening, closing = (
+            _at(slope, x) * free for x in (edges[:-1], np.nextafter(edges[1:], -np.inf))
+        )
     labels = (_range_label(column, start, end) for start, end in pairwise(edges))
-    return zip(labels, starts, ends, _at(effect, starts), opening, closing, strict=True)
+    return zip(labels, edges[:-1], edges[1:], effect(edges[:-1]), opening, closing, strict=True)
 
 
 def _range_label(column: Column, start: float, end: float) -> str:

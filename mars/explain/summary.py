@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, combinations
+from itertools import batched, chain, combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -17,14 +17,17 @@ from mars.export.readable import (
     Addend,
     Columns,
     arranged,
+    bare,
     bounds_in_brief,
     check_digits,
     table_rows,
 )
+from mars.expressions.printer import to_text
 from mars.splines.result import SplineFit
 from mars.tables import Column
 
 _ROWS_AT_EACH_END = 5  # of a long table
+_WEIGHTS_ACROSS = 4
 _LEVELS_WIDTH = 60  # characters, past which a row's levels are counted instead of named
 
 
@@ -129,14 +132,29 @@ class Summary:
         """Define the notation, then the columns that need it, and state the bounds."""
         factors = [factor for addend in self._shown for factor in addend.factors]
         notations = {(not f.is_numeric, len(f.notation), f.notation) for f in factors if f.notation}
-        lines = [notation for *_, notation in sorted(notations)]
+        numeric = sorted({j for f in factors if f.is_numeric for j in f.columns})
+        lines = [
+            line for j in numeric if self._schema.columns[j].weights for line in self._score(j)
+        ]
+        lines += [notation for *_, notation in sorted(notations)]
         if any("year" in addend.units for addend in self._shown):
             lines.append("a year is 365.25 days")
-        numeric = sorted({j for f in factors if f.is_numeric for j in f.columns})
-        for j in numeric:
+        inputs = self._schema.inputs(numeric)
+        for j in inputs:
             if notes := ", and ".join(self._notes(j)):
                 lines.append(f"{self._schema.names[j]} {notes}")
-        return lines + self._bounds(numeric)
+        return lines + self._bounds(sorted({*numeric, *inputs}))
+
+    def _score(self, j: int) -> list[str]:
+        """Define a score, with a few weights to a line."""
+        names, features = self._schema.names, bare(self._schema.formulas[j]).args
+        addends = [
+            f"{'-+'[weight >= 0]} {number_text(abs(weight))}*{to_text(each.args[1], names)}"
+            for weight, each in zip(self._rounding.weights(j), features, strict=True)
+        ]
+        first, *rest = (" ".join(line) for line in batched(addends, _WEIGHTS_ACROSS, strict=False))
+        first = first.removeprefix("+ ") if first[0] == "+" else "-" + first[2:]
+        return [f"{names[j]} = {first}", *(f"{' ' * len(names[j])} {line}" for line in rest)]
 
     def _notes(self, j: int) -> Iterator[str]:
         """Yield what happens to a column before a factor reads it as a number."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from mars.export.latex_splines import SplineLatex, level_set, place
 from mars.export.latex_writer import LatexWriter, escaped_text
 from mars.export.plan import Limits, Plan
-from mars.export.readable import Training, check_digits
+from mars.export.readable import Training, bare, check_digits
 from mars.expressions.node import Node, const, leaf_indices
 from mars.model import Model
 from mars.spline_equation import SplineEquation
@@ -94,7 +94,9 @@ def _columns(writer: LatexWriter, used: set[int], in_seconds: set[int]) -> Itera
             read |= leaf_indices("column", formula)
     for j in sorted(used | read):
         column, name = columns[j], escaped_text(columns[j].name)
-        if column.formula:
+        if column.formula and column.weights:
+            yield f"{name} &= {writer.rows(bare(column.formula))}"
+        elif column.formula and j not in writer.plan.schema.generated:
             line = f"{name} &= {writer.rows(column.formula)}"
             if column.has_levels:
                 line += rf",\ \text{{with 0 for }} {escaped_text(column.format(0))}"

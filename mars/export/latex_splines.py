@@ -63,7 +63,7 @@ class SplineLatex:
         lines = [f"{name} &= {body}" for (_, body), name in self._functions.items()]
         lines += sorted(self._notation)
         equation, writer = self._equation, self._writer
-        for j in sorted(self._numeric):
+        for j in self._schema.inputs(self._numeric):
             column, name = self._schema.columns[j], escaped_text(self._schema.names[j])
             if column.kind == "ordered":
                 levels = level_set(column, range(len(column.levels)))

@@ -4,6 +4,7 @@ from math import isinf
 from typing import ClassVar
 
 from mars.export.plan import Plan
+from mars.export.readable import bare
 from mars.export.writer import Writer
 from mars.expressions.node import Node
 from mars.expressions.printer import ATOM, PRODUCT, SUM, Text
@@ -80,8 +81,11 @@ class LatexWriter(Writer):
     def op_eta(self, node: Node) -> Text:
         return Text(self.eta_names[node.value])
 
-    def op_column(self, node: Node) -> str:
-        return escaped_text(self.plan.column_of(node).name)
+    def op_column(self, node: Node) -> Text:
+        schema, column = self.plan.schema, self.plan.column_of(node)
+        if node.value in schema.generated and not column.weights:  # a log or a ratio needs no name
+            return self.compose(bare(schema.formulas[node.value]))
+        return Text(escaped_text(column.name))
 
     def op_mul(self, node: Node) -> Text:
         first, *rest = node.args

@@ -69,14 +69,15 @@ class Plan:
 
 
 def _from_sources(node: Node, schema: Schema) -> Node:
-    """Write each derived column by its formula. It is missing where any of its sources is."""
+    """Write each derived column by its formula. A season is missing where its date is."""
     if node.op not in ("fill", "missing", "lookup"):
         return node._replace(args=tuple(_from_sources(arg, schema) for arg in node.args))
     index = _column_index(node)
     if (formula := schema.columns[index].formula) is None:
         return node
-    gaps = [apply("missing", column(j)) for j in schema.sources([index])]
-    missing = gaps[0] if len(gaps) == 1 else apply("min", apply("add", *gaps), 1)
+    if index in schema.generated:  # which fills in its own sources
+        return formula
+    missing = apply("missing", column(*schema.sources([index])))
     x = substitute(formula, column=[Node("fill", (column(j),), 1.0) for j in range(index)])
     if node.op != "lookup":
         return missing if node.op == "missing" else apply("below", missing, 0.5, x, node.value)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Bools, Floats
+from mars.expressions.node import Node
 from mars.factors import Factor
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.tables import Column, Schema
@@ -40,6 +41,13 @@ class Addend(NamedTuple):
     def scale(self) -> float:
         """What its units multiply a coefficient by."""
         return prod(SECONDS[unit] for unit in self.units)
+
+
+def bare(formula: Node) -> Node:
+    """Return a generated column's formula without the fills and the caps of its inputs."""
+    if formula.op in ("fill", "max", "min"):
+        return bare(formula.args[0])
+    return formula._replace(args=tuple(map(bare, formula.args)))
 
 
 def check_digits(digits: int | None) -> None:

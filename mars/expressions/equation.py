@@ -29,7 +29,7 @@ def postfix(tree: Node) -> list[float]:
             emit(arg)
             if 0 < position < len(node.args) - 1:
                 code.extend((OPCODES[node.op], 0))
-        code.extend((OPCODES[node.op], 0 if node.args else node.value))
+        code.extend((OPCODES[node.op], 0 if node.args and node.op != "fill" else node.value))
 
     emit(tree)
     return code

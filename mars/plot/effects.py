@@ -15,7 +15,7 @@ from mars.rows import Rows
 from mars.spline_equation import evaluate_terms
 
 _CURVE_POINTS = 200
-_SURFACE_POINTS = 100
+_SURFACE_POINTS, _SAMPLED_POINTS = 100, 25
 _MOST_LEVELS = 25
 _PANELS_ACROSS = 3
 _LONGEST_NAME = 45
@@ -78,7 +78,7 @@ def effect(
     column, ax = parts.model.schema.columns[j], new_axes(ax)
     grid, missing = _grid(parts, j, _CURVE_POINTS), parts.marginal_of(j).missing > 0
     values = np.append(grid, np.nan) if missing else grid
-    basis = np.multiply(*_basis(parts, j, values))
+    basis = parts.mean_terms(j, values)
     centre = basis @ parts.equation.coefs[:, output.place]
     variance = ((basis @ parts.model.covariance[output.place]) * basis).sum(axis=1)
     for each in parts.model.errors.levels if parts.model.errors else ():
@@ -107,11 +107,19 @@ def surface(parts: Decomposition, pair: tuple[int, int], output: Output, ax: Any
     if pair[0] == pair[1]:
         raise ValueError("A surface needs two different features.")
     columns, ax = [parts.model.schema.columns[j] for j in pair], new_axes(ax)
-    grids = [_grid(parts, j, _SURFACE_POINTS) for j in pair]
-    scales = parts.averaged_basis(pair)[1]
-    # Every term is a product, so the surface follows from its factors along each axis.
-    across, up = (_basis(parts, j, grid)[0] for j, grid in zip(pair, grids, strict=True))
-    heights = (up * (scales * parts.equation.coefs[:, output.place])) @ across.T
+    if sampler := parts.sampler_for(pair):
+        grids = [_grid(parts, j, _SAMPLED_POINTS) for j in pair]
+        means = sampler.mean_terms(pair, np.stack(np.meshgrid(*grids), axis=2).reshape(-1, 2))
+        heights = (means @ parts.equation.coefs[:, output.place]).reshape(len(grids[1]), -1)
+    else:
+        grids, rules = [_grid(parts, j, _SURFACE_POINTS) for j in pair], parts.equation.rules
+        # Every term is a product, so the surface follows from its factors along each axis.
+        across, up = (
+            evaluate_terms(parts.averaged_basis([j])[0], rules, as_matrix(grid, rules))
+            for j, grid in zip(pair, grids, strict=True)
+        )
+        scales = parts.averaged_basis(pair)[1]
+        heights = (up * (scales * parts.equation.coefs[:, output.place])) @ across.T
     x, y = (np.arange(len(g)) if c.has_levels else g for g, c in zip(grids, columns, strict=True))
     label = output.label
     if ax.name == "3d":
@@ -137,12 +145,6 @@ def _grid(parts: Decomposition, j: int, count: int) -> Floats:
     return np.union1d(np.linspace(edges[0], edges[-1], count), edges)
 
 
-def _basis(parts: Decomposition, j: int, values: Floats) -> tuple[Floats, Floats]:
-    """Return each term's part on a column at these values, and the mean of the rest of it."""
-    (terms, scales), rules = parts.averaged_basis([j]), parts.equation.rules
-    return evaluate_terms(terms, rules, as_matrix(values, rules)), scales
-
-
 def _draw_curve(ax: Any, x: Floats, centre: Floats, margin: Floats, knots: Floats) -> None:
     if margin.any():
         ax.fill_between(x, centre - margin, centre + margin, color="C0", alpha=0.3, lw=0, zorder=2)
@@ -150,6 +152,15 @@ def _draw_curve(ax: Any, x: Floats, centre: Floats, margin: Floats, knots: Float
     knots = knots[(x[0] <= knots) & (knots <= x[-1])]
     size = 5 if len(knots) <= 20 else 2
     ax.plot(knots, np.interp(knots, x, centre), "o", color="C0", mfc="white", ms=size, zorder=4)
+
+
+def _fitted(parts: Decomposition, j: int, values: Floats, output: int) -> Floats:
+    if not parts.sampler_for([j]):
+        return parts.averaged([j]).evaluate(as_matrix(values, parts.equation.rules))[:, output]
+    # Sampling is slow, so most rows take the value of a near one.
+    distinct, places = np.unique(values, return_inverse=True)
+    step = len(distinct) // (2 * _CURVE_POINTS) + 1
+    return (parts.mean_terms(j, distinct[::step]) @ parts.equation.coefs[:, output])[places // step]
 
 
 def _draw_rows(
@@ -173,8 +184,7 @@ def _draw_rows(
         style = {"color": "0.3", "alpha": 0.3, "transform": ax.get_xaxis_transform()}
         ax.plot(shown, np.full(len(x), 0.015), "|", **style)
         return
-    fitted = parts.averaged([j]).evaluate(as_matrix(values[known], rules))[:, output]
-    partial = fitted + rows.y[picks][known]
+    partial = _fitted(parts, j, values[known], output) + rows.y[picks][known]
     if rows.weight is None:
         scatter(ax, shown, partial)
         return

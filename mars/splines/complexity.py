@@ -11,17 +11,19 @@ from mars.arrays import Floats
 from mars.factors import Factor
 from mars.splines.knots.grid import KnotGrid, level_counts
 from mars.splines.settings import Settings
+from mars.tables import Schema
 from mars.terms import Term
 
 LINE, HINGE, LINE_PRODUCT, HINGE_PRODUCT = range(4)  # the search that found a term's last factor
 
 _LINE_SHARE = 0.3  # of a candidate for each line: a column is measured because it might matter
 _KNOT_EDF = 1.5  # degrees of freedom in a knot's position
+_LOG_EDF, _RATIO_EDF = 0.5, 2.0  # for having been picked from among the others
 _FIRST_TERM_EDF = 3.0  # extra for the first term, so that pure noise seldom gets one
 _FEW_LEFT = 24.0  # N - C under which C tapers; tapering sooner overfits long models
 _SHARE_LEFT = 0.75  # of a small table's free rows, if that is less
 _LEAST_FLOOR = 2.0  # with fewer rows to spare, the RSS says nothing of the noise
-_PRICE = 1.5  # noise variances for a degree of freedom: a little under pruning's 2, which follows
+PRICE = 1.5  # noise variances for a degree of freedom: a little under pruning's 2, which follows
 
 
 class Complexity:
@@ -50,6 +52,7 @@ class Complexity:
         self.first = min(_FIRST_TERM_EDF, grid.summary.rows / 8)
         self._rows = grid.summary.rows if tapers else inf
         self._forced = frozenset(() if settings.classic else completed_forced(grid, settings))
+        self.entry_costs = {j: entry_cost(grid.schema, j) for j in grid.schema.generated}
         self.curves, self._classic = frozenset[int](), settings.classic
         self.edf: list[float] = []  # C after each term
         self._found = [0, 0, 0, 0]
@@ -80,7 +83,7 @@ class Complexity:
         """Return the next move's price in noise variances, as `Candidates.best` takes them."""
         charges = map(self.charge, range(4), self._found, strict=True)
         line, hinge, line_product, hinge_product = charges
-        return _PRICE * np.array(
+        return PRICE * np.array(
             [
                 (1 + line, 1 + hinge, 2 + hinge, self._weight),
                 (1 + line_product, 1 + hinge_product, 2 + hinge_product, self._weight),
@@ -94,6 +97,7 @@ class Complexity:
 
     def _count(self, term: Term) -> float:
         if self._is_forced(term):
+            self._seen.update(("entry", j) for j in term.columns)
             self._seen.update(term.columns, _chosen(term), *(f.knots for f in term.factors))
             return 1.0
         kind = _kind(term)
@@ -106,6 +110,8 @@ class Complexity:
         cost = self._weight * sum(f.log_choices for f in new)
         if self.per_column:
             cost += self.per_column * self._count_new(term.columns)
+        for j in term.columns if self.entry_costs else ():
+            cost += self.entry_costs.get(j, 0) * self._count_new([("entry", j)])
         search = self.charge(kind, self._found[kind]) + (0 if any(self._found) else self.first)
         self._found[kind] += 1
         if self.penalty is not None:
@@ -146,6 +152,10 @@ class Complexity:
         users = Counter(f for m in searched for f in _chosen(terms[m]))
         for m in searched if users else ():
             costs[m] += self._weight * sum(f.log_choices / users[f] for f in _chosen(terms[m]))
+        if self.entry_costs:
+            readers = Counter(j for m in searched for j in terms[m].columns)
+            for m in searched:
+                costs[m] += sum(self.entry_costs.get(j, 0) / readers[j] for j in terms[m].columns)
         for m, kind in zip(searched, kinds, strict=True) if self.curves else ():
             if self._is_on_curve(terms[m]):
                 costs[m] = 1 + _KNOT_EDF * (kind & HINGE)
@@ -161,6 +171,13 @@ class Complexity:
         before = len(self._seen)
         self._seen.update(items)
         return len(self._seen) - before
+
+
+def entry_cost(schema: Schema, column: int) -> float:
+    """Return the degrees of freedom that went into a generated column, paid by its first term."""
+    if weights := schema.columns[column].weights:
+        return weights - 1  # the term's own coefficient sets the scale
+    return _RATIO_EDF if len(schema.sources([column])) > 1 else _LOG_EDF
 
 
 def _kind(term: Term) -> int:

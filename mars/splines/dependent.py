@@ -33,7 +33,7 @@ def select_with_dependence(
     The `rough` search allowed for the known ones as guessed. Its residuals show any others, and how
     strong each is. A second search then pays the charges that follow.
     """
-    _, rows, sample, known, grid, settings = problem
+    rows, sample, known, grid, settings = problem
     dependences = known
     # Capping outliers takes a search of its own, so it waits where another is likely anyway.
     waits = bool(known) or any(column.kind == "datetime" for column in grid.schema.columns)

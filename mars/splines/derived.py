@@ -16,12 +16,20 @@ def with_derived(
     if not columns:
         return rows, schema, settings
     wide = replace(schema, columns=(*schema.columns, *columns))
+    modes = settings.extrapolation
     settings = replace(
         settings,
-        extrapolation=settings.extrapolation + ("clamp",) * len(columns),
+        extrapolation=modes
+        + tuple(_mode(wide, j, modes) for j in range(len(modes), len(wide.names))),
         constraints=inherited(settings.constraints, wide, len(schema.columns)),
     )
     return rows.with_matrix(wide.completed), wide, settings
+
+
+def _mode(schema: Schema, column: int, modes: tuple[str, ...]) -> str:
+    """Go as far beyond the data as the sources may. A season has nowhere to go."""
+    own = {modes[j] for j in schema.sources([column])} if column in schema.generated else set()
+    return next((mode for mode in ("linear", "bounded") if mode in own), "clamp")
 
 
 def inherited(constraints: Constraints, schema: Schema, first: int) -> Constraints:

@@ -19,7 +19,9 @@ from mars.splines.result import SplineFit, goodness
 from mars.splines.seasons import with_seasons
 from mars.splines.selection import Selection, choose_size_by_cv, select_terms, trace_paths
 from mars.splines.settings import Settings
+from mars.splines.vocabulary.second_search import second_search
 from mars.stats.bayes import with_noise_groups
+from mars.stats.dependence import Dependence
 from mars.stats.design import reweighted
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family
@@ -45,6 +47,11 @@ def fit_splines(
     fits += [_fit_family(problem, f, problem.rough_search(f, problem.known)) for f in families[1:]]
     chances = probabilities([each.score for each in fits]) if len(families) > 1 else [1.0]
     best = fits[int(np.nan_to_num(chances).argmax())]
+    problem, second, reason = second_search(
+        problem._replace(rows=best.rows), best.selection, best.dependences
+    )
+    if second is not best.selection:
+        best = _fitted(second, problem.rows, best.dependences)
     if own := pooled(best.selection.backward):  # only now, since some families cannot pool
         terms, posterior = fit_shaped(own.working, own.basis)
         best = best._replace(terms=terms, posterior=posterior, pooled=own)
@@ -59,7 +66,7 @@ def fit_splines(
         problem.sample,
         forward_path=forward,
         backward_path=backward,
-        stop_reason=selection.forward.stop_reason,
+        stop_reason=reason,
         family_probabilities=dict(zip(_labels(families), map(float, chances), strict=True)),
         **goodness(forward, *_losses(best, estimate, forward.null_loss)),
     )
@@ -100,27 +107,26 @@ def _labels(families: Sequence[Family]) -> list[str]:
 
 
 def _fit_family(problem: Problem, family: Family, rough: Selection) -> FamilyFit:
-    settings = problem.settings
-
-    def fitted(selection: Selection) -> FamilyFit:
-        if settings.pruning == "cv":
-            selection = choose_size_by_cv(rows, selection, dependences)
-        working = replace(selection.working, source=rows)
-        found = FamilyFit(selection, *fit_shaped(working, selection.chosen), rows, dependences)
-        if (
-            settings.pruning == "gcv"
-            and selection.backward.size > selection.backward.forced
-            and _is_worse_than_the_constant(found)
-        ):
-            return fitted(selection._replace(backward=selection.backward.shortened()))
-        return found
-
     selection, rows, dependences = select_with_dependence(problem, family, rough)
-    found = fitted(selection)
-    if settings.noise_groups > 1:
+    found = _fitted(selection, rows, dependences)
+    if problem.settings.noise_groups > 1:
         # Search again, now that the noisier groups are known to count for less.
         precision = found.posterior.beta.mean(axis=1)
         (total,) = rows.total(lambda part: (reweighted(precision, part).weight.sum(),))
         weighted = rows.map(partial(reweighted, precision * found.posterior.fit.count / total))
-        found = fitted(select_terms(selection.start.restarted(weighted, family)))
+        selection = select_terms(selection.start.restarted(weighted, family))
+        found = _fitted(selection, rows, dependences)
+    return found
+
+
+def _fitted(
+    selection: Selection, rows: Partitioned, dependences: tuple[Dependence, ...]
+) -> FamilyFit:
+    pruning = selection.working.settings.pruning
+    if pruning == "cv":
+        selection = choose_size_by_cv(rows, selection, dependences)
+    working, path = replace(selection.working, source=rows), selection.backward
+    found = FamilyFit(selection, *fit_shaped(working, selection.chosen), rows, dependences)
+    if pruning == "gcv" and path.size > path.forced and _is_worse_than_the_constant(found):
+        return _fitted(selection._replace(backward=path.shortened()), rows, dependences)
     return found

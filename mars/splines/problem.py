@@ -18,7 +18,6 @@ from mars.tables import Column, Schema
 
 
 class Problem(NamedTuple):
-    plain: Partitioned  # the rows without bins or cells
     rows: Partitioned
     sample: Rows
     known: tuple[Dependence, ...]  # those that need no fit to be found
@@ -30,10 +29,13 @@ class Problem(NamedTuple):
         rows, grid = prepare(plain, schema, settings)
         sample = sample_of(rows)
         rows, known = declared(rows, sample, settings.dependence, settings.frequencies)
-        return cls(plain, rows, sample, known, grid, settings)
+        return cls(rows, sample, known, grid, settings)
 
     def widened(self, columns: Sequence[Column]) -> Problem:
-        return Problem.of(*with_derived(self.plain, self.grid.schema, self.settings, columns))
+        rows, schema, settings = with_derived(self.rows, self.grid.schema, self.settings, columns)
+        rows, grid = prepare(rows, schema, settings) if columns else (rows, self.grid)
+        sample = self.sample._replace(matrix=schema.completed(self.sample.matrix))
+        return Problem(rows, sample, self.known, grid, settings)
 
     def start(self, family: Family, dependences: Sequence[Dependence]) -> Working:
         charges = Charges.of(self.charged(dependences), self.rows, self.grid, self.sample)

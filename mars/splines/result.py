@@ -37,6 +37,14 @@ class SplineFit(FitResult):
         return cast(SplineEquation, self.model.equation)
 
     @property
+    def size(self) -> int:
+        """The coefficients that a reader sees, the weights of scores included."""
+        columns = self.model.schema.columns
+        return self.equation.size + sum(
+            columns[j].weights for j in used_columns(self.equation.terms)
+        )
+
+    @property
     def spread(self) -> SplineEquation | None:
         """The equation behind the uneven noise, if there is any."""
         return None if self.model.spread is None else self.model.spread.root
@@ -66,7 +74,7 @@ class SplineFit(FitResult):
     def with_size(self, size: int, direction: str) -> SplineFit:
         """Return the fit of the first terms of the "forward" or the "backward" path."""
         is_single_fit = self.feature_stability is None and not np.isnan(self.log_evidence)
-        if direction == "backward" and size == self.equation.size and is_single_fit:
+        if direction == "backward" and size == self.size and is_single_fit:
             return self
         if self.is_shaped:
             raise ValueError(

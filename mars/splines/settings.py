@@ -27,12 +27,25 @@ class Constraints:
         """The columns whose effect has a given shape, which a derived column would not keep."""
         return {*self.linear, *self.monotone, *self.periods, *self.knots}
 
+    @property
+    def need_the_identity(self) -> bool:
+        """Whether the user has given part of the equation, which another link would bend."""
+        return bool(self.linear or self.knots or self.forced or self.hierarchy)
+
+    @property
+    def forced_size(self) -> int:
+        """The coefficients that a reader sees in the forced terms."""
+        return sum(t.size for t in self.forced) + sum(column.weights for column in self.derived)
+
 
 @dataclass(frozen=True, eq=False)
 class Settings:
     """The estimators' parameters of the same names. None stands for "auto"."""
 
     max_degree: int = 2
+    free_degree: bool = False  # "auto", so a second search may raise it
+    may_combine: bool = False  # and take ratios and scores, in which any columns may interact
+    free_link: bool = False  # and take a log link
     max_terms: int | None = None
     max_final_terms: int | None = None
     classic: bool = False
@@ -53,6 +66,7 @@ class Settings:
     extrapolation: tuple[str, ...] = ()  # for each column
     smooth: bool = False
     n_bags: int = 1
+    barred: tuple[int, ...] = ()  # columns that this bag does without
     seed: int = 0
     verbose: bool = False
     constraints: Constraints = Constraints()

@@ -16,6 +16,10 @@ _VALUES_SORTED_AT_ONCE = 1 << 19  # by one thread, which holds a copy of them
 _VALUES_COPIED_AT_ONCE = 1 << 14  # so that they are transposed within the cache
 
 
+class ExtremeRangeError(ValueError):
+    """Products of a column would leave the range of float64."""
+
+
 @dataclass(frozen=True, eq=False)
 class ColumnSummary:
     """Rows count by their frequency weights, if they have any."""
@@ -26,6 +30,7 @@ class ColumnSummary:
     level_counts: tuple[Floats | None, ...]  # for each column that has levels, the rows at each
     # In a saved fit, by column: points and weights that integrate its factors as the rows would.
     quadrature: Mapping[int, Floats] = field(default_factory=dict)
+    strata: Mapping[int, Floats] = field(default_factory=dict)  # and values to draw, if need be
 
     def identifiers(self) -> set[int]:
         """Return the columns of so many levels that those may be names or addresses."""
@@ -99,7 +104,7 @@ def refuse_extreme_columns(summary: ColumnSummary, schema: Schema, degree: int) 
     limit = 10.0 ** (90 // min(degree, len(schema.columns), 6))
     spans = ends[1] / 2 - ends[0] / 2
     for j in np.flatnonzero((spans > limit) | ((spans > 0) & (spans < 1 / limit))):
-        raise ValueError(
+        raise ExtremeRangeError(
             f"Column {schema.names[j]!r} runs from {ends[0, j]:g} to {ends[1, j]:g}. At "
             f"max_degree={degree}, a range must lie between {1 / limit:g} and {limit:g}: "
             "rescale it."

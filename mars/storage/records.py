@@ -223,6 +223,7 @@ def _write_summary(summary: ColumnSummary) -> dict[str, Any]:
     for j, quantiles in enumerate(summary.quantiles):
         own = {"quantiles": quantiles, "missing": summary.missing[j]}
         own |= {"counts": summary.level_counts[j], "quadrature": summary.quadrature.get(j)}
+        own |= {"strata": summary.strata.get(j)}
         kept = {key: x for key, x in own.items() if x is not None and summary.has(j)}
         columns.append({key: ARRAY.write(np.asarray(x)) for key, x in kept.items()})
     return {"rows": NUMBER.write(summary.rows), "columns": columns}
@@ -236,7 +237,10 @@ def _read_summary(data: dict[str, Any]) -> ColumnSummary:
         np.array([own.get("quantiles", blank) for own in columns]),
         np.array([own.get("missing", 0.0) for own in columns]),
         tuple(own.get("counts") for own in columns),
-        {j: own["quadrature"] for j, own in enumerate(columns) if "quadrature" in own},
+        *(
+            {j: own[key] for j, own in enumerate(columns) if key in own}
+            for key in ("quadrature", "strata")
+        ),
     )
 
 

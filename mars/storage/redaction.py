@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mars.explain.marginals import piecewise_quadrature
+from mars.explain.marginals import piecewise_quadrature, strata
 from mars.explain.paths import path_scores
-from mars.expressions.node import leaf_indices
+from mars.expressions.node import const, leaf_indices
 from mars.spline_equation import ColumnRules, Spread
 from mars.splines.result import SplineFit
 from mars.storage.records import NO_RULE
@@ -42,10 +42,12 @@ def _redacted_splines(fit: SplineFit) -> SplineFit:
     own = used_columns(equation.terms)
     knots = set().union(*map(_knots, equation.terms))
     quadrature = {}
-    for j in (j for j in own if summary.level_counts[j] is None):
+    inputs = fit.model.schema.inputs(own) if own & fit.model.schema.generated else []
+    for j in (j for j in own.union(inputs) if summary.level_counts[j] is None):
         with suppress(ValueError):  # from a factor that the explanations refuse too
             quadrature[j] = piecewise_quadrature(summary, equation, j)
-    summary = replace(summary.thinned(3), quadrature=quadrature)
+    drawn = {j: strata(summary, j) for j in inputs if summary.level_counts[j] is None}
+    summary = replace(summary.thinned(3), quadrature=quadrature, strata=drawn)
     return _without(
         replace(fit, column_summary=summary),
         set(range(len(summary.missing))) - fit.used_columns,
@@ -73,6 +75,8 @@ def _without(
         replace(column, levels=(), ranks=()) if blank[j] else column
         for j, column in enumerate(model.schema.columns)
     ]
+    for j in model.schema.generated.intersection(gone):  # its formula holds its sources' rules
+        columns[j] = replace(columns[j], formula=const(0))
     rules = fit.equation.rules
     rules = ColumnRules(**{k: np.where(blank, x, getattr(rules, k)) for k, x in NO_RULE.items()})
     model = replace(

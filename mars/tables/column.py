@@ -63,6 +63,12 @@ class Column:
     def is_boolean(self) -> bool:
         return self.has_levels and all(isinstance(level, bool) for level in self.levels)
 
+    @property
+    def weights(self) -> int:
+        """How many weights a reader sees, if it is a score: a sum of multiples."""
+        addends = self.formula.args if self.formula and self.formula.op == "add" else ()
+        return len(addends) * all(each.op == "mul" for each in addends)
+
     @cached_property
     def codes(self) -> dict[Level, int]:
         """The code of each level."""

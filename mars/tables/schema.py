@@ -1,10 +1,10 @@
 """Learning a table's columns at fit, and holding later tables to them."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -54,10 +54,26 @@ class Schema:
         own = tuple(column for column in self.columns if column.formula is None)
         return self if len(own) == len(self.columns) else replace(self, columns=own)
 
+    @cached_property
+    def formulas(self) -> dict[int, Node]:
+        """Those of the derived columns, by index."""
+        return {j: column.formula for j, column in enumerate(self.columns) if column.formula}
+
+    @cached_property
+    def generated(self) -> frozenset[int]:
+        """The columns that are functions of numbers, such as logs and scores, and not seasons."""
+        numbers = {j for j, column in enumerate(self.columns) if column.kind == "number"}
+        return frozenset(j for j in self.formulas if numbers.issuperset(self.sources([j])))
+
     def sources(self, columns: Iterable[int]) -> list[int]:
         """Return the columns of X that these are, or are derived from."""
         trees = (self.columns[j].formula or column_node(j) for j in columns)
         return sorted(leaf_indices("column", *trees))
+
+    def inputs(self, columns: Collection[int]) -> list[int]:
+        """Return these columns, with the sources of a generated one in its place."""
+        sources = self.sources(self.generated.intersection(columns))
+        return sorted({*columns, *sources} - self.generated)
 
     def completed(self, matrix: Floats) -> Floats:
         """Append the derived columns that an encoded table lacks."""
@@ -65,8 +81,8 @@ class Schema:
             return matrix
         whole = np.empty((len(matrix), len(self.columns)), order="F")
         whole[:, :known] = matrix
-        for j, column in enumerate(self.columns[known:], known):
-            whole[:, j] = evaluate(cast(Node, column.formula), whole)
+        for j in range(known, len(self.columns)):
+            whole[:, j] = evaluate(self.formulas[j], whole)
         return whole
 
     @cached_property

@@ -41,7 +41,7 @@ def read_constraints(estimator: Any, schema: Schema) -> Constraints:
         return constraints
     constraints = read_forced(estimator.forced_terms, schema, constraints)
     forced = constraints.forced
-    degree, size = max((term.degree for term in forced), default=0), 1 + sum(t.size for t in forced)
+    degree, size = max((term.degree for term in forced), default=0), 1 + constraints.forced_size
     for name, needed in ("max_degree", degree), ("max_terms", size), ("max_final_terms", size):
         if isinstance(limit := getattr(estimator, name), Integral) and int(limit) < needed:
             note = "" if name == "max_degree" else ", the intercept included"
@@ -113,7 +113,7 @@ def _groups(value: Any, schema: Schema, parameter: str, wanted: str) -> list[fro
 
 def _allowed(value: Any, schema: Schema, max_degree: Any) -> tuple[frozenset[int], ...] | None:
     columns, word = range(len(schema.columns)), value if isinstance(value, str) else None
-    if value is None or (word == "pairwise" and max_degree <= 2):
+    if value is None or (word == "pairwise" and max_degree in (1, 2)):
         return None
     if word == "pairwise":
         return tuple(map(frozenset, combinations(columns, 2)))

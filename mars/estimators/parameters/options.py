@@ -24,12 +24,17 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
     max_knots = inf if estimator.max_knots is None else _integer(estimator, "max_knots", "auto")
     n_bags = _integer(estimator, "n_bags") or 1
     _integer(estimator, "verbose", least=0)
-    degree, most = _integer(estimator, "max_degree") or 1, _integer(estimator, "max_terms", "auto")
+    degree, most = (_integer(estimator, name, "auto") for name in ("max_degree", "max_terms"))
     most_final = _integer(estimator, "max_final_terms", None)
     constraints = read_constraints(estimator, schema)
-    values = sum(term.size - 1 for term in constraints.forced)  # the search counts an effect as one
+    values = constraints.forced_size - len(constraints.forced)  # the search counts only terms
+    is_free = degree is None and constraints.allowed is None and not constraints.forbidden
+    is_gaussian = getattr(estimator, "link", "") is None and estimator.family == "gaussian"
     return Settings(
-        max_degree=degree,
+        max_degree=degree or max([2, *(term.degree for term in constraints.forced)]),
+        free_degree=degree is None,
+        may_combine=is_free and not constraints.hierarchy,
+        free_link=is_gaussian and is_free and not constraints.need_the_identity,
         max_terms=most and most - values,
         max_final_terms=most_final and most_final - values,
         classic=classic,

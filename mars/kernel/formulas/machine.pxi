@@ -6,13 +6,13 @@ from libc.string cimport memcpy, memset
 OPERATIONS = (
     "const", "param", "column",
     "add", "sub", "mul", "div", "pow", "max", "min",
-    "neg", "abs", "sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "arctan", "floor",
+    "neg", "abs", "sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "arctan", "floor", "fill",
 )
 
 cdef enum:
     CONST, PARAM, COLUMN
     ADD, SUB, MUL, DIV, POW, MAX, MIN
-    NEG, ABS, SQRT, EXP, LOG, SIN, COS, TAN, TANH, ARCTAN, FLOOR
+    NEG, ABS, SQRT, EXP, LOG, SIN, COS, TAN, TANH, ARCTAN, FLOOR, FILL
 
 cdef enum:
     BLOCK = 128
@@ -130,6 +130,9 @@ cdef VECTORISED forward(
         elif step.op == FLOOR:
             for i in range(m):
                 out[i] = floor(b[i])
+        elif step.op == FILL:
+            for i in range(m):
+                out[i] = b[i] if b[i] == b[i] else step.number
         elif step.op == SQRT:
             for i in range(m):
                 out[i] = sqrt(b[i])
@@ -211,6 +214,9 @@ cdef VECTORISED pass_right(Machine* machine, int at, int m) noexcept nogil:
             out[i] = -up[i] if b[i] < 0 else up[i]
     elif step.op == FLOOR:
         memset(out, 0, 8 * m)
+    elif step.op == FILL:
+        for i in range(m):
+            out[i] = up[i] if b[i] == b[i] else 0
     elif step.op == SQRT:
         for i in range(m):
             out[i] = 0.5 * up[i] / value[i]

@@ -19,6 +19,7 @@ from mars.splines.estimation.bounds import MARGINS
 from mars.splines.estimation.constrained import fit_shaped
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.selection import select_terms
+from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working, start_working, unbounded
 from mars.stats.dependence import scrambled
 from mars.stats.evidence import column_variances
@@ -52,10 +53,11 @@ def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: Line
     settings, grid, places = replace(working.settings, noise_groups=1), working.grid, TermSet()
     keyed, fits = with_keys(rows, working.grid), []
     for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
+        own = _varied(settings, grid.schema, len(fits))
         for _ in range(_MOST_SEARCHES):
             sample = keyed.map(partial(sampled, salt))
             selection = select_terms(
-                start_working(sample, grid, working.family, settings, working.charges)
+                start_working(sample, grid, working.family, own, working.charges)
             )
             terms, found = fit_shaped(selection.working, selection.chosen)
             equation = unbounded(terms, found.fit.coefs, grid.rules)
@@ -78,6 +80,17 @@ def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: Line
     deviance = working.deviance_of(terms, mean, single.family)
     stability = effect_stability(terms, coefs, gram, working.grid.schema)
     return Estimate(terms, mean, np.array([inverse] * len(deviance)), deviance, stability)
+
+
+def _varied(settings: Settings, schema: Schema, number: int) -> Settings:
+    """Give each bag its own degree and share of the new columns, so that the bags err apart."""
+    # The bits of the bag's number take the combinations in turn.
+    barred = tuple(
+        j for k, j in enumerate(sorted(schema.generated)[::-1]) if number >> (1 + k % 2) & 1
+    )
+    degree = max(2 + number % 2, *(t.degree for t in settings.constraints.forced), 0)
+    degree = degree if settings.free_degree else settings.max_degree
+    return replace(settings, max_degree=degree, barred=barred)
 
 
 def _with_strays_pinned(

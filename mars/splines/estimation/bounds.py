@@ -51,6 +51,8 @@ def with_bounds(
         if link.is_log and not working.labels:  # how deep a region of zeros lies is arbitrary
             rise = MARGINS["bounded"] * np.maximum(high - working.centre, 0)
             ceiling = np.where(low < working.centre - _AS_GOOD_AS_ZERO, high + rise, ceiling)
+        if link.is_log and working.settings.free_link:  # no further than the identity would go
+            ceiling = np.minimum(ceiling, high + np.log(2))
         if link.has_pole:  # the mean is infinite at zero, so let it only double
             (share,) = link(np.array([2.0]))
             floor = np.where(low > 0, np.maximum(floor, share * low), floor)

@@ -4,6 +4,7 @@ import numpy as np
 
 from mars import _core
 from mars.arrays import Floats
+from mars.splines.complexity import PRICE
 from mars.splines.knots.binning import scan
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.search.copies import SURCHARGE, Copies
@@ -33,7 +34,8 @@ class GrowingBasis:
         self._fixed_prices: list[Floats] = []
         self._copies, self._used = copies, used_columns(self.terms)
         self._surcharges: Floats | float = 0.0  # on each slot
-        self._surcharged: set[int] = set()  # the columns behind them
+        self._surcharged: dict[int, float] = {}  # the columns behind them
+        self._complexity = working.complexity
         for index, term in enumerate(self.terms):
             if self._may_parent(index):
                 self._add_parent(index, scan(self.rows, term, self.terms, full=True))
@@ -53,12 +55,16 @@ class GrowingBasis:
     def _update_prices(self) -> None:
         """Set the prices that depend on the terms so far."""
         copies = self._copies.of(self.rows, self._used) - self._used if self._copies else set()
-        if changed := copies != self._surcharged:
-            self._surcharged = copies
-            self._surcharges = SURCHARGE * np.isin(self.grid.slot_columns, list(copies))
+        entries = self._complexity.entry_costs
+        extras = {j: PRICE * entries[j] for j in entries.keys() - self._used}
+        extras |= dict.fromkeys(copies, SURCHARGE)
+        if changed := extras != self._surcharged:
+            by_column = np.zeros(len(self.grid.schema.columns))
+            by_column[list(extras)] = list(extras.values())
+            self._surcharged, self._surcharges = extras, by_column[self.grid.slot_columns]
         if self.permissions.changing:
-            extras = self.permissions.changing_prices(self._parents, self.terms)
-            for parent, extra in enumerate(extras):
+            changing = self.permissions.changing_prices(self._parents, self.terms)
+            for parent, extra in enumerate(changing):
                 self.kernel.set_prices(
                     parent, self._fixed_prices[parent] + self._surcharges + extra
                 )

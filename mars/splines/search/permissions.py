@@ -67,7 +67,7 @@ class Permissions:
             allowed |= grid.level_slots
         for slots, _ in grid.cycles:  # a cycle has no ends
             allowed[slots] = (below[slots] + above[slots]) >= 2 * span
-        for column in parent.columns:
+        for column in (*parent.columns, *self.settings.barred):
             allowed &= grid.slot_columns != column
         if parent.factors and self._restricted:
             allowed &= self._partners(parent.columns)[grid.slot_columns]

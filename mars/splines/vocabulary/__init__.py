@@ -1,0 +1,1 @@
+"""Logs, ratios, scores, triples and a log link, which a second search may use."""

@@ -1,0 +1,113 @@
+"""Quick tests, beside the chosen terms, of whether a second search could pay."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from math import inf
+
+import numpy as np
+
+from mars.factors import Factor
+from mars.partitioned import Partitioned, add_up
+from mars.rows import Rows
+from mars.spline_equation import ColumnRules, SplineEquation
+from mars.splines.complexity import HINGE, HINGE_PRODUCT, LINE, entry_cost
+from mars.splines.pruning.backward import Backward
+from mars.splines.search.permissions import partners
+from mars.splines.working import Working, factorise, gram_matrix, unbounded
+from mars.stats.design import row_sum
+from mars.stats.linalg import eliminate
+from mars.tables import Column, Schema
+from mars.terms import CONSTANT, Hinge, Linear, Term
+
+_LEADING = 6  # terms, and factors, whose products are tried
+# Of the criterion, and in noise variances. Triples go wild in empty corners, so it takes much.
+_LEAST_FALL, _LEAST_GAIN = 0.01, 25.0
+_BENDS = -1.0, 0.0, 1.0  # standard deviations from a score's mean
+_BLOCK_ROWS = 1 << 14
+
+
+def wants_higher_degree(path: Backward) -> bool:
+    """Say whether products of one more factor than the search allowed would clearly pay."""
+    working, products = path.working, _higher_products(path)
+    fall = 1 - _promise(path, working.grid.schema, products) if products else 0.0
+    return fall > max(_LEAST_FALL, _LEAST_GAIN / working.count)
+
+
+def _higher_products(path: Backward) -> list[Term]:
+    """Return products of the leading terms and factors, of a degree that the search left out."""
+    settings, terms = path.working.settings, path.basis.terms[: path.size]
+    parents = [term for term in terms if term.degree == settings.max_degree][:_LEADING]
+    factors = [*dict.fromkeys(f for term in terms for f in term.factors)][:_LEADING]
+    count = len(path.working.grid.schema.columns)
+    found = []
+    for parent in parents:
+        allowed = partners(settings.constraints, set(parent.columns), count)
+        found += [parent.times(f) for f in factors if allowed[f.columns[0]]]
+    return found
+
+
+def columns_promise(path: Backward, columns: Sequence[Column]) -> float:
+    """Return the share of the criterion that is left, given simple effects of these columns."""
+    working, old = path.working, path.working.grid.schema
+    schema, factors = replace(old, columns=(*old.columns, *columns)), list[Factor]()
+    sums, squares = working.rows.total(partial(_moments, schema))
+    for j, (mean, square) in enumerate(
+        zip(sums / working.weight, squares / working.weight, strict=True), len(old.columns)
+    ):
+        factors.append(Linear(j, mean))
+        if schema.columns[j].weights:
+            factors += [Hinge(j, mean + k * np.sqrt(max(square - mean**2, 0)), 1) for k in _BENDS]
+    return _promise(path, schema, [Term((factor,)) for factor in factors])
+
+
+def _completed(schema: Schema, part: Rows) -> Iterator[Rows]:
+    """Yield blocks of the rows with their new columns, so that X is not copied whole."""
+    for first in range(0, len(part.y), _BLOCK_ROWS):
+        block = part.take(slice(first, first + _BLOCK_ROWS))
+        yield block._replace(matrix=schema.completed(block.matrix))
+
+
+def _moments(schema: Schema, part: Rows) -> tuple:
+    new = ((b.matrix[:, part.matrix.shape[1] :], b.weight) for b in _completed(schema, part))
+    return add_up((row_sum(x, weight), row_sum(x * x, weight)) for x, weight in new)
+
+
+def _promise(path: Backward, schema: Schema, candidates: Sequence[Term]) -> float:
+    """Return the criterion with the best of these terms and the chosen ones, over what it is."""
+    working, chosen = path.working, path.basis.terms[: path.size]
+    complexity, own = working.complexity, working.grid.rules
+    prices = dict(zip(chosen, np.diff(path.edf, prepend=0).tolist(), strict=False))
+    inflation = path.edf[path.size - 1] / complexity.along(chosen)[-1]
+    for term in candidates:
+        kind = HINGE_PRODUCT if term.degree > 1 else HINGE * bool(term.factors[0].knots)
+        entry = sum(entry_cost(schema, j) for j in term.columns if j >= len(own.fill))
+        price = 1 + complexity.charge(kind, path.size // 2) + entry * (kind == LINE)
+        prices.setdefault(term, price * inflation)
+    added = len(schema.columns) - len(own.fill)
+    blank = np.array([0, 0, 0, -inf, inf])[:, None].repeat(added, axis=1)
+    rules, size = ColumnRules(*np.hstack([own.table.T, blank])), len(prices)
+    (sums,) = working.rows.total(partial(_gram, schema, tuple(prices), rules))
+    basis = factorise(tuple(prices), sums[:size, :size], sums[:size, size:])
+    costs = np.array([prices[term] for term in basis.terms])
+    order = eliminate(basis.factor, basis.projections, path.forced, costs).order
+    scores = working.score(working.losses(basis.take(order)), costs[order].cumsum())
+    return float(scores[: working.settings.max_final_terms].min() / path.scores()[path.size - 1])
+
+
+def _gram(schema: Schema, terms: Sequence[Term], rules: ColumnRules, part: Rows) -> tuple:
+    return (sum(gram_matrix(Partitioned([b]), terms, rules) for b in _completed(schema, part)),)
+
+
+def multiplicative_loss(start: Working, logged: Working, terms: Sequence[Term]) -> float:
+    """Return the squared error if the terms' factors multiply, over that if they add."""
+    effects = [CONSTANT, *dict.fromkeys(Term((f,)) for term in terms for f in term.factors)]
+    basis = logged.factorise(effects)
+    equation = unbounded(basis.terms, basis.solve(), start.grid.rules)
+    means, products, squares = start.source.total(partial(_exponential_sums, equation))
+    return float(squares - products**2 / means) / max(start.loss(start.factorise(effects)), 1e-300)
+
+
+def _exponential_sums(equation: SplineEquation, part: Rows) -> tuple:
+    mean, y = np.exp(equation.evaluate(part.matrix)[:, 0].clip(max=300)), part.y[:, 0]
+    return tuple(row_sum(each, part.weight) for each in (mean * mean, mean * y, y * y))

@@ -1,0 +1,127 @@
+"""A second search with a richer vocabulary, which is kept if it beats the first.
+
+The first search sees only the user's columns, so a table that they describe well keeps them.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mars.rows import Rows
+from mars.splines.problem import Problem
+from mars.splines.selection import Selection, select_terms
+from mars.splines.summary import ExtremeRangeError
+from mars.splines.vocabulary.proposals import proposals
+from mars.splines.vocabulary.screens import (
+    columns_promise,
+    multiplicative_loss,
+    wants_higher_degree,
+)
+from mars.splines.working import Working
+from mars.stats.dependence import Dependence
+from mars.stats.families import Family, resolve
+from mars.tables import Column
+
+_MOST_CELLS = 1 << 25  # of X, for new columns: they come with a copy of it
+_MULTIPLICATIVE = 0.7  # of the loss when effects add, for a log link to be worth a search
+_CLEARLY = 0.97  # of the first search's criterion: the best of two searches flatters itself
+
+
+class Vocabulary(NamedTuple):
+    family: Family
+    columns: list[Column]
+    triples: bool = False
+    is_optional: bool = True  # or else it is taken however it fares
+
+
+def second_search(
+    problem: Problem, first: Selection, dependences: tuple[Dependence, ...]
+) -> tuple[Problem, Selection, str]:
+    """Return the better search and its problem, and why it stopped."""
+    if not _may_search_again(first, dependences):
+        return problem, first, _stop_reason(first, False)
+    triples = wants_higher_degree(first.backward)
+    for each in _vocabularies(first, triples and problem.settings.free_degree):
+        with suppress(ExtremeRangeError):  # the first search's columns were within the limits
+            wide = _widened(problem, each)
+            found = select_terms(wide.start(each.family, dependences))
+            if not each.is_optional or _beats(found, first):
+                return wide, found, _stop_reason(found, wants_higher_degree(found.backward))
+    return problem, first, _stop_reason(first, triples and not problem.settings.free_degree)
+
+
+def _may_search_again(first: Selection, dependences: tuple[Dependence, ...]) -> bool:
+    """The criterion must be one that can charge for the weights, and the task no forecast."""
+    start, settings = first.start, first.start.settings
+    is_charged = settings.pruning == "gcv" and start.complexity.penalty is None
+    is_plain = (
+        len(start.scale) == settings.noise_groups == 1 and not start.family.weighs_by_residual
+    )
+    is_series = any(each.kind == "order" for each in dependences)
+    return is_charged and is_plain and not is_series and first.backward.size > first.backward.forced
+
+
+def _vocabularies(first: Selection, triples: bool) -> Iterator[Vocabulary]:
+    """Yield those that a screen finds worth a search."""
+    start, path, settings = first.start, first.backward, first.start.settings
+    chosen, is_log = path.basis.terms[: path.size], start.family.link.is_log
+
+    def columns_for(target: Working) -> list[Column]:
+        cells = start.grid.summary.rows * len(start.grid.schema.columns)
+        return proposals(target, chosen) if cells <= _MOST_CELLS else []
+
+    logged = _logged(start) if settings.free_link or is_log else None
+    if logged and not is_log and multiplicative_loss(start, logged, chosen) < _MULTIPLICATIVE:
+        yield Vocabulary(resolve("gaussian", "log")[0], columns_for(logged))
+    columns = columns_for(logged if logged and is_log else start)
+    if columns and settings.n_bags > 1:  # each bag will take its own share of them
+        yield Vocabulary(start.family, columns, triples, is_optional=False)
+    elif triples or (columns and columns_promise(path, columns) < _CLEARLY):
+        yield Vocabulary(start.family, columns, triples)
+
+
+def _logged(start: Working) -> Working | None:
+    """Return least squares on log y, if every y is positive."""
+
+    def is_positive(part: Rows) -> bool:
+        return part.offset is None and bool(part.y.min() > 0)
+
+    if not all(start.source.gather(is_positive)):
+        return None
+    rows = start.source.map(lambda part: part._replace(y=np.log(part.y)))
+    return start.restarted(rows, resolve("gaussian")[0])
+
+
+def _widened(problem: Problem, vocabulary: Vocabulary) -> Problem:
+    settings, weights = problem.settings, sum(each.weights for each in vocabulary.columns)
+    settings = replace(
+        settings,
+        max_degree=settings.max_degree + vocabulary.triples,
+        max_terms=settings.max_terms and settings.max_terms - weights,
+        max_final_terms=settings.max_final_terms and settings.max_final_terms - weights,
+    )
+    return problem._replace(settings=settings).widened(vocabulary.columns)
+
+
+def _beats(second: Selection, first: Selection) -> bool:
+    judge = first.working
+
+    def score(found: Selection) -> float:
+        own, path = found.working, found.backward
+        loss = own.loss(found.chosen) if own.family.squared_loss else own.deviance_like(judge)
+        return float(judge.score(max(loss, 1e-15 * judge.squares.sum()), path.edf[path.size - 1]))
+
+    return score(second) < _CLEARLY * score(first)
+
+
+def _stop_reason(found: Selection, wants_more_factors: bool) -> str:
+    """Name each limit that kept the model from what the data support."""
+    reason, settings = found.forward.stop_reason, found.start.settings
+    if wants_more_factors and not reason.startswith("reached"):
+        reason += f" within max_degree={settings.max_degree}"
+    if settings.max_final_terms and found.backward.scores().argmin() >= settings.max_final_terms:
+        reason += ", and pruning was held to max_final_terms"
+    return reason
