@@ -82,6 +82,8 @@ TERM = through(list_of(one_of(FACTORS)), attrgetter("factors"), terms.Term)
 
 
 def _write_tree(node: Node) -> list[Any]:
+    if node.op == "fill":
+        return [node.op, _write_tree(node.args[0]), NUMBER.write(node.value)]
     leaf = NUMBER if node.op == "const" else INTEGER
     return [node.op, *(map(_write_tree, node.args) if node.args else [leaf.write(node.value)])]
 
@@ -90,6 +92,8 @@ def _read_tree(data: list[Any]) -> Node:
     op, *rest = data
     if op in ("const", "column", "param"):
         return Node(op, value=(NUMBER if op == "const" else INTEGER).read(*rest))
+    if op == "fill":
+        return Node(op, (_read_tree(rest[0]),), NUMBER.read(rest[1]))
     return Node(TEXT.read(op), tuple(map(_read_tree, rest)))
 
 

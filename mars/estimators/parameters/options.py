@@ -29,12 +29,12 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
     constraints = read_constraints(estimator, schema)
     values = constraints.forced_size - len(constraints.forced)  # the search counts only terms
     is_free = degree is None and constraints.allowed is None and not constraints.forbidden
-    is_gaussian = getattr(estimator, "link", "") is None and estimator.family == "gaussian"
+    no_link = getattr(estimator, "link", "") is None and isinstance(estimator.family, str)
     return Settings(
         max_degree=degree or max([2, *(term.degree for term in constraints.forced)]),
         free_degree=degree is None,
         may_combine=is_free and not constraints.hierarchy,
-        free_link=is_gaussian and is_free and not constraints.need_the_identity,
+        free_link=no_link and is_free and not constraints.need_the_identity,
         max_terms=most and most - values,
         max_final_terms=most_final and most_final - values,
         classic=classic,

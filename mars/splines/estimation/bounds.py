@@ -15,6 +15,7 @@ from mars.splines.working import Factored, Working
 MARGINS = {"bounded": 1.0, "linear": np.inf, "clamp": 0.0, "error": 0.0}
 _BULK = 4.0  # standard deviations of the fitted values: their range, but for a long tail
 _NEAR_ZERO = 0.1  # times the y nearest to zero: a price is not zero either
+_CHOSEN_LOG_RISE = np.log(1.5)  # a link that the fit chose goes about as far as the identity
 _AS_GOOD_AS_ZERO = np.log(1e6)  # below the log of the average mean
 
 
@@ -51,8 +52,8 @@ def with_bounds(
         if link.is_log and not working.labels:  # how deep a region of zeros lies is arbitrary
             rise = MARGINS["bounded"] * np.maximum(high - working.centre, 0)
             ceiling = np.where(low < working.centre - _AS_GOOD_AS_ZERO, high + rise, ceiling)
-        if link.is_log and working.settings.free_link:  # no further than the identity would go
-            ceiling = np.minimum(ceiling, high + np.log(2))
+        if link.is_log and working.family.squared_loss and working.settings.free_link:
+            ceiling = np.minimum(ceiling, high + _CHOSEN_LOG_RISE)
         if link.has_pole:  # the mean is infinite at zero, so let it only double
             (share,) = link(np.array([2.0]))
             floor = np.where(low > 0, np.maximum(floor, share * low), floor)

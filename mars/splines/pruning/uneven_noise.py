@@ -73,8 +73,7 @@ def squared_residuals(equation: SplineEquation, part: Rows) -> Floats:
 def capped_rows(working: Working, basis: Factored) -> Partitioned | None:
     """Return the working rows with less weight on large residuals, unless that changes little."""
     equation = unbounded(basis.terms, basis.solve(), working.grid.rules)
-    roots, total, rows = working.rows.total(partial(_root_sums, equation))
-    cap = (_CAP * (roots / rows / _NORMAL_ROOT) ** 2) ** 2
+    cap, total = _cap_and_total(working, equation)
     if is_exact(working, total) or not cap > 0:
         return None
     capped = working.rows.map(partial(_capped, equation, cap))
@@ -83,6 +82,23 @@ def capped_rows(working: Working, basis: Factored) -> Partitioned | None:
         return None
     factor = working.count / weight
     return capped.map(lambda part: part._replace(weight=part.weight * factor))
+
+
+def _cap_and_total(working: Working, equation: SplineEquation) -> tuple[float, float]:
+    roots, total, rows = working.rows.total(partial(_root_sums, equation))
+    return (_CAP * (roots / rows / _NORMAL_ROOT) ** 2) ** 2, total
+
+
+def residual_cap(working: Working, basis: Factored) -> float:
+    """Return the square beyond which an observation's residual counts as large."""
+    return _cap_and_total(working, unbounded(basis.terms, basis.solve(), working.grid.rules))[0]
+
+
+def capped_loss(working: Working, basis: Factored, cap: float) -> float:
+    equation = unbounded(basis.terms, basis.solve(), working.grid.rules)
+    return working.rows.total(lambda p: (row_sum(_squares(equation, p).clip(max=cap), p.counts),))[
+        0
+    ]
 
 
 def _squares(equation: SplineEquation, part: Rows) -> Floats:

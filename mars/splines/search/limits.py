@@ -45,5 +45,6 @@ def search_limits(grid: KnotGrid, settings: Settings, outputs: int) -> Limits:
     if settings.max_terms:
         return Limits(most, inf, inf)
     memory = _AUTOMATIC_BYTES if settings.max_knots is None else max(needed, available / 2)
-    most_parents = inf if settings.classic else _AUTOMATIC_PARENTS * (settings.max_degree - 1)
+    degrees = 1 if settings.free_degree else settings.max_degree - 1
+    most_parents = inf if settings.classic else _AUTOMATIC_PARENTS * degrees
     return Limits(most, most_parents, memory)

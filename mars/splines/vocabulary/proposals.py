@@ -82,7 +82,7 @@ def proposals(start: Working, chosen: Sequence[Term]) -> list[Column]:
     logs = best(len(features.lines), features.unary)[:_MOST_LOGS]
     ratios = best(features.unary, len(correlations) - 1)[:_MOST_RATIOS]
     columns = [Column(name, formula=formula) for name, formula in map(described, logs + ratios)]
-    room = min(settings.max_final_terms or inf, settings.max_terms or inf)
+    room = settings.max_final_terms or inf
     most = min((room - len(settings.constraints.forced)) / 2, features.unary)
     if settings.may_combine and most >= 2:
         kept, weights = sparse_weights(correlations, features.unary, start.count, int(most))

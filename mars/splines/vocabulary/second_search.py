@@ -6,12 +6,14 @@ The first search sees only the user's columns, so a table that they describe wel
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from math import log
 from typing import NamedTuple
 
 import numpy as np
 
 from mars.rows import Rows
 from mars.splines.problem import Problem
+from mars.splines.pruning.uneven_noise import capped_loss, residual_cap
 from mars.splines.selection import Selection, select_terms
 from mars.splines.summary import ExtremeRangeError
 from mars.splines.vocabulary.proposals import proposals
@@ -25,7 +27,7 @@ from mars.stats.dependence import Dependence
 from mars.stats.families import Family, resolve
 from mars.tables import Column
 
-_MOST_CELLS = 1 << 25  # of X, for new columns: they come with a copy of it
+_MOST_CELLS = 1 << 23  # of X, for new columns: they come with a copy of it
 _MULTIPLICATIVE = 0.7  # of the loss when effects add, for a log link to be worth a search
 _CLEARLY = 0.97  # of the first search's criterion: the best of two searches flatters itself
 
@@ -54,9 +56,10 @@ def second_search(
 
 
 def _may_search_again(first: Selection, dependences: tuple[Dependence, ...]) -> bool:
-    """The criterion must be one that can charge for the weights, and the task no forecast."""
+    """The criterion alone must set the size and charge for weights, and the task be no forecast."""
     start, settings = first.start, first.start.settings
     is_charged = settings.pruning == "gcv" and start.complexity.penalty is None
+    is_charged &= settings.max_terms is None
     is_plain = (
         len(start.scale) == settings.noise_groups == 1 and not start.family.weighs_by_residual
     )
@@ -73,7 +76,8 @@ def _vocabularies(first: Selection, triples: bool) -> Iterator[Vocabulary]:
         cells = start.grid.summary.rows * len(start.grid.schema.columns)
         return proposals(target, chosen) if cells <= _MOST_CELLS else []
 
-    logged = _logged(start) if settings.free_link or is_log else None
+    may_log = settings.free_link and start.family.least_squares
+    logged = _logged(start) if may_log or is_log else None
     if logged and not is_log and multiplicative_loss(start, logged, chosen) < _MULTIPLICATIVE:
         yield Vocabulary(resolve("gaussian", "log")[0], columns_for(logged))
     columns = columns_for(logged if logged and is_log else start)
@@ -100,21 +104,24 @@ def _widened(problem: Problem, vocabulary: Vocabulary) -> Problem:
     settings = replace(
         settings,
         max_degree=settings.max_degree + vocabulary.triples,
-        max_terms=settings.max_terms and settings.max_terms - weights,
         max_final_terms=settings.max_final_terms and settings.max_final_terms - weights,
     )
     return problem._replace(settings=settings).widened(vocabulary.columns)
 
 
 def _beats(second: Selection, first: Selection) -> bool:
+    """Under squared error, half the judgement goes by capped squares: one wild y must not rule."""
     judge = first.working
+    cap = residual_cap(judge, first.chosen) if judge.family.least_squares else None
 
-    def score(found: Selection) -> float:
-        own, path = found.working, found.backward
-        loss = own.loss(found.chosen) if own.family.squared_loss else own.deviance_like(judge)
-        return float(judge.score(max(loss, 1e-15 * judge.squares.sum()), path.edf[path.size - 1]))
+    def log_score(found: Selection) -> float:
+        own, basis, path = found.working, found.chosen, found.backward
+        losses = [own.loss(basis) if own.family.squared_loss else own.deviance_like(judge)]
+        losses += [capped_loss(own, basis, cap)] if cap else []
+        floored = np.maximum(losses, 1e-15 * judge.squares.sum())
+        return float(np.log(judge.score(floored, path.edf[path.size - 1])).mean())
 
-    return score(second) < _CLEARLY * score(first)
+    return log_score(second) < log_score(first) + log(_CLEARLY)
 
 
 def _stop_reason(found: Selection, wants_more_factors: bool) -> str:
