@@ -134,7 +134,7 @@ class Summary:
         notations = {(not f.is_numeric, len(f.notation), f.notation) for f in factors if f.notation}
         numeric = sorted({j for f in factors if f.is_numeric for j in f.columns})
         lines = [
-            line for j in numeric if self._schema.columns[j].weights for line in self._score(j)
+            line for j in numeric if self._schema.columns[j].is_score for line in self._score(j)
         ]
         lines += [notation for *_, notation in sorted(notations)]
         if any("year" in addend.units for addend in self._shown):

@@ -94,7 +94,7 @@ def _columns(writer: LatexWriter, used: set[int], in_seconds: set[int]) -> Itera
             read |= leaf_indices("column", formula)
     for j in sorted(used | read):
         column, name = columns[j], escaped_text(columns[j].name)
-        if column.formula and column.weights:
+        if column.formula and column.is_score:
             yield f"{name} &= {writer.rows(bare(column.formula))}"
         elif column.formula and j not in writer.plan.schema.generated:
             line = f"{name} &= {writer.rows(column.formula)}"

@@ -83,7 +83,7 @@ class LatexWriter(Writer):
 
     def op_column(self, node: Node) -> Text:
         schema, column = self.plan.schema, self.plan.column_of(node)
-        if node.value in schema.generated and not column.weights:  # a log or a ratio needs no name
+        if node.value in schema.generated and not column.is_score:  # a log needs no name
             return self.compose(bare(schema.formulas[node.value]))
         return Text(escaped_text(column.name))
 

@@ -18,7 +18,7 @@ LINE, HINGE, LINE_PRODUCT, HINGE_PRODUCT = range(4)  # the search that found a t
 
 _LINE_SHARE = 0.3  # of a candidate for each line: a column is measured because it might matter
 _KNOT_EDF = 1.5  # degrees of freedom in a knot's position
-_LOG_EDF, _RATIO_EDF = 0.5, 2.0  # for having been picked from among the others
+_FUNCTION_EDF, _RATIO_EDF = 0.5, 2.0  # for having been picked from among the others
 _FIRST_TERM_EDF = 3.0  # extra for the first term, so that pure noise seldom gets one
 _FEW_LEFT = 24.0  # N - C under which C tapers; tapering sooner overfits long models
 _SHARE_LEFT = 0.75  # of a small table's free rows, if that is less
@@ -175,9 +175,10 @@ class Complexity:
 
 def entry_cost(schema: Schema, column: int) -> float:
     """Return the degrees of freedom that went into a generated column, paid by its first term."""
-    if weights := schema.columns[column].weights:
-        return weights - 1  # the term's own coefficient sets the scale
-    return _RATIO_EDF if len(schema.sources([column])) > 1 else _LOG_EDF
+    own = schema.columns[column]
+    if own.is_score:
+        return own.weights - 1  # the term's own coefficient sets the scale
+    return own.weights + (_RATIO_EDF if len(schema.sources([column])) > 1 else _FUNCTION_EDF)
 
 
 def _kind(term: Term) -> int:

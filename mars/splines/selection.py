@@ -18,6 +18,7 @@ from mars.splines.knots.quantiles import summarise_parts
 from mars.splines.paths import Linearisation, TermPath, linearise, make_path
 from mars.splines.pruning.backward import Backward, prune
 from mars.splines.pruning.knot_moves import shorten
+from mars.splines.pruning.plainness import plainer
 from mars.splines.pruning.swaps import swapped
 from mars.splines.pruning.uneven_noise import capped_rows
 from mars.splines.search.forward import Forward, forward_pass
@@ -61,8 +62,10 @@ def prepare(rows: Partitioned, schema: Schema, settings: Settings) -> tuple[Part
     return binned(rows, grid) if len(grid.variables) else rows, grid
 
 
-def select_terms(start: Working) -> Selection:
-    """Run the search from the best constant."""
+def select_terms(start: Working, known: Factored | None = None) -> Selection:
+    """Run the search from the best constant. A `known` fit of y may already show the outliers."""
+    if known and (capped := _with_outliers_capped(start, known)):
+        return capped
     found = rough_selection(start)
     return without_outliers(found) or with_moved_knots(found)
 
@@ -86,14 +89,17 @@ def _is_final(start: Working) -> bool:
 def with_moved_knots(found: Selection) -> Selection:
     if _is_final(found.start):
         return found
-    return found._replace(backward=shorten(swapped(found.backward)))
+    return found._replace(backward=shorten(plainer(swapped(found.backward))))
 
 
 def without_outliers(found: Selection) -> Selection | None:
     """Choose again with the outliers capped, if they hold much of the loss."""
-    start = found.start
+    return _with_outliers_capped(found.start, found.chosen)
+
+
+def _with_outliers_capped(start: Working, basis: Factored) -> Selection | None:
     automatic = start.family.least_squares and start.settings.max_terms is None
-    if automatic and not _is_final(start) and (capped := capped_rows(start, found.chosen)):
+    if automatic and not _is_final(start) and (capped := capped_rows(start, basis)):
         return _carried_over(with_moved_knots(_both_passes(start.restarted(capped))), start, start)
     return None
 

@@ -64,10 +64,17 @@ class Column:
         return self.has_levels and all(isinstance(level, bool) for level in self.levels)
 
     @property
+    def is_score(self) -> bool:
+        """Whether it is a weighted sum of other columns, or of their logs."""
+        formula = self.formula
+        return bool(formula and formula.op == "add" and all(x.op == "mul" for x in formula.args))
+
+    @property
     def weights(self) -> int:
-        """How many weights a reader sees, if it is a score: a sum of multiples."""
-        addends = self.formula.args if self.formula and self.formula.op == "add" else ()
-        return len(addends) * all(each.op == "mul" for each in addends)
+        """How many fitted numbers its formula shows: a score's weights, or a sine's two."""
+        if self.formula is None:
+            return 0
+        return len(self.formula.args) if self.is_score else 2 * (self.formula.op == "sin")
 
     @cached_property
     def codes(self) -> dict[Level, int]:

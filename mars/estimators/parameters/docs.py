@@ -3,7 +3,7 @@
 from inspect import cleandoc
 
 _SEARCH_PARAMETERS = """
-max_degree : int, default=2
+max_degree : int or "auto", default="auto"
     The most factors in a term. 1 gives an additive model.
 max_terms : int or "auto", default="auto"
     The terms of the forward pass, the intercept included. Given a number, the pass runs to it

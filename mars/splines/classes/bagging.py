@@ -1,5 +1,6 @@
 """The mean of fits of many classes to random subsets of the rows."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from mars.splines.classes.joint import Joint
 from mars.splines.classes.posterior import as_posterior
 from mars.splines.classes.selection import choose_terms
-from mars.splines.estimation.bagging import Estimate, effect_stability, sampled, with_keys
+from mars.splines.estimation.bagging import Estimate, effect_stability, sampled, varied, with_keys
 from mars.splines.working import Working
 from mars.terms import TermSet
 
@@ -20,9 +21,9 @@ def fit_class_bags(whole: Joint, working: Working) -> Estimate:
     keyed = with_keys(start.source.map(lambda p: p._replace(y=p.y[:, order])), start.grid)
     for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
         rows = keyed.map(partial(sampled, salt)).map(lambda p: p._replace(y=p.y[:, ranks]))
-        joint = choose_terms(start.restarted(rows)).chosen.finished()
-        own = places.add(joint.terms)
-        fits.append((np.array(own), as_posterior(joint).fit))
+        own = varied(settings, start.grid.schema, len(fits))
+        joint = choose_terms(replace(start, settings=own).restarted(rows)).chosen.finished()
+        fits.append((np.array(places.add(joint.terms)), as_posterior(joint).fit))
     terms, coefs = places.terms, np.zeros((len(fits), len(places.terms), len(ranks)))
     covariance = np.zeros((len(ranks), len(terms), len(terms)))
     for bag, (columns, fit) in zip(coefs, fits, strict=True):

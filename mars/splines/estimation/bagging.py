@@ -53,7 +53,7 @@ def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: Line
     settings, grid, places = replace(working.settings, noise_groups=1), working.grid, TermSet()
     keyed, fits = with_keys(rows, working.grid), []
     for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
-        own = _varied(settings, grid.schema, len(fits))
+        own = varied(settings, grid.schema, len(fits))
         for _ in range(_MOST_SEARCHES):
             sample = keyed.map(partial(sampled, salt))
             selection = select_terms(
@@ -82,7 +82,7 @@ def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: Line
     return Estimate(terms, mean, np.array([inverse] * len(deviance)), deviance, stability)
 
 
-def _varied(settings: Settings, schema: Schema, number: int) -> Settings:
+def varied(settings: Settings, schema: Schema, number: int) -> Settings:
     """Give each bag its own degree and share of the new columns, so that the bags err apart."""
     # The bits of the bag's number take the combinations in turn.
     barred = tuple(

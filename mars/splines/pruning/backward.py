@@ -55,6 +55,19 @@ class Backward:
         distances = (self.basis.projections[self.size :] ** 2).cumsum(axis=0)
         return odds[1:] @ distances / (odds.sum() * working.weight * working.scale**2)
 
+    def inflations(self, terms: Sequence[Term]) -> Floats:
+        """Return what chance gives each term: as measured, if it is on the path."""
+        measured = dict(zip(self.basis.terms, self.inflation.tolist(), strict=False))
+        return np.array([measured.get(term) or self.working.inflation(term) for term in terms])
+
+    def keeping(self, working: Working, kept: Sequence[Term]) -> Backward:
+        """Return the path that chooses these terms, and goes on with its other ones."""
+        rest = [term for term in self.basis.terms if term not in kept]
+        basis = working.factorise([*kept, *rest][: len(self.edf)])
+        if basis.terms[: len(kept)] != tuple(kept):
+            return self  # rounding put a kept term in the span of the others
+        return Backward(working, basis, self.forced, len(kept), self.inflations(basis.terms))
+
     def shortened(self) -> Backward:
         """Return the path at the best of the sizes below the chosen one."""
         best = self.scores()[self.forced - 1 : self.size - 1].argmin()

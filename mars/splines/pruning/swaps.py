@@ -5,8 +5,6 @@ The backward path was ordered for a larger model, whose knots share out the work
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from mars.arrays import Floats
 from mars.splines.pruning.backward import Backward
 from mars.splines.pruning.knot_moves import move_knots
@@ -25,31 +23,23 @@ def swapped(path: Backward) -> Backward:
     working, forced, size = path.working, path.forced, path.working.settings.max_final_terms or 0
     if not forced < size <= int(path.scores().argmin()):
         return path
-    measured = dict(zip(path.basis.terms, path.inflation.tolist(), strict=False))
-
-    def inflations(terms: Sequence[Term]) -> Floats:
-        return np.array([measured.get(term) or path.working.inflation(term) for term in terms])
 
     def score(own: Working, basis: Factored) -> float:
         loss = own.loss(basis) if own.family.least_squares else own.deviance_like(path.working)
-        edf = Backward(own, basis, forced, size, inflations(basis.terms)).edf[-1]
+        edf = Backward(own, basis, forced, size, path.inflations(basis.terms)).edf[-1]
         return float(path.working.score(loss, edf))
 
     kept, failures = path.basis.first(size), 0
     best = score(working, kept)
     for _ in range(_MOST_ROUNDS):
-        trial, found = _exchanged(working, kept, forced, _REACHES[failures], inflations)
+        trial, found = _exchanged(working, kept, forced, _REACHES[failures], path.inflations)
         if (new := score(trial, found)) < (1 - _LEAST_GAIN) * best:
             working, kept, best, failures = trial, found, new, 0
         elif (failures := failures + 1) == len(_REACHES):
             break
     if not best < score(path.working, path.basis.first(path.size)):
         return path
-    rest = [term for term in path.basis.terms if term not in kept.terms]
-    basis = working.factorise([*kept.terms, *rest][: len(path.edf)])
-    if basis.terms[: len(kept.terms)] != kept.terms:
-        return path  # rounding put a kept term in the span of the others
-    return Backward(working, basis, forced, len(kept.terms), inflations(basis.terms))
+    return path.keeping(working, kept.terms)
 
 
 def _exchanged(

@@ -18,11 +18,12 @@ from mars.spline_equation import ColumnRules
 from mars.splines.complexity import gcv
 from mars.splines.estimation.bounds import bounded_rules
 from mars.splines.knots.grid import KnotGrid
+from mars.splines.selection import Selection
+from mars.splines.vocabulary.sines import sines
 from mars.splines.working import Working
 from mars.stats.design import row_sum, weighted_gram
 from mars.stats.linalg import eliminate
 from mars.tables import Column
-from mars.terms import Term
 
 _BLOCK_VALUES = 1 << 17
 _MOST_SOURCES, _RATIO_SOURCES = 64, 6
@@ -69,14 +70,20 @@ class Features(NamedTuple):
         return "/".join(names[j] for j in pair), apply("div", *map(positive, pair))
 
 
-def proposals(start: Working, chosen: Sequence[Term]) -> list[Column]:
-    """Return the new columns, given the problem at its constant and the first search's terms."""
+def proposals(start: Working, first: Selection) -> list[Column]:
+    """Return the new columns, given the problem at its constant and the first search."""
+    grid, path = start.grid, first.backward
+    basis, rules = path.basis.first(path.size), bounded_rules(grid, start.settings.extrapolation)
+    features = _features(start, [*dict.fromkeys(j for term in basis.terms for j in term.columns)])
+    columns = sines(path.working, basis, features.lines.tolist(), rules)
+    if len(features.logs) or (len(features.lines) > 1 and start.settings.may_combine):
+        columns += _by_regression(start, features, rules)
+    return [each for each in columns if each.name not in grid.schema.names]
+
+
+def _by_regression(start: Working, features: Features, rules: ColumnRules) -> list[Column]:
     grid, settings = start.grid, start.settings
-    features = _features(start, [*dict.fromkeys(j for term in chosen for j in term.columns)])
-    if not len(features.logs) and (len(features.lines) < 2 or not settings.may_combine):
-        return []
     correlations, deviations = _correlations(start, features)
-    rules = bounded_rules(grid, settings.extrapolation)
     described = partial(features.described, grid=grid, rules=rules)
     best = partial(_best_additions, correlations, start.count)
     logs = best(len(features.lines), features.unary)[:_MOST_LOGS]
@@ -93,7 +100,7 @@ def proposals(start: Working, chosen: Sequence[Term]) -> list[Column]:
             )
             name = next(f"s{k}" for k in count(1) if f"s{k}" not in grid.schema.names)
             columns.append(Column(name, formula=apply("add", *addends)))
-    return [each for each in columns if each.name not in grid.schema.names]
+    return columns
 
 
 def _features(start: Working, used: Sequence[int]) -> Features:

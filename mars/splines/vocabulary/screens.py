@@ -56,7 +56,7 @@ def columns_promise(path: Backward, columns: Sequence[Column]) -> float:
         zip(sums / working.weight, squares / working.weight, strict=True), len(old.columns)
     ):
         factors.append(Linear(j, mean))
-        if schema.columns[j].weights:
+        if schema.columns[j].is_score:
             factors += [Hinge(j, mean + k * np.sqrt(max(square - mean**2, 0)), 1) for k in _BENDS]
     return _promise(path, schema, [Term((factor,)) for factor in factors])
 

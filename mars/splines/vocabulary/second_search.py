@@ -47,9 +47,12 @@ def second_search(
         return problem, first, _stop_reason(first, False)
     triples = wants_higher_degree(first.backward)
     for each in _vocabularies(first, triples and problem.settings.free_degree):
+        weights, room = sum(c.weights for c in each.columns), problem.settings.max_final_terms
+        if room and room - weights <= first.backward.forced:
+            continue
         with suppress(ExtremeRangeError):  # the first search's columns were within the limits
             wide = _widened(problem, each)
-            found = select_terms(wide.start(each.family, dependences))
+            found = select_terms(wide.start(each.family, dependences), first.chosen)
             if not each.is_optional or _beats(found, first):
                 return wide, found, _stop_reason(found, wants_higher_degree(found.backward))
     return problem, first, _stop_reason(first, triples and not problem.settings.free_degree)
@@ -74,7 +77,7 @@ def _vocabularies(first: Selection, triples: bool) -> Iterator[Vocabulary]:
 
     def columns_for(target: Working) -> list[Column]:
         cells = start.grid.summary.rows * len(start.grid.schema.columns)
-        return proposals(target, chosen) if cells <= _MOST_CELLS else []
+        return proposals(target, first) if cells <= _MOST_CELLS else []
 
     may_log = settings.free_link and start.family.least_squares
     logged = _logged(start) if may_log or is_log else None
@@ -85,6 +88,9 @@ def _vocabularies(first: Selection, triples: bool) -> Iterator[Vocabulary]:
         yield Vocabulary(start.family, columns, triples, is_optional=False)
     elif triples or (columns and columns_promise(path, columns) < _CLEARLY):
         yield Vocabulary(start.family, columns, triples)
+    functions = [each for each in columns if not each.is_score]
+    if settings.max_final_terms and 0 < len(functions) < len(columns):
+        yield Vocabulary(start.family, functions, triples)  # a score's weights take up much room
 
 
 def _logged(start: Working) -> Working | None:
