@@ -8,7 +8,7 @@ import numpy as np
 from mars.splines.classes.joint import Joint
 from mars.splines.classes.posterior import as_posterior
 from mars.splines.classes.selection import choose_terms
-from mars.splines.estimation.bagging import Estimate, effect_stability, sampled, varied, with_keys
+from mars.splines.estimation.bagging import Estimate, effect_stability, sampled, with_keys
 from mars.splines.working import Working
 from mars.terms import TermSet
 
@@ -19,9 +19,8 @@ def fit_class_bags(whole: Joint, working: Working) -> Estimate:
     settings, places, fits = start.settings, TermSet(), []
     # The keys read y, so the classes go in an order that their names do not change.
     keyed = with_keys(start.source.map(lambda p: p._replace(y=p.y[:, order])), start.grid)
-    for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
+    for salt, own in bags_of(settings, start.grid.schema):
         rows = keyed.map(partial(sampled, salt)).map(lambda p: p._replace(y=p.y[:, ranks]))
-        own = varied(settings, start.grid.schema, len(fits))
         joint = choose_terms(replace(start, settings=own).restarted(rows)).chosen.finished()
         fits.append((np.array(places.add(joint.terms)), as_posterior(joint).fit))
     terms, coefs = places.terms, np.zeros((len(fits), len(places.terms), len(ranks)))

@@ -4,7 +4,7 @@ Rows are drawn by what they hold, not by where they stand. So a bag is the same 
 order of rows and columns, any units and any coding of levels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -52,8 +52,7 @@ def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: Line
     """Return the mean of the bags, given the terms and their fit on all the rows."""
     settings, grid, places = replace(working.settings, noise_groups=1), working.grid, TermSet()
     keyed, fits = with_keys(rows, working.grid), []
-    for salt in np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64):
-        own = varied(settings, grid.schema, len(fits))
+    for salt, own in bags_of(settings, grid.schema):
         for _ in range(_MOST_SEARCHES):
             sample = keyed.map(partial(sampled, salt))
             selection = select_terms(
@@ -82,15 +81,20 @@ def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: Line
     return Estimate(terms, mean, np.array([inverse] * len(deviance)), deviance, stability)
 
 
-def varied(settings: Settings, schema: Schema, number: int) -> Settings:
-    """Give each bag its own degree and share of the new columns, so that the bags err apart."""
-    # The bits of the bag's number take the combinations in turn.
-    barred = tuple(
-        j for k, j in enumerate(sorted(schema.generated)[::-1]) if number >> (1 + k % 2) & 1
-    )
-    degree = max(2 + number % 2, *(t.degree for t in settings.constraints.forced), 0)
-    degree = degree if settings.free_degree else settings.max_degree
-    return replace(settings, max_degree=degree, barred=barred)
+def bags_of(settings: Settings, schema: Schema) -> Iterator[tuple[np.uint64, Settings]]:
+    """Yield the salt that draws each bag's rows, and its own degree and share of the new columns.
+
+    Bags that differ in more than their rows err further apart, and so average better.
+    """
+    salts = np.random.SeedSequence(settings.seed).generate_state(settings.n_bags, np.uint64)
+    forced = settings.constraints.forced
+    new = sorted(schema.generated - used_columns(forced), reverse=True)  # the score first
+    for number, salt in enumerate(salts):
+        # The bits of the bag's number take the combinations in turn.
+        degree = max([2 + number % 2, *(term.degree for term in forced)])
+        barred = tuple(j for k, j in enumerate(new) if number >> (1 + k % 2) & 1)
+        degree = degree if settings.free_degree else settings.max_degree
+        yield salt, replace(settings, max_degree=degree, barred=barred)
 
 
 def _with_strays_pinned(

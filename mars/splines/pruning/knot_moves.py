@@ -166,7 +166,7 @@ def shorten(path: Backward) -> Backward:
             if not found or score(found.basis, -_JOIN_CREDIT) > score(kept):
                 break
             kept, pruned = found.basis, with_knots(pruned, found.places)
-    if kept.terms == path.basis.terms[:size] or not _likelihood_agrees(path, kept):
+    if kept.terms == path.basis.terms[:size] or not likelihood_agrees(path, kept):
         return path
     basis = working.factorise([*kept.terms, *pruned]) if pruned else kept
     if basis.terms[: len(kept.terms)] != kept.terms:
@@ -174,7 +174,7 @@ def shorten(path: Backward) -> Backward:
     return Backward(working, basis, forced, len(kept.terms), path.inflation)
 
 
-def _likelihood_agrees(path: Backward, kept: Factored) -> bool:
+def likelihood_agrees(path: Backward, kept: Factored) -> bool:
     """Check moved terms against the true deviance: the quadratic is blind to separated rows."""
     working = path.working
     if working.family.least_squares:

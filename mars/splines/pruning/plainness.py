@@ -7,11 +7,13 @@ import numpy as np
 
 from mars.arrays import Floats, Ints
 from mars.splines.pruning.backward import Backward
+from mars.splines.pruning.knot_moves import likelihood_agrees
 from mars.splines.working import Factored
 from mars.stats.linalg import eliminate
 from mars.terms import Term, used_columns
 
 _ORPHAN_EDF = 1.5  # for a product on a column that has no main effect
+_MOST_COST = 0.01  # of the criterion
 _GIANT_EDF = 5.0  # for each factor of e by which a term outgrows the equation
 
 
@@ -36,20 +38,20 @@ def plainer(path: Backward) -> Backward:
         working.noise(working.loss(kept), path.edf[path.size - 1]),
     )
 
-    def scores(order: Ints) -> Floats:
+    def scores(order: Ints, extra: Floats) -> Floats:
         own = Backward(working, pool.take(order), forced, path.size, inflation[order])
-        return working.score(
-            working.losses(own.basis) + 2 * noise * surcharges[order].cumsum(), own.edf
-        )
+        return working.score(working.losses(own.basis) + 2 * noise * extra[order].cumsum(), own.edf)
 
     prices = (working.complexity.typical_costs(pool.terms) + surcharges) * inflation
-    order = eliminate(pool.factor, pool.projections, forced, prices).order[: path.size]
-    found = scores(order)
+    old, new = np.arange(path.size), eliminate(pool.factor, pool.projections, forced, prices).order
+    new = new[: path.size]
+    is_cheap = scores(new, 0 * surcharges) <= (1 + _MOST_COST) * path.scores()[path.size - 1]
+    found = np.where(is_cheap, scores(new, surcharges), np.inf)
     size = forced + int(found[forced - 1 :].argmin())
-    is_same = size == path.size and order.max() < size
-    if is_same or not found[size - 1] < scores(np.arange(path.size))[-1]:
+    if set(new[:size]) == set(old) or not found[size - 1] < scores(old, surcharges)[-1]:
         return path
-    return path.keeping(working, [pool.terms[m] for m in order[:size]])
+    plain = pool.take(new[:size])
+    return path.keeping(working, plain.terms) if likelihood_agrees(path, plain) else path
 
 
 def _overshoots(basis: Factored) -> Floats:
