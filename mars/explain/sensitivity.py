@@ -12,6 +12,7 @@ from mars.explain.report import Report, group_name, stacked
 from mars.explain.sums import groups_of
 from mars.model import Model
 from mars.splines.result import SplineFit
+from mars.terms import used_columns
 
 
 def _shares(parts: Decomposition) -> dict[tuple[int, ...], Floats]:
@@ -73,10 +74,13 @@ def sobol_indices(parts: Decomposition, by: str) -> Report:
 
 def anova(fit: SplineFit) -> Report:
     parts, groups, scores = Decomposition(fit), groups_of(fit.equation), path_scores(fit)
+    sizes = {key: sum(fit.equation.terms[m - 1].size for m in each) for key, each in groups.items()}
+    for j in used_columns(fit.equation.terms):  # a score's weights go with its first component
+        sizes[next(key for key in groups if j in key)] += fit.model.schema.columns[j].weights
     return _by_component(
         fit.model,
         groups,
-        n_terms=[sum(fit.equation.terms[m - 1].size for m in each) for each in groups.values()],
+        n_terms=list(sizes.values()),
         std=[np.sqrt(parts.group_variance(*group)) for group in groups.items()],
         gcv_without=[scores.gcv_without[scores.components.index(key)] for key in groups],
     )

@@ -8,7 +8,7 @@ import numpy as np
 from mars.splines.classes.joint import Joint
 from mars.splines.classes.posterior import as_posterior
 from mars.splines.classes.selection import choose_terms
-from mars.splines.estimation.bagging import Estimate, effect_stability, sampled, with_keys
+from mars.splines.estimation.bagging import Estimate, bags_of, effect_stability, sampled, with_keys
 from mars.splines.working import Working
 from mars.terms import TermSet
 
@@ -29,6 +29,6 @@ def fit_class_bags(whole: Joint, working: Working) -> Estimate:
         bag[columns] = fit.coefs
         covariance[:, columns[:, None], columns] += fit.unscaled_covariance / len(fits)
     mean, gram = coefs.mean(axis=0), working.sums(terms)[0]
-    stability = effect_stability(terms, coefs, gram, start.grid.schema)
+    stability = effect_stability(working, terms, coefs, gram)
     deviance = working.deviance_of(terms, mean, start.family)
     return Estimate(terms, mean, covariance, deviance, stability)

@@ -22,6 +22,7 @@ from mars.splines.selection import select_terms
 from mars.splines.settings import Settings
 from mars.splines.working import Factored, Working, start_working, unbounded
 from mars.stats.dependence import scrambled
+from mars.stats.design import row_sum, weighted_gram
 from mars.stats.evidence import column_variances
 from mars.stats.linalg import Cholesky
 from mars.stats.solvers import LinearFit
@@ -77,7 +78,7 @@ def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: Line
     inverse = Cholesky(gram + np.diag(ridge)).inverse()
     inverse *= len(single.coefs) / (inverse * gram).sum()
     deviance = working.deviance_of(terms, mean, single.family)
-    stability = effect_stability(terms, coefs, gram, working.grid.schema)
+    stability = effect_stability(working, terms, coefs, gram)
     return Estimate(terms, mean, np.array([inverse] * len(deviance)), deviance, stability)
 
 
@@ -123,18 +124,36 @@ def _with_strays_pinned(
     return keyed.map(pin)
 
 
-def effect_stability(terms: Sequence[Term], coefs: Floats, gram: Floats, schema: Schema) -> Floats:
+def effect_stability(
+    working: Working, terms: Sequence[Term], coefs: Floats, gram: Floats
+) -> Floats:
     """Return, for each column, the share of its effect's variance on which the bags agree."""
+    schema, used = working.grid.schema, used_columns(terms)
     centred = gram - np.outer(gram[0], gram[0]) / gram[0, 0]
     stability = np.full(len(schema.given.columns), np.nan)
     features = [schema.sources(term.columns) for term in terms]
-    for column in schema.sources(used_columns(terms)):
+    indirect = schema.sources(used & schema.generated)
+    for column in schema.sources(used):
         own = [m for m, each in enumerate(features) if column in each]
-        effects = coefs[:, own]
-        shared = np.einsum("amr,bmr->ab", effects, centred[np.ix_(own, own)] @ effects)
+        if column in indirect:  # those terms hold other columns' effects too
+            picked = [0, *own]
+            each = unbounded([terms[m] for m in picked], coefs[:, picked, 0].T, working.grid.rules)
+            sums, products = working.rows.total(partial(_effect_sums, each, working.grid, column))
+            shared = products - np.outer(sums, sums) / working.weight
+        else:
+            effects = coefs[:, own]
+            shared = np.einsum("amr,bmr->ab", effects, centred[np.ix_(own, own)] @ effects)
         if shared.trace() > 0:
             stability[column] = np.clip(shared.mean() / shared.diagonal().mean(), 0, 1)
     return stability
+
+
+def _effect_sums(bags: SplineEquation, grid: KnotGrid, column: int, part: Rows) -> tuple:
+    """Sum what each bag's fit loses when the column is put at its median, and their products."""
+    table = part.matrix[:, : len(grid.schema.given.columns)].astype(float, order="F")
+    table[:, column] = grid.summary.median[column]
+    effects = bags.evaluate(part.matrix) - bags.evaluate(grid.schema.completed(table))
+    return row_sum(effects, part.weight), weighted_gram(effects, part.weight)
 
 
 def with_keys(rows: Partitioned, grid: KnotGrid) -> Partitioned:

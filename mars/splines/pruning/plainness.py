@@ -20,7 +20,9 @@ _GIANT_EDF = 5.0  # for each factor of e by which a term outgrows the equation
 def plainer(path: Backward) -> Backward:
     """Prune again with those surcharges, and with the main effects that the products lack."""
     working, forced, kept = path.working, path.forced, path.basis.first(path.size)
-    if working.settings.pruning != "gcv" or working.complexity.penalty is not None:
+    settings = working.settings
+    is_free = settings.pruning == "gcv" and path.size != settings.max_final_terms
+    if not is_free or working.complexity.penalty is not None or settings.n_bags > 1:
         return path
     alone = used_columns(term for term in kept.terms if term.degree == 1)
     orphans = np.array([not alone.issuperset(term.columns) for term in kept.terms])

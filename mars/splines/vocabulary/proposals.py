@@ -94,7 +94,9 @@ def _by_regression(start: Working, features: Features, rules: ColumnRules) -> li
     if settings.may_combine and most >= 2:
         kept, weights = sparse_weights(correlations, features.unary, start.count, int(most))
         if len(kept) > 1:
-            weights *= deviations[-1] / deviations[kept] / start.scale[0]
+            # Without their last bits, they are the same however the rows were summed.
+            digits, powers = np.frexp(weights * deviations[-1] / deviations[kept])
+            weights = np.ldexp(digits.astype(np.float32).astype(float), powers)
             addends = map(
                 apply, ["mul"] * len(kept), weights, (described(k)[1] for k in kept), strict=True
             )

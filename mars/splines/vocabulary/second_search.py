@@ -29,7 +29,6 @@ from mars.tables import Column
 
 _MOST_CELLS = 1 << 23  # of X, for new columns: they come with a copy of it
 _MULTIPLICATIVE = 0.7  # of the loss when effects add, for a log link to be worth a search
-_ANY_PROMISE = 0.999  # for bags, which gain from mere variety
 _CLEARLY = 0.97  # of the first search's criterion: the best of two searches flatters itself
 
 
@@ -85,10 +84,9 @@ def _vocabularies(first: Selection, triples: bool) -> Iterator[Vocabulary]:
     if logged and not is_log and multiplicative_loss(start, logged, chosen) < _MULTIPLICATIVE:
         yield Vocabulary(resolve("gaussian", "log")[0], columns_for(logged))
     columns = columns_for(logged if logged and is_log else start)
-    promise = columns_promise(path, columns) if columns else 1.0
-    if settings.n_bags > 1 and promise < _ANY_PROMISE:  # each bag will take its own share of them
+    if columns and settings.n_bags > 1:  # each bag will take its own share of them
         yield Vocabulary(start.family, columns, triples, is_optional=False)
-    elif triples or promise < _CLEARLY:
+    elif triples or (columns and columns_promise(path, columns) < _CLEARLY):
         yield Vocabulary(start.family, columns, triples)
     functions = [each for each in columns if not each.is_score]
     if settings.max_final_terms and 0 < len(functions) < len(columns):
