@@ -61,14 +61,24 @@ class _Reader:
                 self.input(found[1]),
             )
             return np.interp(x % period, [0, float(found[2]), period], [0, 1, 0])
-        if text in self.table:
+        if text in self.table or self.generated(text) is not None:
             return self.input(text)
-        hinge, left, sign, right = re.fullmatch(r"([hs]?)\((.*) ([-+]) (.*)\)", text).groups()
-        if left in self.table:
+        sides = r"([hs]?)\((sin\(.*\)|.*?) ([-+]) (.*)\)"
+        hinge, left, sign, right = re.fullmatch(sides, text).groups()
+        if left in self.table or self.generated(left) is not None:
             value = self.input(left) - self.number(left, right) * (1 if sign == "-" else -1)
         else:
             value = self.number(right, left) - self.input(right)
         return np.maximum(value, 0) if hinge else value
+
+    def generated(self, name):
+        """Return the value of a score, a log, a ratio or a sine, or None for any other text."""
+        if found := re.search(rf"^    {re.escape(name)} = (.*(?:\n {{5,}}.*)*)", self.legend, re.M):
+            name = found[1].replace("\n", "")
+        elif not re.fullmatch(r"(log|sin)\([^()]*\)|\w+/\w+", name):
+            return None
+        inputs = {key: self.input(key) for key in re.findall(r"\w+", name) if key in self.table}
+        return eval(name, {"log": np.log, "sin": np.sin}, inputs)
 
     def rule(self, name, pattern):
         return re.search(f" {re.escape(name)} {pattern}", self.legend)
@@ -79,7 +89,10 @@ class _Reader:
         return self.inputs[name]
 
     def prepared(self, name):
-        x = np.array([np.nan if pd.isna(v) else self.number(name, v) for v in self.table[name]])
+        if name in self.table:
+            x = np.array([np.nan if pd.isna(v) else self.number(name, v) for v in self.table[name]])
+        else:
+            x = self.generated(name)
         if found := self.rule(name, r"(?:.*, and )?is (.*) if missing"):
             x[np.isnan(x)] = self.number(name, found[1])
         if found := self.rule(name, r"(?:is held within )?\[(.*?), (.*?)\]"):
@@ -87,7 +100,7 @@ class _Reader:
         return x
 
     def number(self, name, value):
-        dtype = self.table[name].dtype
+        dtype = self.table[name].dtype if name in self.table else np.dtype(float)
         if isinstance(dtype, pd.CategoricalDtype):
             return (
                 self.rule(name, "counts steps from 0 along (.*?)(?:, and|\n)")[1]

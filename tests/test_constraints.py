@@ -44,9 +44,9 @@ def factors_on(model, column):
 
 
 def products(model):
-    names = model.feature_names_in_
-    terms = (*model.terms_, *model.forward_path_.terms)
-    return {"".join(sorted(names[list(term.columns)])) for term in terms if term.degree > 1}
+    names, sources = model.feature_names_in_, model.model_.schema.sources
+    joined = (sources(term.columns) for term in (*model.terms_, *model.forward_path_.terms))
+    return {"".join(sorted(names[columns])) for columns in joined if len(columns) > 1}
 
 
 @SEARCHES

@@ -19,7 +19,7 @@ from sklearn.base import clone
 from write_saved_models import KINDS, fitted
 
 import mars
-from mars import export
+from mars import MARSRegressor, export
 from mars.export.plan import Plan
 from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import apply, column
@@ -113,6 +113,17 @@ def derived_model():
     return replace(model, schema=schema, equation=equation), table
 
 
+def generated_model():
+    """A fit with a score, a log, a ratio and a sine, on rows that are missing or far out."""
+    rng = np.random.default_rng(0)
+    a, b, c, d = rng.uniform(1, 3, (4, 600))
+    y = 4 * np.maximum(a + b - 2 * c, 0) - 9 * np.log(c) + 6 * a / b + np.sin(9 * d)
+    fit = MARSRegressor().fit({"a": a, "b": b, "c": c, "d": d}, y)
+    assert all(word in fit.summary() for word in ("s1 =", "log(", "/", "sin("))
+    new = [1.5, 2.5, -4.0, 0.0, None, 1e9, 2.0, 1.1]
+    return fit.model_, {key: new[k:] + new[:k] for k, key in enumerate("abcd")}
+
+
 def formula_model(text):
     table = {
         "x": [0.5, -2.0, 0.0, 1.0, 900.0, -900.0, 3.25, None, 2.0],
@@ -127,6 +138,7 @@ def formula_model(text):
 CASES = {
     "every factor": lambda: spline_model(0, Gaussian(), size=40),
     "derived columns": derived_model,
+    "generated columns": generated_model,
     "log link and offset": lambda: spline_model(1, Poisson(), has_offset=True),
     "inverse link": lambda: spline_model(2, Gamma("inverse")),
     "inverse squared link": lambda: spline_model(3, InverseGaussian("inverse_squared")),

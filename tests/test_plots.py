@@ -151,8 +151,8 @@ def test_held_out_error_on_the_training_rows_is_the_training_error(name):
 def test_importances_follow_the_pruning_path(model):
     ranking, path = pd.DataFrame(model.importances()).set_index("feature"), model.backward_path_
     gains = np.zeros((2, X.shape[1]))
-    for size in range(2, model.n_terms_ + 1):
-        used = list({j for term in path.terms[:size] for j in term.columns})
+    for size in range(2, len(model.terms_) + 2):
+        used = model.model_.schema.sources(j for term in path.terms[:size] for j in term.columns)
         gains[:, used] += [[1], [path.rss[size - 2] - path.rss[size - 1]]]
     assert ranking["n_subsets"][list(X)].tolist() == gains[0].tolist()
     np.testing.assert_allclose(ranking["rss"][list(X)], 100 * np.sqrt(gains[1] / gains[1].max()))

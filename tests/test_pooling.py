@@ -186,7 +186,7 @@ def test_a_size_limit_finds_better_terms_than_the_path_has(family):
     for seed in range(3):
         X, y = make_friedman1(3000, 5, noise=0.3, random_state=seed)
         short = MARSRegressor(family=family, max_final_terms=9).fit(X, y + 5)
-        cut = MARSRegressor(family=family).fit(X, y + 5).with_size(9)
+        cut = MARSRegressor(2, family=family).fit(X, y + 5).with_size(9)
         assert short.n_terms_ <= 9
         ratios.append(np.var(short.predict(X) - y) / np.var(cut.predict(X) - y))
     assert np.mean(ratios) < 0.9

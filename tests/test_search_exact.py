@@ -97,7 +97,7 @@ def test_weights_and_several_responses_keep_the_search_exact(seed):
     weight /= weight.mean()
     Y = np.column_stack([y, rng.permutation(y) + X[:, 0] / X[:, 0].std()])
     Y /= np.sqrt(weight @ (Y - np.average(Y, 0, weight)) ** 2)
-    model = MARSRegressor(max_terms=11, **EXHAUSTIVE).fit(X, Y, sample_weight=weight)
+    model = MARSRegressor(max_terms=11, **EXHAUSTIVE, max_degree=2).fit(X, Y, sample_weight=weight)
     check_forward_steps(model, X, Y, weight)
 
 

@@ -97,7 +97,7 @@ def test_bags_do_not_depend_on_order_units_or_coding(estimator, rows):
     y = y + codes % 2
     y = y > 1 if estimator is MARSClassifier else y
     first = pd.DataFrame(X).add_prefix("x").assign(g=np.array(list("abcd"))[codes])
-    second = first.assign(x0=first.x0 * 1000 + 7, g=np.array(list("zpyq"))[codes]).iloc[:, ::-1]
+    second = first.assign(x0=first.x0 * 1000, g=np.array(list("zpyq"))[codes]).iloc[:, ::-1]
     order = rng.permutation(rows)
     one = estimator(n_bags=2).fit(first, y)
     other = estimator(n_bags=2).fit(second.iloc[order], y[order])

@@ -140,7 +140,7 @@ def test_files_of_every_version_open_whole(kind, path):
 
 def test_an_old_file_keeps_parameters_that_hold_objects():
     loaded, (fresh, _) = mars.load(SAVED / "v1/mars_options.json"), fitted("mars_options")
-    assert loaded.get_params() == fresh.get_params()
+    assert loaded.get_params() == fresh.get_params() | {"max_degree": 2}  # the default then
 
 
 def test_every_record_has_a_saved_example_and_is_documented():

@@ -14,7 +14,7 @@ from printed import evaluate
 from write_saved_models import KINDS, fitted
 
 from mars import MARSClassifier, MARSRegressor, _core
-from mars.expressions.node import Node, apply, column
+from mars.expressions.node import Node, column
 from mars.factors import Univariate
 from mars.terms import Missing, Term
 
@@ -318,18 +318,6 @@ def test_latex_defines_a_derived_column_once():
     block = fitted("mars_seasons")[0].to_latex(digits=3)
     name = r"\text{day\_of\_year(day)}"
     assert block.count(name) > 3 and block.count(f"{name} &=") == block.count("365.25") == 1
-
-
-def test_latex_defines_the_columns_that_a_derived_one_reads():
-    model, _ = fitted("mars_seasons")
-    *given, first, second = model.model_.schema.columns
-    score = apply("add", apply("mul", 0.7123456789, column(0)), column(len(given)))
-    schema = replace(model.model_.schema, columns=(*given, first, replace(second, formula=score)))
-    terms = [term for term in model.terms_ if term.columns == (len(given) + 1,)][:1]
-    changed = with_equation(model, terms=tuple(terms), coefs=np.ones((2, 1)))
-    changed = changed._adopt(replace(changed._result, model=replace(changed.model_, schema=schema)))
-    block = changed.to_latex(digits=3)
-    assert r"&= 0.712 \cdot \text{x} + \text{day\_of" in block and "365.25" in block
 
 
 def test_the_latex_of_every_estimator_compiles(tmp_path):

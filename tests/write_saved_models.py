@@ -66,6 +66,7 @@ def fitted(kind):
     if kind == "mars_pooled":
         X = X | {"region": np.array(["north", "west", *(f"shop {k}" for k in range(28))])[shops]}
     season = 3 * np.sin(days / 58.13) + 2 * ~np.is_busday(mixed["day"])
+    oblique = numbers["x"] - 2 * np.log(numbers["z"]) - 1
     if kind.removeprefix("mars_") in FAMILIES:
         return _family(X, signal, kind.removeprefix("mars_")), X
     fits = {
@@ -89,6 +90,7 @@ def fitted(kind):
         ),
         "mars_seasons": lambda: mars.MARSRegressor(max_terms=21).fit(X, signal + season),
         "mars_pooled": lambda: mars.MARSRegressor().fit(X, signal + np.sin(shops)),
+        "mars_score": lambda: mars.MARSRegressor().fit(X, 9 * np.maximum(oblique, 0) + signal / 9),
         "mars": lambda: mars.MARSRegressor(max_terms=15).fit(X, signal),
         "mars_responses": lambda: mars.MARSRegressor(max_terms=15).fit(
             X, np.column_stack([signal, smooth])
@@ -117,6 +119,7 @@ KINDS = [
     *(f"mars_{family}" for family in FAMILIES),
     *("mars_quantile", "mars_cyclic", "mars_cyclic_smooth", "mars_bags", "mars_monotone"),
     *("mars_options", "mars_noise_groups", "mars_series", "mars_seasons", "mars_pooled"),
+    "mars_score",
     *("mars", "mars_responses", "mars_smooth", "mars_poisson", "mars_binary", "mars_multiclass"),
     *("formula", "symbolic", "gmdh"),
 ]

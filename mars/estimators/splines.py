@@ -111,6 +111,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
             **fields_of(result, *_FIELDS, *["classes"] * (result.classes is not None)),
             "terms_": portable(equation.terms, result.model.schema),
             "n_terms_": result.size,
+            "link_": result.model.family.link.name,
             "intercept_": coefs[..., 0][()],
             "term_coefs_": coefs[..., 1:],
             "covariance_": covariance[0] if single else covariance,

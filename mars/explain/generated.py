@@ -8,6 +8,8 @@ from mars.expressions.node import apply, column, const, param, substitute
 from mars.spline_equation import SplineEquation
 from mars.tables import Schema
 
+_ORDERS = 64
+
 
 def source_slopes(schema: Schema, j: int, matrix: Floats) -> Floats:
     """Return a generated column's derivative by each source, shape (rows, sources)."""
@@ -23,20 +25,24 @@ def divided(
 ) -> Floats:
     """Divide a column's Shapley `value` among its sources, shape (outputs, sources, rows).
 
-    Each gets the value's rise from the column's mean in proportion to its own part in that move.
-    What is left at the mean goes by their variances. For a line in a score, this is exact.
+    The sources join in random orders, each time from another row of the `background`, and each gets
+    the mean of the steps that it makes. For a line in a score, this is exact.
     """
     middle = np.nan_to_num(np.sort(background, axis=0)[len(background) // 4])
-    usual = _moves(schema, j, background, middle)
-    moves = _moves(schema, j, matrix, middle) - usual.mean(axis=1, keepdims=True)
-    total, still = moves.sum(axis=0), matrix.astype(float, order="F")
-    still[:, j] -= total
-    rest, variances = value.evaluate(still).T, usual.var(axis=1) + 1e-300
-    rise = value.evaluate(matrix).T - rest
-    moved = np.abs(total) > 1e-9 * np.sqrt(variances.sum())
-    slope = np.divide(rise, total, out=np.zeros_like(rise), where=moved)
-    rest = np.where(moved, rest, rest + rise)
-    return slope[:, None] * moves + rest[:, None] * (variances / variances.sum())[:, None]
+    moves, usual = (_moves(schema, j, table, middle) for table in (matrix, background[:_ORDERS]))
+    table, orders = matrix.astype(float, order="F"), np.random.default_rng(0).random(usual.shape)
+    orders[:, 1::2] = 1 - orders[:, ::2]  # each order is followed by its reverse
+    parts, whole = np.zeros((value.coefs.shape[1], *moves.shape)), value.evaluate(matrix).T
+    for order, other in zip(orders.argsort(axis=0).T, usual.T, strict=True):
+        table[:, j], after = matrix[:, j], whole
+        for k in order:
+            table[:, j] -= moves[k] - other[k]
+            before = value.evaluate(table).T
+            parts[:, k] += (after - before) / _ORDERS
+            after = before
+    # The value's mean over the background is only nearly zero.
+    shares = usual.var(axis=1) + 1e-300
+    return parts + (whole - parts.sum(axis=1))[:, None] * (shares / shares.sum())[:, None]
 
 
 def _moves(schema: Schema, j: int, matrix: Floats, middle: Floats) -> Floats:

@@ -105,6 +105,8 @@ backward_path_ : TermPath
     The same for pruning: the terms that it would drop first come last.
 family_ : str
     The name of the response's distribution.
+link_ : str
+    The name of the link, which is "log" if a fit with no `link` found that effects multiply.
 dependence_ : str or None
     How the rows were found to err together, if they were.
 family_probabilities_ : dict

@@ -27,11 +27,11 @@ _BENDS = -1.0, 0.0, 1.0  # standard deviations from a score's mean
 _BLOCK_ROWS = 1 << 14
 
 
-def wants_higher_degree(path: Backward) -> bool:
-    """Say whether products of one more factor than the search allowed would clearly pay."""
+def degree_gain(path: Backward) -> float:
+    """Return the share of the criterion that one more factor in a product would clearly save."""
     working, products = path.working, _higher_products(path)
     fall = 1 - _promise(path, working.grid.schema, products) if products else 0.0
-    return fall > max(_LEAST_FALL, _LEAST_GAIN / working.count)
+    return fall if fall > max(_LEAST_FALL, _LEAST_GAIN / working.count) else 0.0
 
 
 def _higher_products(path: Backward) -> list[Term]:

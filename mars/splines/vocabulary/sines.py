@@ -34,8 +34,10 @@ def sines(
         table[:, j] = x
         if wave := _fitted_sine(x, equation.evaluate(table)[:, 0], knots[j]):
             frequency, phase = wave
-            name = f"sin({frequency:.5g}*{working.grid.schema.names[j]} + {phase:g})"
-            angle = apply("add", apply("mul", frequency, rules.expression(j)), phase)
+            shift = f" {'-+'[phase > 0]} {abs(phase):g}" * bool(phase)
+            name = f"sin({frequency:.5g}*{working.grid.schema.names[j]}{shift})"
+            angle = apply("mul", frequency, rules.expression(j))
+            angle = apply("add", angle, phase) if phase else angle
             found.append(Column(name, formula=FUNCTIONS["sin"](angle)))
     return found[:_MOST_SINES]
 
@@ -69,4 +71,4 @@ def _fitted_sine(x: Floats, effect: Floats, knots: int) -> tuple[float, float] |
     (explained,), ((sine, cosine),) = fit(np.array([frequency]))
     if not explained > (1 - _MOST_LEFT) * (effect @ effect):
         return None
-    return frequency, round(float(np.arctan2(cosine, sine) % np.pi), 3)
+    return frequency, round(float((np.arctan2(cosine, sine) + np.pi / 2) % np.pi - np.pi / 2), 3)
