@@ -14,6 +14,7 @@ from mars.spline_equation import SplineEquation
 from mars.stats.distributions import Categorical
 from mars.stats.evidence import noise_cost
 from mars.stats.families import Family, Gaussian, Laplace, StudentT
+from mars.terms import used_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,8 @@ class Member:
         if self.model:
             if isinstance(equation := self.model.equation, SplineEquation):
                 uses = np.count_nonzero(equation.coefs[1:], axis=1)
-                return float(len(equation.floor) + uses @ [term.size for term in equation.terms])
+                own = len(equation.floor) + uses @ [term.size for term in equation.terms]
+                return float(own + self.model.schema.weights(used_columns(equation.terms)))
             return float(np.prod(self.model.covariance.shape[:2]))
         if not hasattr(self.estimator, "coef_"):
             return np.nan

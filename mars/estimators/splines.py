@@ -174,7 +174,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         Parameters
         ----------
         n_terms : int
-            The intercept included.
+            The intercept included, and the weights of a score that its terms read.
         path : {"backward", "forward"}
         """
         fit = self._fitted()

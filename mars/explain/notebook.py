@@ -22,7 +22,7 @@ def as_html(
 ) -> str:
     """Show the equation beside the features' importances, with the text summary folded below."""
     model, family, summary = fit.model, fit.model.family, Summary(fit, outputs)
-    facts = f"{fit.equation.size} terms, {family.name} family, {family.link.name} link"
+    facts = f"{fit.size} terms, {family.name} family, {family.link.name} link"
     most = max(_MOST_ROWS // len(outputs), _LEAST_ROWS)
     equations = zip(outputs, summary.intercepts, summary.groups, strict=True)
     panels = *(_equation(*each, most) for each in equations), _importances(model, importances)

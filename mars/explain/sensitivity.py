@@ -45,10 +45,11 @@ def variance_importances(fit: SplineFit) -> Floats:
 def column_importances(fit: SplineFit) -> Floats:
     """Return the total index of each column, with the seasons apart from their dates."""
     total, parts = np.zeros(len(fit.model.schema.columns)), Decomposition(fit)
-    if parts.sampler:
-        return parts.sampler.indices()[1].sum(axis=1)
     for columns, share in _shares(parts).items():
         total[list(columns)] += share.sum()
+    if parts.sampler:  # a score keeps its own, since its curve shows in no one column
+        is_score = [column.is_score for column in fit.model.schema.columns]
+        total = np.where(is_score, total, parts.sampler.indices()[1].sum(axis=1))
     return total
 
 

@@ -20,7 +20,8 @@ from mars.terms import used_columns
 
 _NAMES = "feature", "segment", "start", "end", "effect", "slope", "end_slope"
 _MOST_LEVELS_NAMED = 8
-_CUTS = 0.2, 0.4, 0.6, 0.8  # quantiles at which a curved effect is tabulated
+_CURVE_POINTS = 256
+_CURVE_ERROR = 0.03  # of a curved effect's range
 
 Effect = Callable[[Floats], Floats]  # at values of one column, by output
 Row = tuple[str, float, float, Floats, Floats, Floats]  # the last three by output
@@ -102,7 +103,8 @@ def _ranges(parts: Decomposition, j: int, effect: Effect) -> Iterator[Row]:
     column, edges, rules = parts.model.schema.columns[j], parts.edges(j), parts.equation.rules
     if sampler := parts.sampler_for([j]):
         if j in parts.model.schema.sources(sampler.generated):  # it bends between the knots too
-            edges = np.union1d(edges, np.nanquantile(sampler.background[:, j], _CUTS))
+            points = np.union1d(edges, np.linspace(edges[0], edges[-1], _CURVE_POINTS))
+            edges = _corners(points, effect(points)[:, 0])
         opening = closing = np.diff(effect(edges), axis=0) / np.diff(edges)[:, None]
     else:
         free = ((rules.lower[j] <= edges[:-1]) & (edges[1:] <= rules.upper[j]))[:, None]
@@ -112,6 +114,14 @@ def _ranges(parts: Decomposition, j: int, effect: Effect) -> Iterator[Row]:
         )
     labels = (_range_label(column, start, end) for start, end in pairwise(edges))
     return zip(labels, edges[:-1], edges[1:], effect(edges[:-1]), opening, closing, strict=True)
+
+
+def _corners(x: Floats, y: Floats) -> Floats:
+    """Return a few of the points, whose polyline follows them all. The worst joins in turn."""
+    kept = np.unique([0, len(x) - 1])
+    while (gaps := np.abs(y - np.interp(x, x[kept], y[kept]))).max() > _CURVE_ERROR * np.ptp(y):
+        kept = np.union1d(kept, [gaps.argmax()])
+    return x[kept]
 
 
 def _range_label(column: Column, start: float, end: float) -> str:

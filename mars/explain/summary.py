@@ -20,6 +20,7 @@ from mars.export.readable import (
     bare,
     bounds_in_brief,
     check_digits,
+    floors,
     table_rows,
 )
 from mars.expressions.printer import to_text
@@ -189,7 +190,10 @@ class Summary:
         for k, name in enumerate(["the sum"] if len(sums) == 1 else self.names):
             if np.isfinite(equation.floor[k]) or np.isfinite(equation.ceiling[k]):
                 held.append((name + " before the offset" * self._has_offset, sums[k]))
-        return [f"{name} is held within {ends}" for name, ends in held]
+        lines = [f"{name} is held within {ends}" for name, ends in held]
+        for j, least in floors(self._schema, columns).items():
+            lines.append(f"in a log or a divisor, {self._schema.names[j]} is at least {least:.6g}")
+        return lines
 
 
 def _largest_first(groups: Iterable[Columns], shares: dict[Columns, float]) -> list[Columns]:

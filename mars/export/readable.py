@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mars.arrays import Bools, Floats
-from mars.expressions.node import Node
+from mars.expressions.node import Node, leaf_indices, walk
 from mars.factors import Factor
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.tables import Column, Schema
@@ -48,6 +48,14 @@ def bare(formula: Node) -> Node:
     if formula.op in ("fill", "max", "min"):
         return bare(formula.args[0])
     return formula._replace(args=tuple(map(bare, formula.args)))
+
+
+def floors(schema: Schema, columns: Iterable[int]) -> dict[int, float]:
+    """Return the least value of each source that these columns take a log of, or divide by."""
+    nodes = walk(*(schema.formulas[j] for j in sorted(schema.generated.intersection(columns))))
+    inputs = (node.args[-1] for node in nodes if node.op in ("log", "div"))
+    held = (node for each in inputs for node in walk(each) if node.op == "max")
+    return {min(leaf_indices("column", node)): node.args[1].value for node in held}
 
 
 def check_digits(digits: int | None) -> None:

@@ -1,5 +1,7 @@
 """Choosing terms when rows err together: the search and the errors' correlation, in turn."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mars.partitioned import Partitioned
@@ -38,8 +40,9 @@ def select_with_dependence(
     # Capping outliers takes a search of its own, so it waits where another is likely anyway.
     waits = bool(known) or any(column.kind == "datetime" for column in grid.schema.columns)
     first = (None if waits else without_outliers(rough)) or with_moved_knots(rough)
+    seen = _without_size_limit(rough) or first
     if settings.dependence == "auto":
-        rows, dependences = recognised_in(first, rows, sample, known)
+        rows, dependences = recognised_in(seen, rows, sample, known)
         problem = problem._replace(rows=rows)
     if not problem.charged(dependences):
         return (without_outliers(rough) if waits else None) or first, rows, dependences
@@ -47,11 +50,18 @@ def select_with_dependence(
         cautious = problem.rough_search(family, dependences)
         working, basis = cautious.working, cautious.chosen
     else:
-        cautious, (working, basis) = first, _on_rows(first, rows)
+        cautious, (working, basis) = seen, _on_rows(seen, rows)
     dependences = confirmed(dependences, known, cautious, working, basis)
     if not dependences:
         return (without_outliers(rough) if waits else None) or first, rows, dependences
     return select_terms(problem.start(family, dependences)), rows, dependences
+
+
+def _without_size_limit(found: Selection) -> Selection | None:
+    """Return the criterion's own size: a shorter model's misfit runs along its columns."""
+    path, most = found.backward, found.start.settings.max_final_terms
+    size = int(path.scores().argmin()) + 1 if most else 0
+    return found._replace(backward=replace(path, size=size)) if most and size > most else None
 
 
 def confirmed(

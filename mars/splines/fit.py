@@ -52,6 +52,8 @@ def fit_splines(
     )
     if second is not best.selection:
         best = _fitted(second, problem.rows, best.dependences)
+        if len(families) == 1:
+            families = [second.start.family]
     if own := pooled(best.selection.backward):  # only now, since some families cannot pool
         terms, posterior = fit_shaped(own.working, own.basis)
         best = best._replace(terms=terms, posterior=posterior, pooled=own)

@@ -39,10 +39,7 @@ class SplineFit(FitResult):
     @property
     def size(self) -> int:
         """The coefficients that a reader sees, the weights of scores included."""
-        columns = self.model.schema.columns
-        return self.equation.size + sum(
-            columns[j].weights for j in used_columns(self.equation.terms)
-        )
+        return self.equation.size + self.model.schema.weights(used_columns(self.equation.terms))
 
     @property
     def spread(self) -> SplineEquation | None:
@@ -71,6 +68,12 @@ class SplineFit(FitResult):
             return min(size, len(self.backward_path.rss))
         return int(self.backward_path.gcv.argmin()) + 1
 
+    def _terms_within(self, size: int, path: TermPath) -> int:
+        """Return how many of the path's terms make at most so many coefficients."""
+        weights = self.model.schema.weights
+        counts = range(size, 0, -1)
+        return next(k for k in counts if k + weights(used_columns(path.terms[:k])) <= size)
+
     def with_size(self, size: int, direction: str) -> SplineFit:
         """Return the fit of the first terms of the "forward" or the "backward" path."""
         is_single_fit = self.feature_stability is None and not np.isnan(self.log_evidence)
@@ -82,6 +85,8 @@ class SplineFit(FitResult):
                 f"max_final_terms={size}."
             )
         path = self.backward_path if direction == "backward" else self.forward_path
+        if size > 0 and self.model.schema.generated:
+            size = self._terms_within(size, path)
         if len(path.terms) < size <= len(path.rss):
             raise ValueError(
                 f"The {direction} path has kept only {len(path.terms)} terms. The others need "

@@ -46,6 +46,7 @@ class Settings:
     free_degree: bool = False  # "auto", so a second search may raise it
     may_combine: bool = False  # and take ratios and scores, in which any columns may interact
     free_link: bool = False  # and take a log link
+    chose_link: bool = False  # it has
     max_terms: int | None = None
     max_final_terms: int | None = None
     classic: bool = False

@@ -14,6 +14,7 @@ from mars.spline_equation import ColumnRules, Spread
 from mars.splines.result import SplineFit
 from mars.storage.records import NO_RULE
 from mars.symbolic.result import SearchFit
+from mars.tables import Column
 from mars.terms import Term, used_columns
 
 
@@ -76,7 +77,7 @@ def _without(
         for j, column in enumerate(model.schema.columns)
     ]
     for j in model.schema.generated.intersection(gone):  # its formula holds its sources' rules
-        columns[j] = replace(columns[j], formula=const(0))
+        columns[j] = Column(f"(unused {j})", formula=const(0))
     rules = fit.equation.rules
     rules = ColumnRules(**{k: np.where(blank, x, getattr(rules, k)) for k, x in NO_RULE.items()})
     model = replace(

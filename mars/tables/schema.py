@@ -75,6 +75,10 @@ class Schema:
         sources = self.sources(self.generated.intersection(columns))
         return sorted({*columns, *sources} - self.generated)
 
+    def weights(self, columns: Iterable[int]) -> int:
+        """Return how many fitted numbers the formulas of these columns show."""
+        return sum(self.columns[j].weights for j in columns)
+
     def completed(self, matrix: Floats) -> Floats:
         """Append the derived columns that an encoded table lacks."""
         if (known := matrix.shape[1]) == len(self.columns):

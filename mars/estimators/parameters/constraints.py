@@ -1,5 +1,6 @@
 """Turns constraints that name columns into `Constraints`, which index them."""
 
+from dataclasses import replace
 from itertools import combinations
 from math import inf
 from numbers import Integral, Real
@@ -41,7 +42,9 @@ def read_constraints(estimator: Any, schema: Schema) -> Constraints:
         return constraints
     constraints = read_forced(estimator.forced_terms, schema, constraints)
     forced = constraints.forced
-    degree, size = max((term.degree for term in forced), default=0), 1 + constraints.forced_size
+    wide = replace(schema, columns=schema.columns + constraints.derived)
+    degree = max((len(wide.inputs(term.columns)) for term in forced), default=0)
+    size = 1 + constraints.forced_size
     for name, needed in ("max_degree", degree), ("max_terms", size), ("max_final_terms", size):
         if isinstance(limit := getattr(estimator, name), Integral) and int(limit) < needed:
             note = "" if name == "max_degree" else ", the intercept included"

@@ -5,12 +5,12 @@ from typing import Any
 
 from mars.estimators.parameters.columns import encode_values, is_collection, require_order
 from mars.factors import Factor
-from mars.splines.derived import inherited, placed
+from mars.splines.derived import placed
 from mars.splines.search.permissions import partners
 from mars.splines.settings import Constraints
 from mars.splines.summary import wrapped
 from mars.tables import Column, Schema
-from mars.terms import LEAST, Hinge, Linear, Missing, Subset, Tent, Term
+from mars.terms import LEAST, Hinge, Linear, Missing, Subset, Tent, Term, TermSet
 
 _NAME = "forced_terms"
 _WORDS = "above", "below", "peak", "in", "is"
@@ -37,13 +37,17 @@ def read_forced(given: Any, schema: Schema, constraints: Constraints) -> Constra
             )
     derived = tuple(dict.fromkeys(column for _, column in described if column.formula))
     wide = replace(schema, columns=schema.columns + derived)
-    terms: dict[frozenset[Factor], Term] = {}
+    if len(set(wide.names)) < len(wide.names):
+        raise ValueError(
+            f"{_NAME} reads different columns of one name, such as the scores of two models. Take "
+            "the terms of one model."
+        )
+    terms = TermSet()
     for entry in entries:
         term = _term(entry, wide, constraints)
-        _check(term, wide, inherited(constraints, wide, len(schema.columns)))
-        if term.factors:  # the constant is always in
-            terms.setdefault(frozenset(term.factors), term)
-    forced = tuple(terms.values())
+        _check(term, wide, constraints)
+        terms.add([term])
+    forced = terms.terms[1:]  # the constant is always in
     return replace(constraints, forced=forced, forced_were_found=bool(found), derived=derived)
 
 
@@ -108,7 +112,7 @@ def _check(term: Term, schema: Schema, constraints: Constraints) -> None:
     names = [schema.names[j] for j in term.columns]
     if len(set(names)) < len(names):
         raise ValueError(f"A term in {_NAME} may use a column only once; got {names}.")
-    own, count = term.columns, len(schema.columns)
+    own, count = schema.sources(term.columns), len(schema.columns)
     if not all(partners(constraints, set(own[:k]), count)[own[k]] for k in range(1, len(own))):
         raise ValueError(
             f"{_NAME} has a product of {names}, which interaction_cst or forbidden_interactions "

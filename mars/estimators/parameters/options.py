@@ -28,24 +28,30 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
     most_final = _integer(estimator, "max_final_terms", None)
     constraints = read_constraints(estimator, schema)
     values = constraints.forced_size - len(constraints.forced)  # the search counts only terms
-    is_free = degree is None and constraints.allowed is None and not constraints.forbidden
+    free_degree = degree is None and not classic
+    is_free = free_degree and constraints.allowed is None and not constraints.forbidden
+    modes = _extrapolation(estimator.extrapolation, schema)
+    per_column = _nonnegative(estimator, "new_variable_penalty") or 0.0
     no_link = getattr(estimator, "link", "") is None and isinstance(estimator.family, str)
     return Settings(
         max_degree=degree or max([2, *(term.degree for term in constraints.forced)]),
-        free_degree=degree is None,
-        may_combine=is_free and not constraints.hierarchy,
-        free_link=no_link and is_free and not constraints.need_the_identity,
+        free_degree=free_degree,
+        may_combine=is_free and not constraints.hierarchy and not per_column,
+        free_link=no_link
+        and is_free
+        and not constraints.need_the_identity
+        and "linear" not in modes,
         max_terms=most and most - values,
         max_final_terms=most_final and most_final - values,
         classic=classic,
         penalty=_nonnegative(estimator, "penalty", "auto"),
-        new_variable_penalty=_nonnegative(estimator, "new_variable_penalty") or 0.0,
+        new_variable_penalty=per_column,
         max_knots=max_knots,
         minspan=_integer(estimator, "minspan", "auto"),
         endspan=_integer(estimator, "endspan", "auto"),
         pruning=_choice(estimator, "pruning", "gcv", "evidence", "cv", "none"),
         prior=None if classic and prior == "auto" else prior,
-        extrapolation=_extrapolation(estimator.extrapolation, schema),
+        extrapolation=modes,
         smooth=_choice(estimator, "smooth", False, True),
         n_bags=n_bags,
         n_folds=_fold_count(estimator.cv),

@@ -52,7 +52,7 @@ def with_bounds(
         if link.is_log and not working.labels:  # how deep a region of zeros lies is arbitrary
             rise = MARGINS["bounded"] * np.maximum(high - working.centre, 0)
             ceiling = np.where(low < working.centre - _AS_GOOD_AS_ZERO, high + rise, ceiling)
-        if link.is_log and working.family.squared_loss and working.settings.free_link:
+        if working.settings.chose_link:
             ceiling = np.minimum(ceiling, high + _CHOSEN_LOG_RISE)
         if link.has_pole:  # the mean is infinite at zero, so let it only double
             (share,) = link(np.array([2.0]))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from math import inf
+from math import inf, log
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -31,6 +31,7 @@ from mars.terms import Linear, Term, used_columns
 
 # The rest of a term's charge keeps chance out, and says nothing of the error of one that got in.
 _MOST_TERM_DOF = 4.0
+_WEIGHT_DOF = 2.0  # for each weight, and the ones that narrowly failed
 _QUANTILES_KEPT = 101
 
 
@@ -79,7 +80,10 @@ class FamilyFit(NamedTuple):
 
     @property
     def log_evidence(self) -> float:
-        return self.posterior.log_evidence + sum(each.log_occam for each in self.effects)
+        working = self.selection.working
+        weights = working.grid.schema.weights(used_columns(self.terms))
+        occam = sum(each.log_occam for each in self.effects) - weights * log(working.count) / 2
+        return self.posterior.log_evidence + occam
 
     @property
     def score(self) -> float:
@@ -138,6 +142,9 @@ def _model_of(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
     covariance[:, :own, :own] = model.covariance
     # The intercept bears the doubt about the terms.
     covariance[:, 0, 0] += best.selection.backward.dropped_variance()
+    # And that about the weights of scores, averaged over the rows.
+    weights = grid.schema.weights(used_columns(terms)) * _WEIGHT_DOF
+    covariance[:, 0, 0] += weights * model.score_variance / working.weight
     covariance[:, 0, 0] += wandering_variance(best.selection)
     errors = replace(cast(Errors, model.errors), levels=tuple(e.errors for e in best.effects))
     model = replace(model, covariance=covariance, errors=errors)

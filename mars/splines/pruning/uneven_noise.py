@@ -94,13 +94,6 @@ def residual_cap(working: Working, basis: Factored) -> float:
     return _cap_and_total(working, unbounded(basis.terms, basis.solve(), working.grid.rules))[0]
 
 
-def capped_loss(working: Working, basis: Factored, cap: float) -> float:
-    equation = unbounded(basis.terms, basis.solve(), working.grid.rules)
-    return working.rows.total(lambda p: (row_sum(_squares(equation, p).clip(max=cap), p.counts),))[
-        0
-    ]
-
-
 def _squares(equation: SplineEquation, part: Rows) -> Floats:
     return part.per_observation(squared_residuals(equation, part))
 

@@ -10,7 +10,7 @@ from mars.arrays import Bools, Floats, Ints
 from mars.splines.charges import INDEPENDENT, Charges
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.settings import Constraints, Settings
-from mars.terms import Term
+from mars.terms import Missing, Term
 
 # A term for the hierarchy: each of its variables, with what bends it, or None if nothing simpler
 # could stand in its place. A hinge is known by its knot, so that both sides count as one.
@@ -69,6 +69,11 @@ class Permissions:
             allowed[slots] = (below[slots] + above[slots]) >= 2 * span
         for column in (*parent.columns, *self.settings.barred):
             allowed &= grid.slot_columns != column
+        if parent.degree > 1 and self.settings.free_degree:
+            # Rows that lack a value are few and noisy, and triples would learn them by heart.
+            allowed &= (grid.variables >= 0).repeat(grid.sizes) & (
+                Missing not in map(type, parent.factors)
+            )
         if parent.factors and self._restricted:
             allowed &= self._partners(parent.columns)[grid.slot_columns]
         if not self.charges.dependences:

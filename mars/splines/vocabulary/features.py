@@ -23,7 +23,8 @@ _MOST_SOURCES, _RATIO_SOURCES = 64, 6
 _LEAST_SPREAD, _MOST_SPREAD = 1.5, 1e4
 _LEAST_VALUES = 6  # with fewer, hinges say as much as a log
 _FAR = 1e6  # ranges from zero, where a weighted sum would lose the column's digits
-_NEAREST = 0.5  # times the least value: a new one is held this far from zero
+# Times the least value: in a log or a divisor, a new one is held this far from zero.
+_NEAREST, _NEAREST_UNBOUNDED = 0.5, 1e-9
 
 
 class Features(NamedTuple):
@@ -48,7 +49,8 @@ class Features(NamedTuple):
         names, low = grid.schema.names, grid.summary.low
 
         def positive(j: int) -> Node:
-            return rules.within(j, _NEAREST * low[j], inf).expression(j)
+            nearest = _NEAREST if rules.upper[j] < inf else _NEAREST_UNBOUNDED
+            return rules.within(j, nearest * low[j], inf).expression(j)
 
         if k < len(self.lines):
             return names[self.lines[k]], rules.expression(int(self.lines[k]))
@@ -56,7 +58,9 @@ class Features(NamedTuple):
             j = int(self.lines[self.logs[k - len(self.lines)]])
             return f"log({names[j]})", FUNCTIONS["log"](positive(j))
         pair = self.lines[self.ratios[k - self.unary]].tolist()
-        return "/".join(names[j] for j in pair), apply("div", *map(positive, pair))
+        return "/".join(names[j] for j in pair), apply(
+            "div", rules.expression(pair[0]), positive(pair[1])
+        )
 
 
 def features_of(start: Working, used: Sequence[int]) -> Features:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
 from mars.arrays import Floats
-from mars.expressions.node import apply
+from mars.expressions.node import apply, leaf_indices
 from mars.spline_equation import ColumnRules
 from mars.splines.estimation.bounds import bounded_rules
 from mars.splines.selection import Selection
@@ -16,7 +16,7 @@ from mars.splines.vocabulary.features import Features, correlations_of, features
 from mars.splines.vocabulary.scores import score_weights
 from mars.splines.vocabulary.sines import sines
 from mars.splines.working import Working
-from mars.tables import Column
+from mars.tables import Column, Schema
 
 _MOST_LOGS, _MOST_RATIOS = 2, 1
 _LEAST_GAIN = 12.0  # noise variances
@@ -32,6 +32,17 @@ def proposals(start: Working, first: Selection) -> list[Column]:
     if len(features.logs) or (len(features.lines) > 1 and start.settings.may_combine):
         columns += _by_regression(start, features, rules)
     return [each for each in columns if each.name not in grid.schema.names]
+
+
+def without_score(columns: list[Column], schema: Schema) -> list[Column]:
+    """Return the columns, with the logs that a score holds in its place."""
+    found = [each for each in columns if not each.is_score]
+    for score in (each.formula for each in columns if each.formula and each.is_score):
+        for log in (each.args[1] for each in score.args if each.args[1].op == "log"):
+            found.append(
+                Column(f"log({schema.names[min(leaf_indices('column', log))]})", formula=log)
+            )
+    return [each for each in dict.fromkeys(found) if each.name not in schema.names]
 
 
 def _by_regression(start: Working, features: Features, rules: ColumnRules) -> list[Column]:

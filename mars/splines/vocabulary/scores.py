@@ -18,6 +18,7 @@ _KNOTS = np.linspace(-1.5, 1.5, 7)  # in standard deviations of the score
 _MOST_STEPS = 6
 _CURVED = 0.8  # of a line's loss, for a curve to be worth following
 _PAYS = 0.95  # of the criterion before a step
+_LINE_PRICE = 1.0
 _STEP_PRICE = 3.0  # degrees of freedom for a weight: the curve's misfit is no chance noise
 
 
@@ -54,9 +55,9 @@ def score_weights(start: Working, features: Features, gram: Floats, most: int) -
     )
     means = gram[0, 1 : size + 1]
     covariance = gram[1 : size + 1, 1 : size + 1] - np.outer(means, means)
-    best = weights = _sparse_weights(gram, size, rows, most, 1.0)
+    best = weights = _sparse_weights(gram, size, rows, most, _LINE_PRICE)
     scale, beside, least = np.sqrt(best @ covariance @ best), np.zeros(size), inf
-    for step in range(_MOST_STEPS):
+    for step in range(0 if start.labels else _MOST_STEPS):  # it would learn to separate classes
         if np.count_nonzero(weights) < 2 or not (variance := weights @ covariance @ weights) > 0:
             break
         weights = weights / np.sqrt(variance)

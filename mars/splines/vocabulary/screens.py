@@ -7,6 +7,7 @@ from math import inf
 
 import numpy as np
 
+from mars.arrays import Floats
 from mars.factors import Factor
 from mars.partitioned import Partitioned, add_up
 from mars.rows import Rows
@@ -16,6 +17,7 @@ from mars.splines.pruning.backward import Backward
 from mars.splines.search.permissions import partners
 from mars.splines.working import Working, factorise, gram_matrix, unbounded
 from mars.stats.design import row_sum
+from mars.stats.families import Family, Gamma, Gaussian
 from mars.stats.linalg import eliminate
 from mars.tables import Column, Schema
 from mars.terms import CONSTANT, Hinge, Linear, Term
@@ -23,6 +25,8 @@ from mars.terms import CONSTANT, Hinge, Linear, Term
 _LEADING = 6  # terms, and factors, whose products are tried
 # Of the criterion, and in noise variances. Triples go wild in empty corners, so it takes much.
 _LEAST_FALL, _LEAST_GAIN = 0.01, 25.0
+_MULTIPLICATIVE = 0.7  # of the loss when effects add
+_FEW_COUNT = 0.05  # the effective share of the rows, under weights of the squared mean
 _BENDS = -1.0, 0.0, 1.0  # standard deviations from a score's mean
 _BLOCK_ROWS = 1 << 14
 
@@ -99,15 +103,37 @@ def _gram(schema: Schema, terms: Sequence[Term], rules: ColumnRules, part: Rows)
     return (sum(gram_matrix(Partitioned([b]), terms, rules) for b in _completed(schema, part)),)
 
 
-def multiplicative_loss(start: Working, logged: Working, terms: Sequence[Term]) -> float:
-    """Return the squared error if the terms' factors multiply, over that if they add."""
+def multiplicative_family(start: Working, terms: Sequence[Term]) -> Family | None:
+    """Return a family with a log link, if the terms' factors fit far better multiplied than added.
+
+    It is the gamma if the errors grow with a mean so skewed that least squares would see few rows.
+    """
+    if (logs := logged(start)) is None:
+        return None
     effects = [CONSTANT, *dict.fromkeys(Term((f,)) for term in terms for f in term.factors)]
-    basis = logged.factorise(effects)
+    basis = logs.factorise(effects)
     equation = unbounded(basis.terms, basis.solve(), start.grid.rules)
-    means, products, squares = start.source.total(partial(_exponential_sums, equation))
-    return float(squares - products**2 / means) / max(start.loss(start.factorise(effects)), 1e-300)
+    means, products, squares, fourths = start.source.total(
+        partial(_exponential_sums, equation, logs.centre)
+    )
+    loss = squares - products**2 / means
+    if not loss * np.exp(2 * logs.centre[0]) < _MULTIPLICATIVE * start.loss(
+        start.factorise(effects)
+    ):
+        return None
+    # In units of the geometric mean, the two losses compare as the likelihoods do.
+    grows, share = logs.loss(basis) < loss, means**2 / fourths / start.weight
+    return Gamma() if grows and share < _FEW_COUNT else Gaussian("log")
 
 
-def _exponential_sums(equation: SplineEquation, part: Rows) -> tuple:
-    mean, y = np.exp(equation.evaluate(part.matrix)[:, 0].clip(max=300)), part.y[:, 0]
-    return tuple(row_sum(each, part.weight) for each in (mean * mean, mean * y, y * y))
+def logged(start: Working) -> Working | None:
+    """Return least squares on log y, if every y is positive."""
+    if not all(start.source.gather(lambda p: p.offset is None and p.y.min() > 0)):
+        return None
+    return start.restarted(start.source.map(lambda p: p._replace(y=np.log(p.y))), Gaussian())
+
+
+def _exponential_sums(equation: SplineEquation, centre: Floats, part: Rows) -> tuple:
+    mean = np.exp(equation.evaluate(part.matrix)[:, 0].clip(max=150))
+    y = part.y[:, 0] / np.exp(centre)
+    return tuple(row_sum(each, part.weight) for each in (mean * mean, mean * y, y * y, mean**4))
