@@ -72,6 +72,11 @@ def messy(X):
     return frame
 
 
+TRUTHS = {
+    "plain": lambda X, plain: plain,
+    "score": lambda X, plain: 20 * np.maximum(X[:, :3] @ [1, 2, -1] - 1, 0),
+    "product": lambda X, plain: 20 * np.exp(X[:, :4].sum(axis=1)),
+}
 FEATURES = {
     "weights": lambda X, y: (MARSRegressor(), X, y, 0.5 + X[:, 11]),
     "frequencies": lambda X, y: (MARSRegressor(weight_type="frequency"), X, y, 1 + X[:, 11] // 0.3),
@@ -88,6 +93,16 @@ FEATURES = {
     "two classes": lambda X, y: (MARSClassifier(), X, y > 11),
     "four classes": lambda X, y: (MARSClassifier(), X, np.digitize(y, [8, 11, 14])),
 }
+
+
+class Vocabulary(_Fit):
+    """Default fits, which search again where a screen says so."""
+
+    params, param_names = (list(TRUTHS), list(SIZES)), ("truth", "size")
+
+    def setup(self, truth, size):
+        X, y, plain = draw(SIZES[size], 12, "correlated")
+        self.model, self.data = MARSRegressor(), (X, TRUTHS[truth](X, plain) + y - plain)
 
 
 class Features(_Fit):

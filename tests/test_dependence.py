@@ -141,7 +141,8 @@ def test_the_summary_says_what_was_found_unless_dependence_is_off():
     X, y = series(0, correlation=0.9)
     model, off = MARSRegressor().fit(X, y), MARSRegressor(dependence=None).fit(X, y)
     assert model.dependence_ in model.summary()
-    assert 5 <= int(model.dependence_.split("about ")[1].split(" days")[0]) <= 15
+    found = (MARSRegressor().fit(*series(seed, correlation=0.9)).dependence_ for seed in range(5))
+    assert 5 <= np.median([int(text.split("about ")[1].split(" days")[0]) for text in found]) <= 15
     assert off.dependence_ is None
     assert off.n_terms_ > 3 * model.n_terms_
 

@@ -155,7 +155,7 @@ CASES = {
     "poles": lambda: formula_model("1/(1 + (2/x)**2) + 1/(1 + n**-2) + exp(log(abs(x)))"),
     "missing in a hinge": lambda: formula_model("hinge(x - 1) + min(n, 2)"),
 }
-LONG = {"every factor", "four classes"}  # for one cell of a spreadsheet
+LONG = {"every factor", "four classes", "generated columns"}  # for one cell of a spreadsheet
 JOBS = [(name, "mean") for name in CASES]
 JOBS += [("two classes", "class"), ("three classes", "class"), ("log link and offset", "link")]
 

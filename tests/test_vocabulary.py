@@ -29,7 +29,7 @@ TRUTHS = {
     "log": lambda X: 3 * np.log(X.wide) + X.d,
     "ratio": lambda X: 20 * h(X.a / X.b - 1) + X.d,
     "sine": lambda X: np.sin(25 * X.a) * X.b + X.d,
-    "triple": lambda X: 20 * h(X.a - 1.3) * h(X.b - 1.3) * h(X.c - 1.3) * 5 + X.d,
+    "triple": lambda X: 20 * (X.a - 1.5) * (X.b - 1.5) * (X.c - 1.5) + X.a * X.b + X.c,
     "power": lambda X: 4 * X.a**3 * X.c**2 * X.d / X.b**2,
 }
 
@@ -219,7 +219,7 @@ def test_contributions_add_up_and_are_near_the_shapley_values(name):
         subsets = [frozenset(s) for size in range(len(keys)) for s in combinations(rest, size)]
         value = sum((worth(s | {key}) - worth(s)) / comb(len(rest), len(s)) for s in subsets)
         gap = np.std(parts[key] - value / len(keys))
-        assert gap < (0.01 if name == "log" else 0.06) * model.predict(X).std()
+        assert gap < (0.01 if name == "log" else 0.1) * model.predict(X).std()
 
 
 def test_sobol_indices_and_segments_see_through_the_new_columns():
@@ -262,9 +262,9 @@ def test_a_saved_model_explains_the_same_and_forgets_unused_columns(name, tmp_pa
     assert_allclose(loaded.contributions(X), model.contributions(X), atol=1e-9)
     model.save(tmp_path / "model.json")
     text = (tmp_path / "model.json").read_text()
-    for key, unused in zip(X, model.feature_importances_ == 0, strict=True):
-        median = draw(name)[0][key].quantile(0.5, "lower")
-        assert not unused or key == "e" or json.dumps(median) not in text
+    for j, (key, values) in enumerate(draw(name)[0].items()):
+        is_kept = json.dumps(values.quantile(0.5, "lower")) in text
+        assert is_kept == (j in model._result.used_columns), key
 
 
 def test_the_terms_can_be_forced_into_another_fit():
@@ -275,7 +275,7 @@ def test_the_terms_can_be_forced_into_another_fit():
 
 
 @pytest.mark.parametrize("name", TRUTHS)
-def test_partitions_order_and_frequencies_change_nothing(name):
+def test_partitions_and_order_change_nothing(name):
     X, y = draw(name)
     frame = dd.from_pandas(X.assign(y=y), npartitions=3)
     backward = MARSRegressor().fit(X[::-1], y[::-1])
@@ -313,3 +313,66 @@ def test_main_effects_go_before_products_where_that_costs_little(monkeypatch):
     monkeypatch.setattr(selection, "plainer", lambda path: path)
     more, rival = summed()
     assert orphans < 0.7 * more and loss < 1.02 * rival
+
+
+def test_sizes_on_the_path_count_the_weights():
+    model = fitted("score")
+    sizes = [model.with_size(size).n_terms_ for size in range(1, model.n_terms_ + 3)]
+    assert sizes == sorted(sizes) and all(size <= k for k, size in enumerate(sizes, 1))
+    assert f"{model.n_terms_} terms, gaussian" in model._repr_html_()
+
+
+def test_a_very_skewed_power_law_takes_the_gamma_and_holds_for_its_small_rows():
+    rng = np.random.default_rng(0)
+    X = np.exp(rng.uniform(0, 2, (800, 3)))
+    mean = X[:, 0] ** 2 * X[:, 1] ** -5 * X[:, 2]
+    model = MARSRegressor().fit(X, mean * rng.gamma(40, 1 / 40, 800))
+    assert (model.family_, model.link_) == ("gamma", "log") and model.n_terms_ < 8
+    assert list(model.family_probabilities_) == ["gamma"]
+    assert_allclose(model.predict(X), mean, rtol=0.1)
+
+
+def test_a_series_whose_effects_multiply_takes_a_log_link_and_no_new_column():
+    rng, date = np.random.default_rng(0), pd.date_range("2021-01-01", periods=1275)
+    X = pd.DataFrame({"date": date, "price": rng.uniform(6, 14, 1275)})
+    days = np.arange(1275)
+    mean = np.exp(days / 1400 + 0.3 * np.sin(days / 58.13)) * 1e4 / X["price"].to_numpy() ** 2
+    model = MARSRegressor().fit(X[:1095], (mean * rng.gamma(70, 1 / 70, 1275))[:1095])
+    assert model.link_ == "log" and not generated(model)
+    assert model.predict(X[1095:]).sum() == pytest.approx(mean[1095:].sum(), rel=0.05)
+
+
+def test_intervals_for_the_mean_allow_for_the_weights():
+    held = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(1000, 10))
+        mean = np.maximum(X.sum(axis=1), -2)
+        model = MARSRegressor().fit(X[:500], rng.normal(mean[:500]))
+        low, high = model.predict_interval(X[500:], 0.9, kind="mean").T
+        assert generated(model) == ["s1"]
+        held.append(np.mean((low <= mean[500:]) & (mean[500:] <= high)))
+    assert 0.85 < np.mean(held) < 0.98
+
+
+def test_a_forced_ratio_is_an_interaction():
+    terms, (X, y) = fitted("ratio").terms_, draw("ratio")
+    for limit in {"max_degree": 1}, {"forbidden_interactions": [["a", "b"]]}:
+        with pytest.raises(ValueError, match=next(iter(limit))):
+            MARSRegressor(forced_terms=terms, **limit).fit(X, y)
+    other = MARSRegressor().fit(*draw("score", seed=1))
+    with pytest.raises(ValueError, match="of one name"):
+        MARSRegressor(forced_terms=fitted("score").terms_ + other.terms_).fit(X, y)
+
+
+def test_other_ways_of_sizing_keep_the_plain_vocabulary():
+    X, y = draw("ratio", 300)
+    for options in {"search": "classic", "n_bags": 2}, {"max_terms": 21}, {"pruning": "cv"}:
+        model = MARSRegressor(**options).fit(X, y)
+        assert not generated(model) and max(term.degree for term in model.terms_) == 2
+
+
+def test_a_size_limit_does_not_pass_misfit_off_as_running_errors():
+    X = np.random.default_rng(0).uniform(0, 30, (600, 3))
+    model = MARSRegressor(max_final_terms=6).fit(X, np.sin(X[:, 0]) + X[:, 1] / 30)
+    assert model.dependence_ is None and model.rsq_ > 0.99

@@ -35,7 +35,8 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
         "inverse_gaussian", "poisson", "negative_binomial", "tweedie", "binomial" or "quantile".
         A list fits each and keeps the most probable; "auto" lists those that y allows.
     link : str, optional
-        Replaces the family's own link, such as "identity" or "log".
+        Replaces the family's own link, such as "identity" or "log". Left out, the Gaussian takes
+        a log link where effects clearly multiply, and for a very skewed y becomes the gamma.
     quantile : float, optional
         Fit this quantile of y, between 0 and 1, instead of its mean.
     response_weights : array of shape (responses,), optional

@@ -262,8 +262,9 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         X, offset
             As in `predict`.
         by : {"feature", "component", "term"}
-            "feature" gives exact Shapley values about the mean prediction. The others give the
-            components of `anova` or the single terms, about the intercept.
+            "feature" gives Shapley values about the mean prediction: exact ones, but for the
+            columns of a ratio or a score. The others give the components of `anova` or the single
+            terms, about the intercept.
 
         Returns
         -------
@@ -325,7 +326,9 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         distributions: Mapping[Feature, Any] | None = None,
         by: str = "feature",
     ) -> Report:
-        """Divide the variance of the equation among independent inputs, in closed form.
+        """Divide the variance of the equation among independent inputs.
+
+        The form is closed, unless the model reads logs, ratios, sines or scores of its columns.
 
         Parameters
         ----------

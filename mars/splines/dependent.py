@@ -59,9 +59,9 @@ def select_with_dependence(
 
 def _without_size_limit(found: Selection) -> Selection | None:
     """Return the criterion's own size: a shorter model's misfit runs along its columns."""
-    path, most = found.backward, found.start.settings.max_final_terms
-    size = int(path.scores().argmin()) + 1 if most else 0
-    return found._replace(backward=replace(path, size=size)) if most and size > most else None
+    path = found.backward
+    is_cut = path.wanted_size > path.size
+    return found._replace(backward=replace(path, size=path.wanted_size)) if is_cut else None
 
 
 def confirmed(

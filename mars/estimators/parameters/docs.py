@@ -4,7 +4,8 @@ from inspect import cleandoc
 
 _SEARCH_PARAMETERS = """
 max_degree : int or "auto", default="auto"
-    The most factors in a term. 1 gives an additive model.
+    The most columns in a term. 1 gives an additive model. "auto" takes pairs, and where they pay,
+    triples, ratios and weighted sums of columns: see docs/vocabulary.md.
 max_terms : int or "auto", default="auto"
     The terms of the forward pass, the intercept included. Given a number, the pass runs to it
     unless nothing lowers the error. "auto" goes on while the data support more.
@@ -46,7 +47,8 @@ extrapolation : {"bounded", "linear", "clamp", "error"} or dict, default="bounde
     What happens beyond a column's training range: follow the trend for a limited distance, follow
     it for ever, stay at the edge, or raise a ValueError. A dict gives the mode of some columns.
 n_bags : int, default=1
-    Above 1, the model is the mean of this many fits on random subsets of the rows.
+    Above 1, the model is the mean of this many fits on random subsets of the rows, which also
+    differ in their degree and in their logs, ratios and scores.
 random_state : int, RandomState or None, default=0
     Seeds the bags. Nothing else is random.
 hierarchy : bool, default=False
@@ -86,7 +88,8 @@ term_coefs_ : ndarray of shape (terms,) or (outputs, terms)
 intercept_ : float or ndarray of shape (outputs,)
     The constant term.
 n_terms_ : int
-    The number of coefficients, with the intercept and each distinct value of a category's effect.
+    The number of coefficients, with the intercept, each distinct value of a category's effect,
+    and each weight of a score.
 covariance_ : ndarray of shape (terms + 1, terms + 1) or (outputs, terms + 1, terms + 1)
     The posterior covariance of the intercept and the coefficients.
 rss_ : float
@@ -98,7 +101,7 @@ rsq_ : float
 grsq_ : float
     The same from `gcv_`: an estimate of R² on new rows.
 stop_reason_ : str
-    Why the forward pass stopped.
+    Why the forward pass stopped, and any limit that kept the model from what the data support.
 forward_path_ : TermPath
     The terms in the order found, with the loss at each size. See `with_size`.
 backward_path_ : TermPath

@@ -30,7 +30,7 @@ from mars.tables import Schema
 from mars.terms import Term, TermSet, used_columns
 
 _MOST_SEARCHES = 3  # for a bag; if each goes wild on other rows, the single fit takes its place
-_SHARE = 0.9  # of the rows in a bag, without repeats, which GCV would count as evidence
+_SHARE = 0.85  # of the rows in a bag, without repeats, which GCV would count as evidence
 _FEW_ROWS = 1000  # below this, chance would make bags of very unequal size
 _STEPS = 1e6 * np.pi  # in the range of y; irrational, so that round values lie far from an edge
 

@@ -38,6 +38,12 @@ class Backward:
     def scores(self) -> Floats:
         return self.working.score(self.working.losses(self.basis), self.edf)
 
+    @property
+    def wanted_size(self) -> int:
+        """The chosen size, or the criterion's own if `max_final_terms` is less."""
+        most = self.working.settings.max_final_terms
+        return size if most and (size := int(self.scores().argmin()) + 1) > most else self.size
+
     def dropped_variance(self) -> Floats:
         """Return the variance that the dropped terms add to each output's eta.
 

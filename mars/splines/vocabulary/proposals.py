@@ -9,8 +9,10 @@ from scipy.linalg.lapack import dtrtrs
 
 from mars.arrays import Floats
 from mars.expressions.node import apply, leaf_indices
+from mars.rows import Rows
 from mars.spline_equation import ColumnRules
 from mars.splines.estimation.bounds import bounded_rules
+from mars.splines.pruning.backward import Backward
 from mars.splines.selection import Selection
 from mars.splines.vocabulary.features import Features, correlations_of, features_of, gram_of
 from mars.splines.vocabulary.scores import score_weights
@@ -26,11 +28,14 @@ _RIDGE = 1e-7  # on correlations
 def proposals(start: Working, first: Selection) -> list[Column]:
     """Return the new columns, given the problem at its constant and the first search."""
     grid, path = start.grid, first.backward
-    basis, rules = path.basis.first(path.size), bounded_rules(grid, start.settings.extrapolation)
+    basis, rules = (
+        path.basis.first(path.wanted_size),
+        bounded_rules(grid, start.settings.extrapolation),
+    )
     features = features_of(start, [*dict.fromkeys(j for term in basis.terms for j in term.columns)])
     columns = sines(path.working, basis, features.lines.tolist(), rules)
     if len(features.logs) or (len(features.lines) > 1 and start.settings.may_combine):
-        columns += _by_regression(start, features, rules)
+        columns += _by_regression(start, features, rules, _effective_rows(start, path))
     return [each for each in columns if each.name not in grid.schema.names]
 
 
@@ -45,18 +50,30 @@ def without_score(columns: list[Column], schema: Schema) -> list[Column]:
     return [each for each in dict.fromkeys(found) if each.name not in schema.names]
 
 
-def _by_regression(start: Working, features: Features, rules: ColumnRules) -> list[Column]:
+def _effective_rows(start: Working, path: Backward) -> float:
+    """Return Kish's count under uneven weights, or less where pruning found chance to give more."""
+
+    def squares(part: Rows) -> tuple:
+        return (len(part.y) if part.weight is None else part.per_observation(part.weight**2).sum(),)
+
+    kish = start.weight**2 / start.rows.total(squares)[0]
+    return min(kish, start.count / float(np.median(path.inflation[: path.size])))
+
+
+def _by_regression(
+    start: Working, features: Features, rules: ColumnRules, rows: float
+) -> list[Column]:
     grid, settings = start.grid, start.settings
     gram = gram_of(start, features, lambda values, y: (np.ones(len(y)), values, y))
     correlations = correlations_of(gram)[0]
     described = partial(features.described, grid=grid, rules=rules)
-    best = partial(_best_additions, correlations, start.count)
+    best = partial(_best_additions, correlations, rows)
     logs = best(len(features.lines), features.unary)[:_MOST_LOGS]
     ratios = best(features.unary, len(correlations) - 1)[:_MOST_RATIOS]
     columns = [Column(name, formula=formula) for name, formula in map(described, logs + ratios)]
-    room = (settings.max_final_terms or inf) - settings.constraints.forced_size
+    room = (settings.max_final_terms or inf) - len(settings.constraints.forced)
     if settings.may_combine and (most := int(min(room / 2, features.unary))) > 1:
-        weights = score_weights(start, features, gram, most)
+        weights = score_weights(start, features, gram, rows, most)
         if len(weights) > 1:
             addends = (apply("mul", weight, described(k)[1]) for k, weight in weights.items())
             name = next(f"s{k}" for k in count(1) if f"s{k}" not in grid.schema.names)

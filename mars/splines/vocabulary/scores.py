@@ -15,10 +15,9 @@ from mars.stats.linalg import eliminate
 
 _RIDGES = np.logspace(-7, 1, 33)[:, None]  # on correlations
 _KNOTS = np.linspace(-1.5, 1.5, 7)  # in standard deviations of the score
-_MOST_STEPS = 6
+_MOST_STEPS, _ROWS_A_FEATURE = 6, 20
 _CURVED = 0.8  # of a line's loss, for a curve to be worth following
 _PAYS = 0.95  # of the criterion before a step
-_LINE_PRICE = 1.0
 _STEP_PRICE = 3.0  # degrees of freedom for a weight: the curve's misfit is no chance noise
 
 
@@ -43,27 +42,26 @@ class _Index(NamedTuple):
         return np.ones(len(y)), slope, slope[:, None] * values, values, target
 
 
-def score_weights(start: Working, features: Features, gram: Floats, most: int) -> dict[int, float]:
+def score_weights(
+    start: Working, features: Features, gram: Floats, rows: float, most: int
+) -> dict[int, float]:
     """Return up to `most` weights by feature, given the Gram matrix of 1, the features and y.
 
     A line finds only a rough direction for a response that bends along it.
     """
-    features, rows, size = (
-        features._replace(ratios=features.ratios[:0]),
-        start.count,
-        features.unary,
-    )
+    features, size = features._replace(ratios=features.ratios[:0]), features.unary
     means = gram[0, 1 : size + 1]
     covariance = gram[1 : size + 1, 1 : size + 1] - np.outer(means, means)
-    best = weights = _sparse_weights(gram, size, rows, most, _LINE_PRICE)
+    best = weights = _sparse_weights(gram, size, rows, most, 1.0)
     scale, beside, least = np.sqrt(best @ covariance @ best), np.zeros(size), inf
-    for step in range(0 if start.labels else _MOST_STEPS):  # it would learn to separate classes
+    # Steps would learn a small table by heart, or how to separate classes.
+    for step in range(0 if start.labels or rows < _ROWS_A_FEATURE * size else _MOST_STEPS):
         if np.count_nonzero(weights) < 2 or not (variance := weights @ covariance @ weights) > 0:
             break
         weights = weights / np.sqrt(variance)
         index = _Index(weights, weights @ means, beside)
         coefs, loss, straight = _curve(gram_of(start, features, index.splines))
-        score = float(gcv(loss, np.count_nonzero([weights, beside]) + len(coefs), rows))
+        score = float(gcv(loss, int(np.count_nonzero([weights, beside])) + len(coefs), rows))
         if not score < _PAYS * least:
             break
         best, least = scale * weights, score

@@ -17,7 +17,7 @@ from mars.splines.pruning.backward import Backward
 from mars.splines.search.permissions import partners
 from mars.splines.working import Working, factorise, gram_matrix, unbounded
 from mars.stats.design import row_sum
-from mars.stats.families import Family, Gamma, Gaussian
+from mars.stats.families import Family, Gaussian, resolve
 from mars.stats.linalg import eliminate
 from mars.tables import Column, Schema
 from mars.terms import CONSTANT, Hinge, Linear, Term
@@ -123,7 +123,7 @@ def multiplicative_family(start: Working, terms: Sequence[Term]) -> Family | Non
         return None
     # In units of the geometric mean, the two losses compare as the likelihoods do.
     grows, share = logs.loss(basis) < loss, means**2 / fourths / start.weight
-    return Gamma() if grows and share < _FEW_COUNT else Gaussian("log")
+    return resolve("gamma" if grows and share < _FEW_COUNT else "gaussian", "log")[0]
 
 
 def logged(start: Working) -> Working | None:

@@ -26,10 +26,10 @@ from mars.stats.families import Family
 from mars.tables import Column
 
 _MOST_CELLS = 1 << 23  # of X, for new columns: they come with a copy of it
+_AS_GOOD = 1.01  # for plain terms to take the place of a score
 _MOSTLY_TRIPLES = 0.25  # of the criterion, where new columns may only lead the search astray
-# The best of two searches flatters itself. So a later one must save this share of the criterion,
-# or where most of that is noise, of what the first explained, and then so many noise variances.
-_MARGIN, _LEAST_GAIN = 0.03, 15.0
+_CLEARLY = 0.97  # of the first search's criterion: the best of two searches flatters itself
+_FOR_BAGS = 1.0  # which gain from mere variety
 
 
 class Vocabulary(NamedTuple):
@@ -50,7 +50,7 @@ def second_search(
     """Return the best search and its problem, and why it stopped."""
     if not _may_search_again(first):
         return problem, first, _stop_reason(first, False)
-    settings, share = problem.settings, _winning_share(first)
+    settings = problem.settings
     is_series = any(each.kind == "order" for each in dependences)
     gain = 0.0 if is_series else degree_gain(first.backward)
 
@@ -67,13 +67,15 @@ def second_search(
         best = min(rivals, key=lambda each: score(each.selection))
         least = score(best.selection)
         # Bags each take their own share of the columns, so for them any variety will do.
-        if (settings.n_bags > 1 and not best.problem.settings.chose_link) or least < share * score(
-            first
-        ):
+        if (
+            settings.n_bags > 1 and not best.problem.settings.chose_link
+        ) or least < _CLEARLY * score(first):
             if settings.n_bags == 1 and _is_only_a_sum(best.selection):
                 columns = without_score(best.vocabulary.columns, problem.grid.schema)
                 plain = searched([best.vocabulary._replace(columns=columns)])
-                best = next((each for each in plain if share * score(each.selection) < least), best)
+                best = next(
+                    (each for each in plain if score(each.selection) < _AS_GOOD * least), best
+                )
             is_limit = not is_series and (best.vocabulary.triples or not settings.free_degree)
             binds = is_limit and degree_gain(best.selection.backward) > 0
             return best.problem, best.selection, _stop_reason(best.selection, binds)
@@ -88,26 +90,21 @@ def _may_search_again(first: Selection) -> bool:
     return is_free and is_mean and start.complexity.penalty is None and path.size > path.forced
 
 
-def _winning_share(first: Selection) -> float:
-    losses = first.working.losses(first.backward.basis)
-    explained = losses[0] / losses[first.backward.size - 1] - 1
-    return 1 - min(max(_MARGIN * explained, _LEAST_GAIN / first.start.count), _MARGIN)
-
-
 def _vocabularies(first: Selection, gain: float, is_series: bool) -> Iterator[Vocabulary]:
     """Yield those that a screen finds worth a search, given the `gain` from triples.
 
     A series may only change its link: columns that drift together would be told apart by chance.
     """
     start, path, settings = first.start, first.backward, first.start.settings
-    room = (settings.max_final_terms or inf) - settings.constraints.forced_size - 2
+    room = max((settings.max_final_terms or inf) - len(settings.constraints.forced) - 2, 0)
 
     def columns_for(family: Family) -> list[Column]:
         if is_series or start.grid.summary.rows * len(start.grid.schema.columns) > _MOST_CELLS:
             return []
         columns = proposals((logged(start) if family.link.is_log else None) or start, first)
-        fits = sum(each.weights for each in columns) <= room
-        return [each for each in columns if fits or not each.weights]
+        while sum(each.weights for each in columns) > room:
+            columns.remove(max(columns, key=lambda each: (each.is_score, each.weights)))
+        return columns
 
     may_log = settings.free_link and start.family.least_squares
     if may_log and (family := multiplicative_family(start, path.basis.terms[: path.size])):
@@ -115,9 +112,8 @@ def _vocabularies(first: Selection, gain: float, is_series: bool) -> Iterator[Vo
     columns, triples = columns_for(start.family), gain > 0
     if columns and gain > _MOSTLY_TRIPLES:
         yield Vocabulary(start.family, [], triples)
-    if triples or (
-        columns and (settings.n_bags > 1 or columns_promise(path, columns) < _winning_share(first))
-    ):
+    most = _CLEARLY if settings.n_bags == 1 else _FOR_BAGS
+    if triples or (columns and columns_promise(path, columns) < most):
         yield Vocabulary(start.family, columns, triples)
     functions = [each for each in columns if not each.is_score]
     if settings.max_final_terms and settings.n_bags == 1 and 0 < len(functions) < len(columns):
@@ -147,6 +143,6 @@ def _stop_reason(found: Selection, wants_more_factors: bool) -> str:
     reason, settings = found.forward.stop_reason, found.start.settings
     if wants_more_factors and not reason.startswith("reached"):
         reason += f" within max_degree={settings.max_degree}"
-    if settings.max_final_terms and found.backward.scores().argmin() >= settings.max_final_terms:
+    if found.backward.wanted_size > found.backward.size:
         reason += ", and pruning was held to max_final_terms"
     return reason
