@@ -232,7 +232,7 @@ def test_bags_make_one_better_model_and_report_stability():
         return np.sin(4 * X[:, 0] * X[:, 1]) + X[:, 2] ** 2
 
     ratios = []
-    for seed in range(4):
+    for seed in range(12):
         X, y, new, _ = draw(seed, 250, 6, wavy, noise=0.2)
         bagged = fit(X, y, n_bags=10)
         ratios.append(rmse(bagged, new, wavy(new)) / rmse(fit(X, y), new, wavy(new)))

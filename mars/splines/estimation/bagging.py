@@ -167,7 +167,7 @@ def _keyed(grid: KnotGrid, low: Floats, span: Floats, part: Rows) -> _Keyed:
     keys = np.zeros(len(part.y), np.uint64)
     for steps in np.rint((part.y - low) / span * _STEPS).T:
         keys = scrambled(keys + steps.astype(np.uint64))
-    for j, values in enumerate(part.matrix.T):
+    for j, values in enumerate(part.matrix.T[: len(grid.schema.given.columns)]):
         counts = grid.summary.level_counts[j]
         if counts is None or grid.schema.columns[j].kind == "ordered":
             marks = grid.summary.quantiles[j].searchsorted(values)

@@ -63,12 +63,14 @@ class Backward:
 
     def inflations(self, terms: Sequence[Term]) -> Floats:
         """Return what chance gives each term: as measured, if it is on the path."""
-        measured = dict(zip(self.basis.terms, self.inflation.tolist(), strict=False))
-        return np.array([measured.get(term) or self.working.inflation(term) for term in terms])
+        programs = (term.program for term in self.basis.terms)
+        measured = dict(zip(programs, self.inflation.tolist(), strict=False))
+        return np.array([measured.get(t.program) or self.working.inflation(t) for t in terms])
 
     def keeping(self, working: Working, kept: Sequence[Term]) -> Backward:
         """Return the path that chooses these terms, and goes on with its other ones."""
-        rest = [term for term in self.basis.terms if term not in kept]
+        own = {term.program for term in kept}  # which are quicker to compare
+        rest = [term for term in self.basis.terms if term.program not in own]
         basis = working.factorise([*kept, *rest][: len(self.edf)])
         if basis.terms[: len(kept)] != tuple(kept):
             return self  # rounding put a kept term in the span of the others

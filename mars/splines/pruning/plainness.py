@@ -5,16 +5,16 @@ A giant is a term that varies more than the whole equation, so that others must 
 
 import numpy as np
 
-from mars.arrays import Floats, Ints
+from mars.arrays import Floats
 from mars.splines.pruning.backward import Backward
 from mars.splines.pruning.knot_moves import likelihood_agrees
 from mars.splines.working import Factored
 from mars.stats.linalg import eliminate
 from mars.terms import Term, used_columns
 
-_ORPHAN_EDF = 1.5  # for a product on a column that has no main effect
+_ORPHAN_EDF = 1.0  # for a product on a column that has no main effect
 _MOST_COST = 0.01  # of the criterion
-_GIANT_EDF = 5.0  # for each factor of e by which a term outgrows the equation
+_GIANT_EDF = 3.0  # for each factor of e by which a term outgrows the equation
 
 
 def plainer(path: Backward) -> Backward:
@@ -35,24 +35,20 @@ def plainer(path: Backward) -> Backward:
     if pool.terms[: path.size] != kept.terms:
         return path  # rounding put a kept term in the span of the others
     surcharges = np.pad(surcharges, (0, len(pool.terms) - path.size))
-    inflation, noise = (
-        path.inflations(pool.terms),
-        working.noise(working.loss(kept), path.edf[path.size - 1]),
-    )
-
-    def scores(order: Ints, extra: Floats) -> Floats:
-        own = Backward(working, pool.take(order), forced, path.size, inflation[order])
-        return working.score(working.losses(own.basis) + 2 * noise * extra[order].cumsum(), own.edf)
-
+    inflation = np.append(path.inflation[: path.size], path.inflations(pool.terms[path.size :]))
+    noise = working.noise(working.loss(kept), edf := path.edf[path.size - 1])
     prices = (working.complexity.typical_costs(pool.terms) + surcharges) * inflation
-    old, new = np.arange(path.size), eliminate(pool.factor, pool.projections, forced, prices).order
-    new = new[: path.size]
-    is_cheap = scores(new, 0 * surcharges) <= (1 + _MOST_COST) * path.scores()[path.size - 1]
-    found = np.where(is_cheap, scores(new, surcharges), np.inf)
-    size = forced + int(found[forced - 1 :].argmin())
-    if set(new[:size]) == set(old) or not found[size - 1] < scores(old, surcharges)[-1]:
+    order = eliminate(pool.factor, pool.projections, forced, prices).order[: path.size]
+    new = Backward(working, pool.take(order), forced, path.size, inflation[order])
+    losses, loss = working.losses(new.basis), working.losses(kept)[-1]
+    is_cheap = working.score(losses, new.edf) <= (1 + _MOST_COST) * working.score(loss, edf)
+    scores = working.score(losses + 2 * noise * surcharges[order].cumsum(), new.edf)
+    scores[~is_cheap] = np.inf
+    size = forced + int(scores[forced - 1 :].argmin())
+    is_same = size == path.size and order.max() < size
+    if is_same or not scores[size - 1] < working.score(loss + 2 * noise * surcharges.sum(), edf):
         return path
-    plain = pool.take(new[:size])
+    plain = new.basis.first(size)
     return path.keeping(working, plain.terms) if likelihood_agrees(path, plain) else path
 
 

@@ -20,7 +20,7 @@ from mars.stats.design import row_sum
 from mars.stats.families import Family, Gaussian, resolve
 from mars.stats.linalg import eliminate
 from mars.tables import Column, Schema
-from mars.terms import CONSTANT, Hinge, Linear, Term
+from mars.terms import CONSTANT, Hinge, Linear, Term, TermSet
 
 _LEADING = 6  # terms, and factors, whose products are tried
 # Of the criterion, and in noise variances. Triples go wild in empty corners, so it takes much.
@@ -34,8 +34,9 @@ _BLOCK_ROWS = 1 << 14
 def degree_gain(path: Backward) -> float:
     """Return the share of the criterion that one more factor in a product would clearly save."""
     working, products = path.working, _higher_products(path)
-    fall = 1 - _promise(path, working.grid.schema, products) if products else 0.0
-    return fall if fall > max(_LEAST_FALL, _LEAST_GAIN / working.count) else 0.0
+    least = max(_LEAST_FALL, _LEAST_GAIN / working.count)
+    fall = 1 - _promise(path, working.grid.schema, products, least) if products else 0.0
+    return fall if fall > least else 0.0
 
 
 def _higher_products(path: Backward) -> list[Term]:
@@ -48,7 +49,7 @@ def _higher_products(path: Backward) -> list[Term]:
     for parent in parents:
         allowed = partners(settings.constraints, set(parent.columns), count)
         found += [parent.times(f) for f in factors if allowed[f.columns[0]]]
-    return found
+    return list(TermSet(found).terms)
 
 
 def columns_promise(path: Backward, columns: Sequence[Column]) -> float:
@@ -62,7 +63,7 @@ def columns_promise(path: Backward, columns: Sequence[Column]) -> float:
         factors.append(Linear(j, mean))
         if schema.columns[j].is_score:
             factors += [Hinge(j, mean + k * np.sqrt(max(square - mean**2, 0)), 1) for k in _BENDS]
-    return _promise(path, schema, [Term((factor,)) for factor in factors])
+    return _promise(path, schema, [Term((factor,)) for factor in factors], _LEAST_FALL / 2)
 
 
 def _completed(schema: Schema, part: Rows) -> Iterator[Rows]:
@@ -77,23 +78,29 @@ def _moments(schema: Schema, part: Rows) -> tuple:
     return add_up((row_sum(x, weight), row_sum(x * x, weight)) for x, weight in new)
 
 
-def _promise(path: Backward, schema: Schema, candidates: Sequence[Term]) -> float:
-    """Return the criterion with the best of these terms and the chosen ones, over what it is."""
+def _promise(path: Backward, schema: Schema, candidates: Sequence[Term], least: float) -> float:
+    """Return the criterion with the best of these terms and the chosen ones, over what it is.
+
+    It is 1 if all of them together save less than the `least` share of the loss.
+    """
     working, chosen = path.working, path.basis.terms[: path.size]
-    complexity, own = working.complexity, working.grid.rules
-    prices = dict(zip(chosen, np.diff(path.edf, prepend=0).tolist(), strict=False))
+    complexity, own, terms = working.complexity, working.grid.rules, (*chosen, *candidates)
+    added = len(schema.columns) - len(own.fill)
+    blank = np.array([0, 0, 0, -inf, inf])[:, None].repeat(added, axis=1)
+    rules, size = ColumnRules(*np.hstack([own.table.T, blank])), len(terms)
+    (sums,) = working.rows.total(partial(_gram, schema, terms, rules))
+    basis = factorise(terms, sums[:size, :size], sums[:size, size:])
+    before, after = working.losses(basis)[[min(path.size, len(basis.terms)) - 1, -1]]
+    if after > (1 - least) * before:
+        return 1.0
+    prices = dict(zip(map(id, chosen), np.diff(path.edf, prepend=0).tolist(), strict=False))
     inflation = path.edf[path.size - 1] / complexity.along(chosen)[-1]
     for term in candidates:
         kind = HINGE_PRODUCT if term.degree > 1 else HINGE * bool(term.factors[0].knots)
         entry = sum(entry_cost(schema, j) for j in term.columns if j >= len(own.fill))
         price = 1 + complexity.charge(kind, path.size // 2) + entry * (kind == LINE)
-        prices.setdefault(term, price * inflation)
-    added = len(schema.columns) - len(own.fill)
-    blank = np.array([0, 0, 0, -inf, inf])[:, None].repeat(added, axis=1)
-    rules, size = ColumnRules(*np.hstack([own.table.T, blank])), len(prices)
-    (sums,) = working.rows.total(partial(_gram, schema, tuple(prices), rules))
-    basis = factorise(tuple(prices), sums[:size, :size], sums[:size, size:])
-    costs = np.array([prices[term] for term in basis.terms])
+        prices[id(term)] = price * inflation
+    costs = np.array([prices[id(term)] for term in basis.terms])
     order = eliminate(basis.factor, basis.projections, path.forced, costs).order
     scores = working.score(working.losses(basis.take(order)), costs[order].cumsum())
     return float(scores[: working.settings.max_final_terms].min() / path.scores()[path.size - 1])

@@ -29,7 +29,6 @@ _MOST_CELLS = 1 << 23  # of X, for new columns: they come with a copy of it
 _AS_GOOD = 1.01  # for plain terms to take the place of a score
 _MOSTLY_TRIPLES = 0.25  # of the criterion, where new columns may only lead the search astray
 _CLEARLY = 0.97  # of the first search's criterion: the best of two searches flatters itself
-_FOR_BAGS = 1.0  # which gain from mere variety
 
 
 class Vocabulary(NamedTuple):
@@ -112,8 +111,7 @@ def _vocabularies(first: Selection, gain: float, is_series: bool) -> Iterator[Vo
     columns, triples = columns_for(start.family), gain > 0
     if columns and gain > _MOSTLY_TRIPLES:
         yield Vocabulary(start.family, [], triples)
-    most = _CLEARLY if settings.n_bags == 1 else _FOR_BAGS
-    if triples or (columns and columns_promise(path, columns) < most):
+    if triples or (columns and (settings.n_bags > 1 or columns_promise(path, columns) < _CLEARLY)):
         yield Vocabulary(start.family, columns, triples)
     functions = [each for each in columns if not each.is_score]
     if settings.max_final_terms and settings.n_bags == 1 and 0 < len(functions) < len(columns):
