@@ -109,7 +109,7 @@ def race(X, y, classify, bags, peers):
             covered[held] = (low <= y[held]) & (y[held] <= high)
         data = numbers[~held], y[~held], numbers[held]
         theirs[held] = run_earth(*data, "degree=1", family)[-1]
-        peer_seconds += run_earth(*data, "degree=2", family)[0]
+        peer_seconds += np.nan if peers else run_earth(*data, "degree=2", family)[0]
     peers = {"earth": loss(y, theirs)} | peers
     return {name: loss(y, ours) / each for name, each in peers.items()} | {
         "terms": np.median(sizes),

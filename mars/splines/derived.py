@@ -16,11 +16,10 @@ def with_derived(
     if not columns:
         return rows, schema, settings
     wide = replace(schema, columns=(*schema.columns, *columns))
-    modes = settings.extrapolation
+    modes, new = settings.extrapolation, range(len(schema.columns), len(wide.columns))
     settings = replace(
         settings,
-        extrapolation=modes
-        + tuple(_mode(wide, j, modes) for j in range(len(modes), len(wide.names))),
+        extrapolation=modes + tuple(_mode(wide, j, modes) for j in new),
         constraints=inherited(settings.constraints, wide, len(schema.columns)),
     )
     return rows.with_matrix(wide.completed), wide, settings

@@ -71,7 +71,7 @@ class SplineFit(FitResult):
     def _terms_within(self, size: int, path: TermPath) -> int:
         """Return how many of the path's terms make at most so many coefficients."""
         weights = self.model.schema.weights
-        counts = range(size, 0, -1)
+        counts = range(size, 0, -1)  # beyond the path, they are refused as usual
         return next(k for k in counts if k + weights(used_columns(path.terms[:k])) <= size)
 
     def with_size(self, size: int, direction: str) -> SplineFit:

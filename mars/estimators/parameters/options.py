@@ -32,15 +32,13 @@ def read_settings(estimator: Any, schema: Schema, **from_fit: Any) -> Settings:
     is_free = free_degree and constraints.allowed is None and not constraints.forbidden
     modes = _extrapolation(estimator.extrapolation, schema)
     per_column = _nonnegative(estimator, "new_variable_penalty") or 0.0
-    no_link = getattr(estimator, "link", "") is None and isinstance(estimator.family, str)
+    may_log = getattr(estimator, "link", "") is None and isinstance(estimator.family, str)
+    may_log &= "linear" not in modes
     return Settings(
         max_degree=degree or max([2, *(term.degree for term in constraints.forced)]),
         free_degree=free_degree,
         may_combine=is_free and not constraints.hierarchy and not per_column,
-        free_link=no_link
-        and is_free
-        and not constraints.need_the_identity
-        and "linear" not in modes,
+        free_link=may_log and is_free and not constraints.need_the_identity,
         max_terms=most and most - values,
         max_final_terms=most_final and most_final - values,
         classic=classic,

@@ -28,10 +28,8 @@ _RIDGE = 1e-7  # on correlations
 def proposals(start: Working, first: Selection) -> list[Column]:
     """Return the new columns, given the problem at its constant and the first search."""
     grid, path = start.grid, first.backward
-    basis, rules = (
-        path.basis.first(path.wanted_size),
-        bounded_rules(grid, start.settings.extrapolation),
-    )
+    basis = path.basis.first(path.wanted_size)
+    rules = bounded_rules(grid, start.settings.extrapolation)
     features = features_of(start, [*dict.fromkeys(j for term in basis.terms for j in term.columns)])
     columns = sines(path.working, basis, features.lines.tolist(), rules)
     if len(features.logs) or (len(features.lines) > 1 and start.settings.may_combine):
@@ -44,9 +42,8 @@ def without_score(columns: list[Column], schema: Schema) -> list[Column]:
     found = [each for each in columns if not each.is_score]
     for score in (each.formula for each in columns if each.formula and each.is_score):
         for log in (each.args[1] for each in score.args if each.args[1].op == "log"):
-            found.append(
-                Column(f"log({schema.names[min(leaf_indices('column', log))]})", formula=log)
-            )
+            (j,) = leaf_indices("column", log)
+            found.append(Column(f"log({schema.names[j]})", formula=log))
     return [each for each in dict.fromkeys(found) if each.name not in schema.names]
 
 

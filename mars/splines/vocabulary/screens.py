@@ -23,8 +23,9 @@ from mars.tables import Column, Schema
 from mars.terms import CONSTANT, Hinge, Linear, Term, TermSet
 
 _LEADING = 6  # terms, and factors, whose products are tried
-# Of the criterion, and in noise variances. Triples go wild in empty corners, so it takes much.
-_LEAST_FALL, _LEAST_GAIN = 0.01, 25.0
+# Triples go wild in empty corners, which a small table is full of. So they must save this share of
+# the criterion, which falls between the two limits with the square of the rows.
+_LEAST_FALL, _MOST_FALL, _FALL_AT_1000_ROWS = 0.01, 0.25, 0.025
 _MULTIPLICATIVE = 0.7  # of the loss when effects add
 _FEW_COUNT = 0.05  # the effective share of the rows, under weights of the squared mean
 _BENDS = -1.0, 0.0, 1.0  # standard deviations from a score's mean
@@ -34,7 +35,7 @@ _BLOCK_ROWS = 1 << 14
 def degree_gain(path: Backward) -> float:
     """Return the share of the criterion that one more factor in a product would clearly save."""
     working, products = path.working, _higher_products(path)
-    least = max(_LEAST_FALL, _LEAST_GAIN / working.count)
+    least = np.clip(_FALL_AT_1000_ROWS * (1000 / working.count) ** 2, _LEAST_FALL, _MOST_FALL)
     fall = 1 - _promise(path, working.grid.schema, products, least) if products else 0.0
     return fall if fall > least else 0.0
 
@@ -56,10 +57,8 @@ def columns_promise(path: Backward, columns: Sequence[Column]) -> float:
     """Return the share of the criterion that is left, given simple effects of these columns."""
     working, old = path.working, path.working.grid.schema
     schema, factors = replace(old, columns=(*old.columns, *columns)), list[Factor]()
-    sums, squares = working.rows.total(partial(_moments, schema))
-    for j, (mean, square) in enumerate(
-        zip(sums / working.weight, squares / working.weight, strict=True), len(old.columns)
-    ):
+    means, squares = np.divide(working.rows.total(partial(_moments, schema)), working.weight)
+    for j, (mean, square) in enumerate(zip(means, squares, strict=True), len(old.columns)):
         factors.append(Linear(j, mean))
         if schema.columns[j].is_score:
             factors += [Hinge(j, mean + k * np.sqrt(max(square - mean**2, 0)), 1) for k in _BENDS]
@@ -120,13 +119,11 @@ def multiplicative_family(start: Working, terms: Sequence[Term]) -> Family | Non
     effects = [CONSTANT, *dict.fromkeys(Term((f,)) for term in terms for f in term.factors)]
     basis = logs.factorise(effects)
     equation = unbounded(basis.terms, basis.solve(), start.grid.rules)
-    means, products, squares, fourths = start.source.total(
-        partial(_exponential_sums, equation, logs.centre)
-    )
+    sums = partial(_exponential_sums, equation, logs.centre)
+    means, products, squares, fourths = start.source.total(sums)
     loss = squares - products**2 / means
-    if not loss * np.exp(2 * logs.centre[0]) < _MULTIPLICATIVE * start.loss(
-        start.factorise(effects)
-    ):
+    additive = start.loss(start.factorise(effects)) / np.exp(2 * logs.centre[0])
+    if not loss < _MULTIPLICATIVE * additive:
         return None
     # In units of the geometric mean, the two losses compare as the likelihoods do.
     grows, share = logs.loss(basis) < loss, means**2 / fourths / start.weight

@@ -28,6 +28,7 @@ from mars.tables import Column
 _MOST_CELLS = 1 << 23  # of X, for new columns: they come with a copy of it
 _AS_GOOD = 1.01  # for plain terms to take the place of a score
 _MOSTLY_TRIPLES = 0.25  # of the criterion, where new columns may only lead the search astray
+_FOR_BAGS, _FEW_ROWS = 0.998, 2000  # on fewer rows, bags gain from any variety
 _CLEARLY = 0.97  # of the first search's criterion: the best of two searches flatters itself
 
 
@@ -65,16 +66,12 @@ def second_search(
         score = partial(criterion, first=first, is_relative=is_relative)
         best = min(rivals, key=lambda each: score(each.selection))
         least = score(best.selection)
-        # Bags each take their own share of the columns, so for them any variety will do.
-        if (
-            settings.n_bags > 1 and not best.problem.settings.chose_link
-        ) or least < _CLEARLY * score(first):
+        is_for_bags = settings.n_bags > 1 and not best.problem.settings.chose_link
+        if is_for_bags or least < _CLEARLY * score(first):  # each bag will choose for itself
             if settings.n_bags == 1 and _is_only_a_sum(best.selection):
                 columns = without_score(best.vocabulary.columns, problem.grid.schema)
                 plain = searched([best.vocabulary._replace(columns=columns)])
-                best = next(
-                    (each for each in plain if score(each.selection) < _AS_GOOD * least), best
-                )
+                best = next((x for x in plain if score(x.selection) < _AS_GOOD * least), best)
             is_limit = not is_series and (best.vocabulary.triples or not settings.free_degree)
             binds = is_limit and degree_gain(best.selection.backward) > 0
             return best.problem, best.selection, _stop_reason(best.selection, binds)
@@ -111,7 +108,8 @@ def _vocabularies(first: Selection, gain: float, is_series: bool) -> Iterator[Vo
     columns, triples = columns_for(start.family), gain > 0
     if columns and gain > _MOSTLY_TRIPLES:
         yield Vocabulary(start.family, [], triples)
-    if triples or (columns and (settings.n_bags > 1 or columns_promise(path, columns) < _CLEARLY)):
+    most = _CLEARLY if settings.n_bags == 1 else _FOR_BAGS if start.count > _FEW_ROWS else inf
+    if triples or (columns and columns_promise(path, columns) < most):
         yield Vocabulary(start.family, columns, triples)
     functions = [each for each in columns if not each.is_score]
     if settings.max_final_terms and settings.n_bags == 1 and 0 < len(functions) < len(columns):
