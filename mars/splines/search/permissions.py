@@ -17,6 +17,7 @@ from mars.terms import Missing, Term
 Shape = frozenset[tuple[int, Hashable]]
 # Usual prices in noise variances, which dependent rows multiply. Pruning sets the exact ones.
 _HINGE_PRICE, _FACTOR_PRICE = 8.0, 3.0
+_TRIPLE_SPAN = 1.5  # times a pair's: a knot on fewer rows goes wild on new ones
 
 
 def partners(constraints: Constraints, own: set[int], columns: int) -> Bools:
@@ -59,7 +60,8 @@ class Permissions:
     def fixed_prices(self, parent: Term, below: Floats, above: Floats) -> Floats:
         """Rule out slots by span, given the parent's rows on each side, and by column."""
         grid = self.grid
-        span = grid.endspans[parent.degree > 0]
+        is_raised = parent.degree > 1 and self.settings.free_degree  # to triples, by default
+        span = grid.endspans[parent.degree > 0] * (_TRIPLE_SPAN if is_raised else 1)
         allowed = np.minimum(below, above) >= span
         lines = grid.starts[:-1]
         allowed[lines] = above[lines] >= self._line_spans if parent.factors else True
@@ -69,11 +71,10 @@ class Permissions:
             allowed[slots] = (below[slots] + above[slots]) >= 2 * span
         for column in (*parent.columns, *self.settings.barred):
             allowed &= grid.slot_columns != column
-        if parent.degree > 1 and self.settings.free_degree:
+        if is_raised:
             # Rows that lack a value are few and noisy, and triples would learn them by heart.
-            allowed &= (grid.variables >= 0).repeat(grid.sizes) & (
-                Missing not in map(type, parent.factors)
-            )
+            allowed &= (grid.variables >= 0).repeat(grid.sizes)
+            allowed &= Missing not in map(type, parent.factors)
         if parent.factors and self._restricted:
             allowed &= self._partners(parent.columns)[grid.slot_columns]
         if not self.charges.dependences:
