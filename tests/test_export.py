@@ -207,7 +207,8 @@ def sheets():
     jobs = {}
     for name, output in JOBS:
         model, table = case(name)
-        formulas = export.to_excel(model, output=output, spare="L2" if name in LONG else None)
+        spare = f"{runners.letters(len(table))}2" if name in LONG else None
+        formulas = export.to_excel(model, output=output, spare=spare)
         formulas = list(formulas.values()) if name in LONG else runners.as_list(formulas)
         jobs[name, output] = table, formulas
     model, table = case("inverse link")
