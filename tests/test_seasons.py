@@ -228,3 +228,13 @@ def test_monthly_totals_follow_the_weekday_where_they_count_trading_days():
     days = np.busday_count(*(np.array(m, "M8[D]") for m in (months, months.shift(1))))
     noise = running(np.random.default_rng(0), 180, 0.5)
     assert WEEK in derived(MARSRegressor().fit(X, 3 * days + noise))
+
+
+def test_totals_allow_for_a_pooled_weekday():
+    X, y = sales(days=400)
+    model = MARSRegressor().fit(
+        X, y + np.array([0, 9, 3, 14, -6, 20, -12])[X["date"].dt.day_of_week]
+    )
+    assert f"effect({WEEK})" in model.get_feature_names_out()
+    totals = model.predict_total(X, by=X["date"].dt.month)
+    assert (totals["low"] < totals["total"]).all()

@@ -155,7 +155,7 @@ class Schema:
     def label_keys(self, X: Any, matrix: Floats, column: int) -> np.ndarray:
         """Return a number for each row's label. Unlike its code, it tells unseen ones apart."""
         if self.columns[column].formula:
-            return np.nan_to_num(matrix[:, column], nan=-1)
+            return np.nan_to_num(matrix[:, column], nan=-1).astype(np.intp)
         positions = self.given._match(table := open_table(X), "Model")
         source = table.column(positions[column] if positions else column)
         return read_cells(source, self.names[column], as_labels=True).data
