@@ -143,7 +143,7 @@ def main():
     print(
         f"median terms {found.terms.median():.0f}; mean coverage "
         f"{found['90% intervals hold'].mean():.3f}; {found.seconds.sum():.1f} s against "
-        f"{found['earth at degree 2'].sum():.1f} s"
+        f"{found['earth at degree 2'].sum(skipna=False):.1f} s"
     )
 
 
