@@ -28,7 +28,6 @@ _EXACT_ERROR = 1e-5  # of the spread: stands in for it, and gives about six digi
 _ARITHMETIC = 1e-13  # relative error of an intercept
 _NEGLIGIBLE = 1e-3  # of a step: a smaller number is written as 0
 _LEAST_EIGENVALUE = 1e-12  # of a correlation matrix
-_DIGITS = 6
 _MOST_DIGITS = 17  # that a float has
 _GRID = 33  # points along a column, at which a factor's greatest size is sought
 
@@ -85,7 +84,7 @@ class Rounding:
                     pulls[j][x] = pulls[j].get(x, 0) + (pull / self._least.clip(1e-300)) ** 2
         labels = {j: Label(names[j], self._writer(j, own)) for j, own in pulls.items()}
         for j in schema.inputs(pulls):  # a source's fill and bounds
-            labels.setdefault(j, Label(names[j], partial(schema.columns[j].format, digits=_DIGITS)))
+            labels.setdefault(j, Label(names[j], schema.columns[j].format))
         return labels
 
     def weights(self, j: int) -> list[float]:

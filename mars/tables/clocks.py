@@ -47,7 +47,8 @@ def clock_of(zone: dt.tzinfo | None, seconds: Floats) -> Clock:
         return Clock(False, int(weeks[0]), winter + DAY / 2)  # right under any past rule
     if winter == summer or not np.ptp(next_year):  # a change for good is no summer
         return Clock(True, int(weeks[0]), float(offsets[52]))
-    days = np.unique(7 * weeks[_offsets(zone, weeks) == summer] % YEAR)
+    offsets = np.append(offsets, _offsets(zone, weeks[len(offsets) :]))
+    days = np.unique(7 * weeks[offsets == summer] % YEAR)
     gaps = np.diff(days, append=days[0] + YEAR)
     start = days[(gaps.argmax() + 1) % len(days)]
     length = float(YEAR - gaps.max() + 0.25)

@@ -64,8 +64,7 @@ def second_search(
     if rivals := list(searched(_vocabularies(first, gain * settings.free_degree, is_series))):
         is_relative = not all(each.vocabulary.family.squared_loss for each in rivals)
         score = partial(criterion, first=first, is_relative=is_relative)
-        best = min(rivals, key=lambda each: score(each.selection))
-        least = score(best.selection)
+        least, best = min(((score(x.selection), x) for x in rivals), key=lambda pair: pair[0])
         is_for_bags = settings.n_bags > 1 and not best.problem.settings.chose_link
         if is_for_bags or least < _CLEARLY * score(first):  # each bag will choose for itself
             if settings.n_bags == 1 and _is_only_a_sum(best.selection):

@@ -32,7 +32,7 @@ def sines(
         x = values[even_ranks(len(values), min(max(_POINTS, 4 * knots[j]), len(values)))]
         table = np.tile(summary.median, (len(x), 1))
         table[:, j] = x
-        if wave := _fitted_sine(x, equation.evaluate(table)[:, 0], knots[j]):
+        if wave := _fitted_sine(x, equation.evaluate(table)[:, 0]):
             frequency, phase = wave
             shift = f" {'-+'[phase > 0]} {abs(phase):g}" * bool(phase)
             name = f"sin({frequency:.5g}*{working.grid.schema.names[j]}{shift})"
@@ -42,7 +42,7 @@ def sines(
     return found[:_MOST_SINES]
 
 
-def _fitted_sine(x: Floats, effect: Floats, knots: int) -> tuple[float, float] | None:
+def _fitted_sine(x: Floats, effect: Floats) -> tuple[float, float] | None:
     """Return the frequency and the phase, rounded as the name gives them, if they fit well."""
     if not 2 * np.count_nonzero(np.diff(x)) > len(x):  # on few values, many sines look alike
         return None
