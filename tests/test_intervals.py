@@ -181,7 +181,7 @@ def dense_bounds(model, X, covariance):
     """Bound a total from the whole covariance matrix of its rows."""
     inner = model.model_
     gradient = inner.equation.jacobian(inner.schema.encode(X)).sum(axis=0)
-    variance = covariance.sum() + gradient @ model.covariance_ @ gradient
+    variance = covariance.sum() + gradient @ model.model_.covariance[0] @ gradient
     return stats.t(inner.mean_dof, model.predict(X).sum(), variance**0.5).interval(0.9)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from functools import partial
 from html import escape
 from os import PathLike
 from typing import Any, Self
@@ -14,6 +15,7 @@ from mars import export
 from mars.arrays import Floats
 from mars.distributed import is_dask
 from mars.estimators import loading
+from mars.explain import inference
 from mars.explain.report import Report, stacked
 from mars.export.readable import Training
 from mars.model import FitResult, Model, check_level
@@ -140,9 +142,7 @@ class EquationEstimator(BaseEstimator):
             `total`, `low` and `high`, after the labels if `by` is given.
         """
         check_level(level)
-        if is_dask(X):
-            raise TypeError("predict_total needs rows in memory: compute X first.")
-        matrix = self._encode(X)
+        matrix = self._in_memory(X, "predict_total")
         count, model = len(matrix), self.model_
         labels, codes = {}, np.zeros(count, np.intp)
         if by is not None:
@@ -158,6 +158,45 @@ class EquationEstimator(BaseEstimator):
         keys = {j: model.schema.label_keys(X, matrix, j) for j in pooled}
         total, low, high = totals(model, rows, codes, level, keys)
         return stacked(model, **labels, total=total, low=low, high=high)
+
+    def coefficients(self, level: float = 0.95) -> Report:
+        """Tabulate the fitted numbers with their standard errors and intervals.
+
+        These allow for the search, and for rows that err together. A category's effect has a row
+        for each level, and a score a row for each weight.
+
+        Parameters
+        ----------
+        level : float
+            The probability that an interval holds the value.
+
+        Returns
+        -------
+        Report
+            `term`, `estimate`, `std_error`, `low` and `high`. Under a logit or a log link, `ratio`,
+            `ratio_low` and `ratio_high` give the odds or rate ratio for one unit of the term.
+        """
+        return inference.coefficients(self._fitted().model, self._parameters(), level)
+
+    def contrast(self, X: Any, reference: Any, level: float = 0.95) -> Report:
+        """Estimate the difference between paired rows, on the link scale, with its interval.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+        reference : array or data frame
+            A row to set against each of X, or one row for them all. Offsets play no part.
+        level : float
+            The probability that an interval holds the difference.
+
+        Returns
+        -------
+        Report
+            `estimate`, `low` and `high`. Under a logit or a log link, `ratio`, `ratio_low` and
+            `ratio_high` give the odds or rate ratio.
+        """
+        pair = self._in_memory(X, "contrast"), self._in_memory(reference, "contrast")
+        return inference.contrast(self.model_, *pair, self._contrast_variance(), level)
 
     def to_sql(
         self, dialect: str = "sqlite", *, output: str = "mean", offset: str | None = None
@@ -333,6 +372,18 @@ class EquationEstimator(BaseEstimator):
 
     def _encode(self, X: Any) -> Floats:
         return self._fitted().model.schema.encode(X, owner=type(self).__name__)
+
+    def _in_memory(self, X: Any, purpose: str) -> Floats:
+        if is_dask(X):
+            raise TypeError(f"{purpose} needs rows in memory: compute X first.")
+        return self._encode(X)
+
+    def _parameters(self) -> list[inference.Parameter]:
+        """Return the rows of `coefficients`."""
+        return list(inference.formula_parameters(self._result))
+
+    def _contrast_variance(self) -> inference.Variance:
+        return partial(inference.parameter_variance, self.model_)
 
     def _dependence_lines(self) -> list[str]:
         return [f"The {self.dependence_}."] if self.dependence_ else []

@@ -15,7 +15,7 @@ from mars.distributed import is_dask
 from mars.estimators.base import EquationEstimator, fields_of
 from mars.estimators.parameters.options import read_folds, read_settings
 from mars.estimators.prediction import Predictor
-from mars.explain import sensitivity
+from mars.explain import inference, sensitivity
 from mars.explain.decomposition import Decomposition, contributions
 from mars.explain.notebook import as_html
 from mars.explain.paths import error_curves
@@ -103,7 +103,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         """Return the families to try, and the importance of each output."""
 
     def _attributes(self, result: SplineFit) -> dict[str, Any]:
-        equation, covariance = result.equation, result.model.covariance
+        equation, covariance = result.equation, result.covariance
         single = result.model.flat and len(covariance) == 1
         coefs = equation.coefs[:, 0] if single else equation.coefs.T
         return {
@@ -319,6 +319,17 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         used = fit.model.schema.inputs(used_columns(fit.equation.terms))
         return segments(Decomposition(fit), used if features is None else self._columns(features))
 
+    def knot_intervals(self, level: float = 0.95) -> Report:
+        """Give each knot an interval for the place where the slope changes.
+
+        Returns
+        -------
+        Report
+            `feature`, `knot`, `low` and `high`; for dates, in seconds since 1970. The bounds are
+            NaN for a knot that was given, the peak of a cycle, or one that rests on a single value.
+        """
+        return inference.knot_intervals(self._fitted(), level)
+
     def sobol_indices(
         self,
         X: Any = None,
@@ -430,6 +441,12 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
     def _html(self) -> str:
         outputs, importances = self._output_names(), self.feature_importances_
         return as_html(repr(self), self._result, outputs, importances, self.summary())
+
+    def _parameters(self) -> list[inference.Parameter]:
+        return list(inference.spline_parameters(self._result))
+
+    def _contrast_variance(self) -> inference.Variance:
+        return inference.spline_variance(self._result)
 
     def _training(self) -> Training:
         summary = self._fitted().column_summary

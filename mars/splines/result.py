@@ -10,6 +10,7 @@ from mars.model import FitResult
 from mars.spline_equation import SplineEquation
 from mars.splines.paths import PathScores, TermPath
 from mars.splines.summary import ColumnSummary
+from mars.splines.uncertainty import Uncertainty
 from mars.terms import used_columns
 
 
@@ -31,10 +32,19 @@ class SplineFit(FitResult):
     classes: np.ndarray | None = None
     noise_groups: np.ndarray | None = None
     path_scores: PathScores | None = None  # if the backward path lacks the terms that give them
+    uncertainty: Uncertainty | None = None  # of a single equation, as the fit left it
 
     @property
     def equation(self) -> SplineEquation:
         return cast(SplineEquation, self.model.equation)
+
+    @property
+    def covariance(self) -> Floats:
+        """That of each output's coefficients, with knots and weights free where that is known."""
+        if self.uncertainty is None:
+            return self.model.covariance
+        own = slice(-len(self.equation.coefs), None)
+        return self.uncertainty.covariance[None, own, own]
 
     @property
     def size(self) -> int:
@@ -102,6 +112,7 @@ class SplineFit(FitResult):
             alpha=np.zeros((size, len(model.dispersion))),
             feature_stability=None,
             path_scores=None,
+            uncertainty=None,
             **goodness(self.forward_path, path.rss[size - 1], path.null_loss, path.gcv[size - 1]),
         )
 

@@ -91,6 +91,16 @@ class Errors:
         variance = sum(each.variances[each.codes(matrix), None] for each in self.levels)
         return variance + (self.horizon.variance(matrix) if self.horizon else 0.0)
 
+    def contrast_variance(self, matrix: Floats, reference: Floats) -> Floats | float:
+        """As `eta_variance`, for differences between paired rows: what they share cancels."""
+        variance: Floats | float = 0.0
+        for each in self.levels:
+            here, there = each.codes(matrix), each.codes(reference)
+            variance += ((each.variances[here] + each.variances[there]) * (here != there))[:, None]
+        if self.horizon:
+            variance += np.abs(self.horizon.variance(matrix) - self.horizon.variance(reference))
+        return variance
+
     @property
     def columns(self) -> set[int]:
         """The columns that an interval or a total reads."""

@@ -5,7 +5,7 @@ key at the new name with `.at`. A new family or factor adds one line to its tabl
 """
 
 from dataclasses import replace
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from mars.spline_equation import ColumnRules, SplineEquation, Spread
 from mars.splines.paths import PathScores, TermPath
 from mars.splines.result import SplineFit
 from mars.splines.summary import ColumnSummary
+from mars.splines.uncertainty import Uncertainty
 from mars.stats import families
 from mars.stats.dependence import Dependence
 from mars.stats.errors import Errors, Horizon, LevelErrors, Weighting
@@ -220,6 +221,18 @@ _PATH = record(
 _SCORES = record(
     PathScores, features=ARRAY, components=list_of(list_of(INTEGER)), gcv_without=ARRAY
 )
+_UNCERTAINTY = record(
+    Uncertainty,
+    knots=list_of(
+        Codec(
+            lambda knot: [knot[0], NUMBER.write(knot[1])],
+            lambda data: (INTEGER.read(data[0]), NUMBER.read(data[1])),
+        )
+    ),
+    covariance=through(SYMMETRIC, lambda matrix: matrix[None], itemgetter(0)),
+    step=ARRAY,
+    least_variance=NUMBER,
+)
 
 
 def _write_summary(summary: ColumnSummary) -> dict[str, Any]:
@@ -272,6 +285,7 @@ _SPLINE_FIT = _FIT | {
     "forward_path": _PATH,
     "backward_path": _PATH,
     "path_scores": _SCORES.optional(),
+    "uncertainty": _UNCERTAINTY.optional(),
 }
 _FORMULA_FIT = _FIT | {
     "standard_errors": ARRAY,

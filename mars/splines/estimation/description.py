@@ -15,19 +15,23 @@ from mars.rows import Rows
 from mars.spline_equation import SplineEquation, Spread
 from mars.splines.estimation.bagging import Estimate
 from mars.splines.estimation.bounds import with_bounds
-from mars.splines.estimation.forecast import continued, horizon_of, steered
+from mars.splines.estimation.forecast import continued, horizon_of, steering
 from mars.splines.estimation.spread import study_residuals
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.pruning.levels import Levels
 from mars.splines.pruning.pooling import Pooled
 from mars.splines.result import SplineFit
 from mars.splines.selection import Selection
+from mars.splines.shapes import free_knots
+from mars.splines.uncertainty import Uncertainty, uncertainty_of
 from mars.splines.wandering import wandering_variance
 from mars.splines.working import Working, spline_design, unbounded
 from mars.stats.bayes import BayesianFit
 from mars.stats.dependence import Dependence, tame_range
+from mars.stats.design import TINY
 from mars.stats.errors import Errors
-from mars.terms import Linear, Term, used_columns
+from mars.stats.sandwich import with_selection
+from mars.terms import CONSTANT, Linear, Term, used_columns
 
 # The rest of a term's charge keeps chance out, and says nothing of the error of one that got in.
 _MOST_TERM_DOF = 4.0
@@ -93,7 +97,7 @@ class FamilyFit(NamedTuple):
 
 def result_of(best: FamilyFit, estimate: Estimate, sample: Rows, **of_search: Any) -> SplineFit:
     """Return all that the fit leaves, given the fields that describe its search."""
-    model, working = _model_of(best, estimate, sample), best.selection.working
+    (model, uncertainty), working = _model_of(best, estimate, sample), best.selection.working
     settings, posterior = working.settings, best.posterior
     # Pooled effects, and the terms that steer a forecast, have no prior on their coefficients.
     added = len(best.effects) + model.covariance.shape[1] - len(estimate.terms)
@@ -109,12 +113,15 @@ def result_of(best: FamilyFit, estimate: Estimate, sample: Rows, **of_search: An
         strict_features=tuple(
             j for j, mode in enumerate(settings.extrapolation) if mode == "error"
         ),
+        uncertainty=uncertainty,
         is_shaped=settings.smooth or bool(settings.constraints.monotone),
         **of_search,
     )
 
 
-def _model_of(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
+def _model_of(
+    best: FamilyFit, estimate: Estimate, sample: Rows
+) -> tuple[Model, Uncertainty | None]:
     fit, working, cv_error = best.posterior.fit, best.selection.working, best.selection.cv_error
     family, grid, settings = fit.family, working.grid, working.settings
     terms, coefs, unscaled = _plain_lines(estimate, grid)
@@ -136,24 +143,56 @@ def _model_of(best: FamilyFit, estimate: Estimate, sample: Rows) -> Model:
     covariance = unscaled[:, :own, :own] * family.score_variance(dispersion)[:, None, None]
     model = Model(grid.schema, equation, family, dispersion, covariance, dof, spread)
     design_of = partial(spline_design, terms=terms[:own], rules=grid.rules)
-    search = _search_of(best, own)
-    model = with_errors(model, best.rows, design_of, best.dependences, weighting, *search)
-    covariance = np.zeros(unscaled.shape)
-    covariance[:, :own, :own] = model.covariance
-    # The intercept bears the doubt about the terms.
-    covariance[:, 0, 0] += best.selection.backward.dropped_variance()
-    # And that about the weights of scores, averaged over the rows.
-    weights = grid.schema.weights(used_columns(terms)) * _WEIGHT_DOF
-    covariance[:, 0, 0] += weights * model.score_variance / working.weight
-    covariance[:, 0, 0] += wandering_variance(best.selection)
+    searched, factor = _search_of(best, own)
+    model = with_errors(model, best.rows, design_of, best.dependences, weighting, searched, 1.0)
     errors = replace(cast(Errors, model.errors), levels=tuple(e.errors for e in best.effects))
+    # The intercept bears the variance from the terms that were dropped.
+    dropped = best.selection.backward.dropped_variance() + wandering_variance(best.selection)
+    uncertainty = None
+    if len(dropped) == 1 and (settings.n_bags == 1 or best.pooled):
+        uncertainty = _uncertainty(best, model, covariance[0], dropped)
+    # In a band it also bears that from the weights of scores, averaged over the rows.
+    weights = grid.schema.weights(used_columns(terms)) * _WEIGHT_DOF
+    dropped = dropped + weights * model.score_variance / working.weight
+    covariance = _completed(with_selection(model.covariance, searched, factor), len(terms), dropped)
     model = replace(model, covariance=covariance, errors=errors)
     equation = with_bounds(equation, low, high, working, best.selection.chosen)
     if times := _times(working, best.dependences):
-        model, equation = _forecasting(model, equation, best, times, sample, edf)
+        model, equation, change = _forecasting(model, equation, best, times, sample, edf)
+        uncertainty = uncertainty and uncertainty.with_coefs(change)
     if spread:
         spread = Spread(replace(spread.root, rules=equation.rules))
-    return replace(model, equation=equation, spread=spread)
+    return replace(model, equation=equation, spread=spread), uncertainty
+
+
+def _completed(covariance: Floats, size: int, of_intercept: Floats) -> Floats:
+    """Add zeros for the effects, and a variance to each output's intercept."""
+    whole, own = np.zeros((len(covariance), size, size)), covariance.shape[1]
+    whole[:, :own, :own] = covariance
+    whole[:, 0, 0] += of_intercept
+    return whole
+
+
+def _uncertainty(best: FamilyFit, model: Model, plain: Floats, dropped: Floats) -> Uncertainty:
+    """`plain` is the model's covariance for even, independent noise."""
+    equation, working = cast(SplineEquation, model.equation), best.selection.working
+    settings, given, own = working.settings, working.settings.constraints, len(plain)
+    covariance, (searched, factor) = model.covariance[0], _search_of(best, own)
+    if best.pooled:
+        covariance = covariance + best.pooled.between_levels((CONSTANT, *equation.terms[: own - 1]))
+    inflation = covariance.diagonal() / np.maximum(plain.diagonal(), TINY)
+    if settings.n_bags > 1:  # their knots are averaged over, not estimated
+        knots, covariance, factor = [], with_selection(covariance[None], searched, factor)[0], 1
+    else:
+        fixed = free_knots(given.forced)
+        knots = [
+            k for k in free_knots(equation.terms) if k not in fixed and k[0] not in given.knots
+        ]
+    model = replace(model, covariance=_completed(covariance[None], len(equation.coefs), dropped))
+    is_searched = (settings.max_terms or inf) > best.selection.backward.forced
+    found = uncertainty_of(model, best.rows, working.grid.summary, knots, inflation, is_searched)
+    excess = np.pad(max(factor - 1, 0) * searched, (0, len(best.effects)))
+    return found.after_selection(equation.coefs[:, 0], excess)
 
 
 def _search_of(best: FamilyFit, terms: int) -> tuple[Bools, float]:
@@ -183,11 +222,14 @@ def _forecasting(
     times: list[int],
     sample: Rows,
     edf: float,
-) -> tuple[Model, SplineEquation]:
-    """Continue the equation beyond the ends of the times, and give the model its horizon."""
+) -> tuple[Model, SplineEquation, Floats]:
+    """Continue the equation beyond the ends of the times, and give the model its horizon.
+
+    The last result turns errors in the old coefficients into those in the new.
+    """
     working, errors = best.selection.working, cast(Errors, model.errors)
     settings, summary = working.settings, working.grid.summary
-    covariance = model.covariance
+    change = np.eye(len(equation.coefs))
     for j in (j for j in times if settings.extrapolation[j] == "bounded"):
         given = settings.constraints
         is_ruled = settings.classic or settings.smooth or j in given.knots or j in given.monotone
@@ -195,13 +237,14 @@ def _forecasting(
         equation = continued(
             equation, j, (tame_range(summary.quantiles[j])[0], summary.high[j]), sample.matrix, room
         )
-        covariance = steered(covariance, equation, j, sample.matrix)
+        change = steering(len(change), equation, j, sample.matrix) @ change
     if used := [j for j in times if j in errors.columns | used_columns(equation.terms)]:
         horizon = horizon_of(
             working, best.selection.chosen, equation, used[0], edf, errors.effect, sample.matrix
         )
         errors = replace(errors, horizon=horizon)
-    return replace(model, covariance=covariance, errors=errors), equation
+    covariance = change @ model.covariance @ change.T
+    return replace(model, covariance=covariance, errors=errors), equation, change
 
 
 def _plain_lines(estimate: Estimate, grid: KnotGrid) -> tuple[tuple[Term, ...], Floats, Floats]:

@@ -96,17 +96,17 @@ def _levels(equation: SplineEquation, column: int, sample: Floats, times: Floats
     return _mean_terms(equation, column, sample, times) @ equation.coefs
 
 
-def steered(covariance: Floats, equation: SplineEquation, column: int, sample: Floats) -> Floats:
-    """Extend the covariance to the terms that `continued` added.
+def steering(size: int, equation: SplineEquation, column: int, sample: Floats) -> Floats:
+    """Return the map from errors in `size` coefficients to those after `continued` added terms.
 
     The first of them cancels the last segment's slope, and so that slope's error too.
     """
-    size, change = covariance.shape[1], np.eye(len(equation.coefs), covariance.shape[1])
+    change = np.eye(len(equation.coefs), size)
     if size < len(change):
         ((_, end),), upper = equation.terms[size - 1].factors[0].knots, equation.rules.upper[column]
         at_end, later = _mean_terms(equation, column, sample, np.array([end, upper]))[:, :size]
         change[size] = (at_end - later) / (upper - end)
-    return change @ covariance @ change.T
+    return change
 
 
 def horizon_of(

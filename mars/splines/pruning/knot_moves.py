@@ -21,6 +21,7 @@ Moves = dict[Knot, float]
 
 _MOST_PASSES = 6  # each step takes a pass over the rows
 _LEAST_GAIN = 0.01  # of the loss, for a step to be worth another pass over the rows
+_SETTLED = 0.25  # noise variances: the knots are within half a standard error of their best
 _FIRST_DAMPING = 0.05  # Marquardt's; slight, since each knot starts near its best place
 _MOST_OVER_FORECAST = 2.0  # what all steps gain, over what the next is expected to
 _MOST_TERMS = 12  # each try costs passes over the rows, and a long model gains little by it
@@ -60,7 +61,9 @@ def move_knots(
         damped = best.hessian + np.diag(damping * best.hessian.diagonal() + 1e-300)
         *_, step, failed = dposv(damped, best.gradient)
         # Noise alone would give each knot one variance, and a degree of freedom costs two.
-        needed = variance * (max(2 * len(start), least_gain * working.count) if least_gain else 1)
+        needed = variance * (
+            max(2 * len(start), least_gain * working.count) if least_gain else _SETTLED
+        )
         if failed or not step @ best.gradient > max(needed, (loss - goal) / _MOST_OVER_FORECAST):
             break
         places = _snapped(working.grid, best.places, step, minspan)
@@ -147,7 +150,9 @@ def shorten(path: Backward) -> Backward:
         return loss + 2 * working.noise(loss, size) * (path.edf[size - 1] + _JOIN_CREDIT)
 
     kept, pruned = path.basis.first(size), list(path.basis.terms[size:])
-    if found := move_knots(working, kept.terms):
+    # In a short model a knot may be the finding itself, so it is worth every step.
+    least_gain = _LEAST_GAIN * (size > _MOST_TERMS)
+    if found := move_knots(working, kept.terms, least_gain):
         kept, pruned = found.basis, with_knots(pruned, found.places)
     may_drop = working.settings.pruning != "cv" and size <= _MOST_TERMS
     failures, options = 0, _shorter(kept, forced)
@@ -158,6 +163,8 @@ def shorten(path: Backward) -> Backward:
             options = _shorter(kept, forced)
         else:
             failures += 1
+    if len(kept.terms) < size and (found := move_knots(working, kept.terms, least_gain)):
+        kept, pruned = found.basis, with_knots(pruned, found.places)
     # Robust weights belong to the present knots, and misjudge a fit with others.
     may_join = may_drop and not working.family.weighs_by_residual
     for column in dict.fromkeys(column for column, _ in _knots(kept.terms)) if may_join else ():

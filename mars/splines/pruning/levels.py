@@ -24,6 +24,7 @@ class Levels(NamedTuple):
     errors: LevelErrors
     cost: float  # what it adds to C of GCV
     log_occam: float
+    ridge: float  # the noise's variance over the values'
 
 
 def sum_of_effects(effects: Sequence[Levels], rules: ColumnRules) -> SplineEquation:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mars.arrays import Floats
 from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation
@@ -21,6 +22,7 @@ from mars.splines.pruning.levels import Levels, by_level, level_sums, rounded, s
 from mars.splines.pruning.uneven_noise import is_exact
 from mars.splines.working import Factored, Working
 from mars.stats.errors import LevelErrors
+from mars.stats.linalg import Cholesky
 from mars.stats.mixed import LevelFit, LevelSums, fit_levels, gains_beside
 from mars.terms import Term, used_columns
 
@@ -66,6 +68,19 @@ class Pooled(NamedTuple):
         settings, taken = self.working.settings, sum(e.effect.size for e in self.effects.values())
         most = min(settings.max_final_terms or inf, settings.max_terms or inf)
         return most - len(self.terms) - taken
+
+    def between_levels(self, terms: Sequence[Term]) -> Floats:
+        """Return what the terms' covariance gains because the effects are not known.
+
+        A column that is the same throughout each level is known only from as many levels.
+        """
+        total = np.zeros((len(terms), len(terms)))
+        for j, each in self.effects.items():
+            sums = level_sums(self.working, terms, j, None)
+            given, free = (Cholesky(x[:-1, :-1]) for x in (sums.gram, sums.absorbed(each.ridge)))
+            # An unseen level has the prior's variance, which is the noise's over the ridge.
+            total += each.ridge * each.errors.variances[-2] * (free.inverse() - given.inverse())
+        return total
 
     def with_offset(self, rows: Partitioned) -> Partitioned:
         total = sum_of_effects(list(self.effects.values()), self.working.grid.rules)
@@ -193,7 +208,9 @@ def _fitted(state: Pooled, column: int, sums: LevelSums) -> tuple[Pooled, LevelF
     misses = (effect.values - fit.values) ** 2
     cost = working.level * inflation * (fit.edf + _SEARCH_EDF) + _VALUE_EDF * effect.size
     errors = LevelErrors(column, fit.variances + misses)
-    effects = others | {column: Levels(effect, errors, cost, fit.log_occam(sums.weights))}
+    effects = others | {
+        column: Levels(effect, errors, cost, fit.log_occam(sums.weights), fit.ridge)
+    }
     return rest._replace(loss=fit.rss + beyond + sums.weights @ misses, effects=effects), exact
 
 

@@ -1,0 +1,216 @@
+"""Estimates with their intervals: coefficients, contrasts between rows, and knots."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from mars.arrays import Floats
+from mars.explain.marginals import BLOCK_ROWS, training_marginal
+from mars.explain.report import Report, stacked
+from mars.explain.text import term_names
+from mars.export.readable import bare
+from mars.expressions.node import Node, leaf_indices, walk
+from mars.expressions.printer import to_text
+from mars.model import Model, check_level
+from mars.splines.result import SplineFit
+from mars.splines.shapes import Shapes, free_weights
+from mars.stats.errors import Errors
+
+_DROPPED = 2.0  # times a line's variance: the search drops effects of up to two standard errors
+
+Variance = Callable[[Floats, Floats], Floats]  # of eta between paired rows, shape (rows, outputs)
+
+
+class Parameter(NamedTuple):
+    name: str
+    estimate: Any  # a number, or one for each output
+    variance: Any
+    has_ratio: bool = True  # it adds to eta, so under a log or a logit it multiplies
+
+
+def coefficients(model: Model, parameters: list[Parameter], level: float) -> Report:
+    names, *numbers, has_ratio = zip(*parameters, strict=True) if parameters else ((),) * 4
+    shape = len(names), len(model.dispersion)
+    estimate, variance = (np.hstack([(), *x]).reshape(shape) for x in numbers)
+    error = np.sqrt(np.maximum(variance, 0))
+    bounds = bounded(model, estimate, error, level, np.array(has_ratio, bool)[:, None])
+    return stacked(
+        model, term=np.array(names, object), estimate=estimate, std_error=error, **bounds
+    )
+
+
+def bounded(
+    model: Model, estimate: Floats, error: Floats, level: float, has_ratio: Any = True
+) -> dict[str, Floats]:
+    """Return Wald's bounds, and under a log or a logit, all three as ratios."""
+    reach = critical_value(model, level) * error
+    columns = {"low": estimate - reach, "high": estimate + reach}
+    if model.family.link.is_unit_free and np.any(has_ratio) and not _is_softmax(model):
+        named = {"ratio": estimate, "ratio_low": columns["low"], "ratio_high": columns["high"]}
+        with np.errstate(over="ignore"):
+            columns |= {k: np.where(has_ratio, np.exp(x), np.nan) for k, x in named.items()}
+    return columns
+
+
+def critical_value(model: Model, level: float) -> float:
+    check_level(level)
+    return float(stdtrit(min(model.mean_dof, 1e12), (1 + level) / 2))
+
+
+def _is_softmax(model: Model) -> bool:
+    """A class's score is no log odds: only a difference between two classes' is."""
+    return model.family.free_outputs(outputs := len(model.dispersion)) < outputs
+
+
+def formula_parameters(fit: Any) -> Iterator[Parameter]:
+    """Yield a formula's parameters, or a polynomial's coefficients under the names of its terms."""
+    equation, variances = fit.model.equation, fit.model.covariance[0].diagonal()
+    names = ("(intercept)", *fit.terms) if hasattr(fit, "terms") else equation.names
+    is_redundant = np.isinf(getattr(fit, "standard_errors", 0.0))
+    linear = added_parameters(equation.tree)
+    for k, variance in enumerate(np.where(is_redundant, np.inf, variances)):
+        yield Parameter(names[k], equation.params[k], variance, k in linear)
+
+
+def added_parameters(tree: Node) -> set[int]:
+    """Return the parameters that occur once, as the coefficient of an addend that has no other."""
+    counts = Counter(node.value for node in walk(tree) if node.op == "param")
+
+    def coefficient(node: Node) -> list[int]:
+        if node.op in ("add", "sub"):
+            return [
+                k for arg in node.args[: 1 if node.op == "sub" else None] for k in coefficient(arg)
+            ]
+        if node.op == "mul" and len(leaf_indices("param", node)) == 1:
+            return [k for arg in node.args for k in coefficient(arg)]
+        return [node.value] * (node.op == "param")
+
+    return {k for k in coefficient(tree) if counts[k] == 1}
+
+
+def spline_parameters(fit: SplineFit) -> Iterator[Parameter]:
+    """Yield the coefficients, with a category's effect level by level, and then the weights."""
+    model, equation, schema = fit.model, fit.equation, fit.model.schema
+    variances = fit.covariance.diagonal(axis1=1, axis2=2).T
+    levels = {each.column: each.variances for each in (model.errors or Errors()).levels}
+    yield Parameter("(intercept)", equation.coefs[0], variances[0])
+    names = term_names(equation.terms, schema, equation)
+    for m, (name, term) in enumerate(zip(names, equation.terms, strict=True), 1):
+        j, factor = term.columns[0], term.factors[0]
+        if not (j in levels and term.degree == 1 and not variances[m].any()):
+            yield Parameter(name, equation.coefs[m], variances[m])
+            continue
+        column, effect = schema.columns[j], factor.univariate("An effect")
+        for code in range(len(column.levels)):
+            yield Parameter(
+                f"{name}[{column.format(code)}]", effect.values_at([code])[0], levels[j][code]
+            )
+        if fit.column_summary.missing[j]:
+            yield Parameter(f"{name}[missing]", effect.values_at([0], True)[0], levels[j][-1])
+    yield from _weights(fit)
+
+
+def _weights(fit: SplineFit) -> Iterator[Parameter]:
+    schema, joint = fit.model.schema, fit.uncertainty
+    weights = free_weights(schema, fit.equation)
+    count, size = sum(len(each.values) for each in weights), len(fit.equation.coefs)
+    variances = iter(joint.covariance.diagonal()[-size - count : -size] if joint else ())
+    for j, _, values in weights:
+        parts, own = ["frequency", "phase"], [next(variances, np.nan) for _ in values]
+        if schema.columns[j].is_score:
+            addends = bare(schema.formulas[j]).args
+            parts = [to_text(each.args[1], schema.names) for each in addends]
+            values, own = [addends[0].args[0].value, *values], [np.nan, *own]
+        for part, value, variance in zip(parts, values, own, strict=True):
+            yield Parameter(f"{schema.names[j]}: {part}", value, variance, has_ratio=False)
+
+
+def contrast(
+    model: Model, matrix: Floats, reference: Floats, variance_of: Variance, level: float
+) -> Report:
+    if len(reference) not in (1, len(matrix)):
+        raise ValueError(
+            f"reference must have one row, or one for each of the {len(matrix)} in X; it has "
+            f"{len(reference)}."
+        )
+    estimate = model.equation.evaluate(matrix) - model.equation.evaluate(reference)
+    reference, variance = np.broadcast_to(reference, matrix.shape), np.empty(estimate.shape)
+    for first in range(0, len(matrix), BLOCK_ROWS):
+        rows = slice(first, first + BLOCK_ROWS)
+        pair = matrix[rows], np.ascontiguousarray(reference[rows])
+        variance[rows] = variance_of(*pair) + (model.errors or Errors()).contrast_variance(*pair)
+    error = np.sqrt(np.maximum(variance, 0))
+    return stacked(model, estimate=estimate, **bounded(model, estimate, error, level))
+
+
+def parameter_variance(model: Model, matrix: Floats, reference: Floats) -> Floats:
+    """Return the variance of a contrast from `Model.covariance`."""
+    gradient = model.equation.jacobian(matrix) - model.equation.jacobian(reference)
+    return np.vecdot(gradient @ model.covariance, gradient).T
+
+
+def spline_variance(fit: SplineFit) -> Variance:
+    if (joint := fit.uncertainty) is None:
+        return partial(parameter_variance, fit.model)
+    equation = fit.equation
+    shapes = Shapes(fit.model.schema, equation, fit.column_summary, joint.knots)
+
+    def variance(matrix: Floats, reference: Floats) -> Floats:
+        ends = (np.hstack([shapes.jacobian(x), equation.jacobian(x)]) for x in (matrix, reference))
+        gradient = np.subtract(*ends)
+        own = np.vecdot(gradient @ joint.covariance, gradient) + (gradient @ joint.step) ** 2
+        if joint.least_variance:
+            least = joint.least_variance * _squared_distance(fit, matrix, reference)
+            own = np.maximum(own, least * np.where(gradient.any(axis=1), 1, _DROPPED))
+        return own[:, None]
+
+    return variance
+
+
+def _squared_distance(fit: SplineFit, matrix: Floats, reference: Floats) -> Floats:
+    """Return the variance that lines and levels would give the contrast, over that of the mean.
+
+    Where the equation is flat, the search has not shown that nothing happens, only that it is too
+    slight to see.
+    """
+    summary, total = fit.column_summary, np.zeros(len(matrix))
+    for j in range(len(fit.model.schema.given.columns)):
+        here, there = matrix[:, j], reference[:, j]
+        differs = (here != there) & ~np.isnan(here) & ~np.isnan(there)
+        if not differs.any() or not summary.has(j):
+            continue
+        if (counts := summary.level_counts[j]) is not None and not fit.equation.rules.ranks[j]:
+            rarity = summary.rows / np.append(counts, 1).clip(1)
+            total[differs] += sum(rarity[x[differs].astype(int)] for x in (here, there))
+        elif not fit.equation.rules.period[j]:
+            points, masses = training_marginal(summary, j).quadrature(np.empty(0), 0)
+            points, masses = points[~np.isnan(points)], masses[~np.isnan(points)]
+            spread = masses @ (points - np.average(points, weights=masses)) ** 2
+            total[differs] += (here - there)[differs] ** 2 / (spread or np.inf)
+    return total
+
+
+def knot_intervals(fit: SplineFit, level: float) -> Report:
+    """Wald's interval about the best place nearby, stretched if need be to hold the knot itself."""
+    model, summary, joint = fit.model, fit.column_summary, fit.uncertainty
+    reach = critical_value(model, level)
+    if joint is None or fit.feature_stability is not None:
+        raise ValueError(
+            "knot_intervals needs one equation, as fit leaves it. It is not for bags, several "
+            "responses, more than two unordered classes, with_size, or a file from 0.1.0."
+        )
+    every = {knot for term in fit.equation.terms for f in term.factors for knot in f.knots}
+    knots = sorted((j, x) for j, x in every if x < summary.high[j])  # the rest steer a forecast
+    bounds = np.full((len(knots), 3), np.nan)
+    for row, (j, x) in zip(bounds, knots, strict=True):
+        row[0] = x
+        if (j, x) in joint.knots and joint.covariance[(k := joint.knots.index((j, x))), k]:
+            best, error = x + joint.step[k], np.sqrt(joint.covariance[k, k])
+            row[1:] = min(best - reach * error, x), max(best + reach * error, x)
+            row[1:] = row[1:].clip(summary.low[j], summary.high[j])
+    names = np.array([model.schema.names[j] for j, _ in knots], object)
+    return Report(feature=names, **dict(zip(("knot", "low", "high"), bounds.T, strict=True)))
