@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import inf, lgamma, log
+from itertools import product
+from math import inf, lgamma, log, prod
 from struct import pack
 
 import numpy as np
@@ -117,6 +118,38 @@ class Hinge(Piecewise):
             return self
         left, right = _side_knots(self.knot, {*ends, *knots[self.column]})
         return SmoothHinge(self.column, self.knot, self.side, left, right) if left < right else self
+
+
+@dataclass(frozen=True)
+class Ramp(Piecewise):
+    """How far x has gone from `start` toward `end`, which may lie below it."""
+
+    column: int
+    start: float
+    end: float
+
+    notation = "ramp(x, a, b) is how far x has gone from a toward b: from 0 up to |b - a|"
+    is_polyline = True
+
+    @property
+    def trend(self) -> int:  # type: ignore[override]
+        return 1 if self.end > self.start else -1
+
+    def addends(self) -> list[tuple[Factor, int]]:
+        hinge = Hinge(self.column, self.start, self.trend)
+        return [(hinge, 1), (hinge.with_knot(self.end), -1)]
+
+    def breaks_and_cubics(self) -> Pieces:
+        height = self.end, abs(self.end - self.start), 0.0, 0.0, 0.0
+        cubics = ZERO, (self.start, 0.0, float(self.trend), 0.0, 0.0), height
+        return (self.start, self.end)[:: self.trend], cubics[:: self.trend]
+
+    def expression(self, inputs: Inputs) -> Node:
+        return apply("min", self.addends()[0][0].expression(inputs), abs(self.end - self.start))
+
+    def text(self, labels: Mapping[int, Label]) -> str:
+        name, write = labels[self.column]
+        return f"ramp({name}, {write(self.start)}, {write(self.end)})"
 
 
 @dataclass(frozen=True)
@@ -383,6 +416,11 @@ class Term:
     @cached_property
     def columns(self) -> tuple[int, ...]:
         return tuple([j for factor in self.factors for j in factor.columns])
+
+    def addends(self) -> list[tuple[Term, int]]:
+        """Return it as a signed sum of terms whose factors each have at most one knot."""
+        choices = product(*(factor.addends() for factor in self.factors))
+        return [(Term(tuple(f for f, _ in each)), prod(s for _, s in each)) for each in choices]
 
     def times(self, factor: Factor) -> Term:
         return Term((*self.factors, factor))

@@ -45,7 +45,12 @@ def _with_parameters(formula: Node) -> tuple[Node, list[float]]:
 
 def free_knots(terms: Sequence[Term]) -> list[Knot]:
     """Return the knots of hinges, rounded or not, once each."""
-    knots = (f.sharpened().free_knot for term in terms for f in term.factors)
+    knots = (
+        f.sharpened().free_knot
+        for term in terms
+        for each in term.factors
+        for f, _ in each.addends()
+    )
     return sorted({knot for knot in knots if knot})
 
 
@@ -97,21 +102,26 @@ def _derivatives(
     equation: SplineEquation, summary: ColumnSummary, wanted: dict[Hashable, int]
 ) -> Iterator[tuple[int, Hashable, Term, int]]:
     """Yield a term's number, a parameter, and a signed addend of its derivative by that."""
+    addends = [(m, *each) for m, term in enumerate(equation.terms, 1) for each in term.addends()]
     neighbours = defaultdict[Hashable, dict[int, set[float]]](lambda: defaultdict(set))
     for term in equation.terms:
         for j, place in (knot for factor in term.factors for knot in factor.knots):
             neighbours[frozenset(term.columns)][j].add(place)
-    for m, term in enumerate(equation.terms, 1):
+    for m, term, sign in addends:
         for position, factor in enumerate(term.factors):
             j, knot = factor.columns[0], factor.sharpened().free_knot
-            if (j in wanted or knot in wanted) and (slope := factor.slope(j)):
+            if j in wanted and (slope := factor.slope(j)):
+                yield m, j, term.with_factor(position, slope), sign
+            if knot in wanted and (slope := factor.slope(j)):
                 # A function of x - knot has minus its slope as its derivative by the knot.
-                sloped = term.with_factor(position, slope)
-                yield from ((m, k, sloped, sign) for k, sign in [(j, 1), (knot, -1)] if k in wanted)
-            if knot in wanted:
+                yield m, knot, term.with_factor(position, slope), -sign
                 own = neighbours[frozenset(term.columns)]
                 # Rounding goes halfway to the next knot, and so now right to the column's ends.
                 low, high = 2 * summary.low - min(own[j]), 2 * summary.high - max(own[j])
-                rounded = factor.rounded(own, low, high)
-                yield m, (j, "round"), term.with_factor(position, rounded), 1
-                yield m, (j, "round"), term, -1
+                yield (
+                    m,
+                    (j, "round"),
+                    term.with_factor(position, factor.rounded(own, low, high)),
+                    sign,
+                )
+                yield m, (j, "round"), term, -sign

@@ -73,6 +73,7 @@ FACTORS: dict[str, tuple[type, dict[str, Codec]]] = {
     "line": (terms.Linear, {"column": INTEGER, "origin": NUMBER}),
     "hinge": (terms.Hinge, _HINGE),
     "smooth_hinge": (terms.SmoothHinge, _HINGE | _ROUNDED),
+    "ramp": (terms.Ramp, {"column": INTEGER, "start": NUMBER, "end": NUMBER}),
     "tent": (terms.Tent, _TENT),
     "smooth_tent": (terms.SmoothTent, _TENT | _ROUNDED | {"start": NUMBER, "close": NUMBER}),
     "missing": (terms.Missing, {"column": INTEGER}),

@@ -16,8 +16,8 @@ from mars.spline_equation import SplineEquation, Spread
 from mars.splines.estimation.bagging import Estimate
 from mars.splines.estimation.bounds import with_bounds
 from mars.splines.estimation.forecast import continued, horizon_of, steering
+from mars.splines.estimation.rewriting import rewritten
 from mars.splines.estimation.spread import study_residuals
-from mars.splines.knots.grid import KnotGrid
 from mars.splines.pruning.levels import Levels
 from mars.splines.pruning.pooling import Pooled
 from mars.splines.result import SplineFit
@@ -31,7 +31,7 @@ from mars.stats.dependence import Dependence, tame_range
 from mars.stats.design import TINY
 from mars.stats.errors import Errors
 from mars.stats.sandwich import with_selection
-from mars.terms import CONSTANT, Linear, Term, used_columns
+from mars.terms import CONSTANT, Term, used_columns
 
 # The rest of a term's charge keeps chance out, and says nothing of the error of one that got in.
 _MOST_TERM_DOF = 4.0
@@ -124,7 +124,7 @@ def _model_of(
 ) -> tuple[Model, Uncertainty | None]:
     fit, working, cv_error = best.posterior.fit, best.selection.working, best.selection.cv_error
     family, grid, settings = fit.family, working.grid, working.settings
-    terms, coefs, unscaled = _plain_lines(estimate, grid)
+    terms, coefs, unscaled = rewritten(estimate, grid, settings, sample.matrix)[:3]
     equation = unbounded(terms, coefs, grid.rules)
     weighting = weighting_of(sample, equation, family, settings.weight_unit, settings.frequencies)
     low, high, spread, deviance = study_residuals(
@@ -245,21 +245,3 @@ def _forecasting(
         errors = replace(errors, horizon=horizon)
     covariance = change @ model.covariance @ change.T
     return replace(model, covariance=covariance, errors=errors), equation, change
-
-
-def _plain_lines(estimate: Estimate, grid: KnotGrid) -> tuple[tuple[Term, ...], Floats, Floats]:
-    """Write a * (x - origin) as a * x, unless the intercept would then cancel it."""
-    terms, shift = list(estimate.terms), np.zeros(len(estimate.terms))
-    for m, term in enumerate(terms):
-        if term.degree != 1 or not term.factors[0].is_line:
-            continue
-        origin, (j,) = term.factors[0].origin, term.columns
-        span = grid.summary.high[j] - grid.summary.low[j]
-        if origin and grid.schema.columns[j].kind == "number" and abs(origin) <= 100 * span:
-            terms[m], shift[m] = Term((Linear(j),)), -origin
-    if not shift.any():
-        return estimate[:3]
-    change = np.eye(len(terms))
-    change[0] += shift
-    covariance = change @ estimate.unscaled_covariance @ change.T
-    return tuple(terms), change @ estimate.coefs, covariance

@@ -11,6 +11,7 @@ from mars.expressions.node import apply
 from mars.spline_equation import ColumnRules
 from mars.splines.summary import even_ranks
 from mars.splines.working import Factored, Working, unbounded
+from mars.stats.dependence import tame_range
 from mars.tables import Column
 
 _MOST_SINES = 2
@@ -30,6 +31,7 @@ def sines(
     for j in (j for j, count in knots.most_common() if count > 1 and j in free):
         values = summary.quantiles[j]
         x = values[even_ranks(len(values), min(max(_POINTS, 4 * knots[j]), len(values)))]
+        x = x.clip(*tame_range(values))  # or half a turn would lie between two wild values
         table = np.tile(summary.median, (len(x), 1))
         table[:, j] = x
         if wave := _fitted_sine(x, equation.evaluate(table)[:, 0]):
