@@ -8,7 +8,7 @@ import numpy as np
 from mars.arrays import Floats
 from mars.explain.report import html_table, html_text
 from mars.explain.rounding import number_text
-from mars.explain.summary import Group, Summary
+from mars.explain.summary import CUMULATIVE, Group, Summary
 from mars.model import Model
 from mars.splines.result import SplineFit
 
@@ -25,7 +25,11 @@ def as_html(
     facts = f"{fit.size} terms, {family.name} family, {family.link.name} link"
     most = max(_MOST_ROWS // len(outputs), _LEAST_ROWS)
     equations = zip(outputs, summary.intercepts, summary.groups, strict=True)
-    panels = *(_equation(*each, most) for each in equations), _importances(model, importances)
+    panels = [_equation(*each, most) for each in equations]
+    if summary.thresholds:
+        table = html_table(["between", "threshold"], summary.thresholds)
+        panels.append(f"{table}<p>{html_text(CUMULATIVE)}</p>")
+    panels.append(_importances(model, importances))
     return (
         f"<div><p><b>{html_text(title)}</b><br>{escape(facts)}</p>"
         '<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:flex-start">'

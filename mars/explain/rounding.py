@@ -57,6 +57,12 @@ class Rounding:
         """Round a number on the scale of an output, such as its intercept."""
         return self._rounded(value, _STEP * self._least[output])
 
+    def thresholds(self) -> list[float]:
+        """Round the thresholds between ordered classes, and keep a rare class's two apart."""
+        thresholds = self._fit.model.family.thresholds
+        step = min(_STEP * self._least[0], np.diff(thresholds).min(initial=inf) / 10)
+        return [self._rounded(value, step) for value in thresholds]
+
     def coefs(self, addend: Addend, output: int) -> list[float]:
         height = prod(self._heights[f] for f in addend.factors)
         error = self._least[output] / height if height else 0.0

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import batched, chain, combinations
+from itertools import batched, chain, combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
-from mars.explain.report import group_name
+from mars.explain.report import group_name, text_table
 from mars.explain.rounding import Rounding, number_text
 from mars.explain.sums import groups_of
 from mars.export.readable import (
@@ -27,6 +27,7 @@ from mars.expressions.printer import to_text
 from mars.splines.result import SplineFit
 from mars.tables import Column
 
+CUMULATIVE = "P(class k or lower) = logistic(threshold above k - latent score)"
 _ROWS_AT_EACH_END = 5  # of a long table
 _WEIGHTS_ACROSS = 4
 _LEVELS_WIDTH = 60  # characters, past which a row's levels are counted instead of named
@@ -70,6 +71,11 @@ class Summary:
         self._rounding = Rounding(fit, spreads, digits)
         self._labels = self._rounding.labels()
         self.intercepts = [self._rounding.total(fit.equation.coefs[0, k], k) for k in outputs]
+        ranked = map(str, fit.model.class_order)
+        self.thresholds = [  # the two classes that each divides, and its value
+            (" | ".join(map(_plain_name, pair)), number_text(value))
+            for pair, value in zip(pairwise(ranked), self._rounding.thresholds(), strict=True)
+        ]
         self.groups: list[list[Group]] = []  # for each output
         self._shown: list[Addend] = []
         span = fit.column_summary.high - fit.column_summary.low
@@ -91,6 +97,9 @@ class Summary:
             for heading, rows in groups:
                 width = max(len(row.size) for row in rows)
                 lines += [f"  {heading}", *(f"    {row.size:<{width}} {row.text}" for row in rows)]
+        if self.thresholds:
+            table = text_table(["between", "threshold"], self.thresholds, [False, True])
+            lines += [CUMULATIVE, *(f"    {line}" for line in table.split("\n"))]
         legend = [f"    {line}" for line in self.legend()]
         return [*lines, *["where"] * bool(legend), *legend]
 
@@ -222,7 +231,10 @@ def _variances(fit: SplineFit) -> dict[Columns, Floats]:
 def _level_name(column: Column, code: int) -> str:
     if code >= len(column.levels):
         return ("(unseen)", "(missing)")[code - len(column.levels)]
-    name = column.format(code)
+    return _plain_name(column.format(code))
+
+
+def _plain_name(name: str) -> str:
     is_plain = name == name.strip() != "" and name.isprintable() and "," not in name
     return name if is_plain else repr(name)
 

@@ -122,7 +122,7 @@ class _Excel(Writer):
 
     def compose(self, node: Node) -> Text:
         text = super().compose(node)
-        reused = node.op == "eta" and len(self.plan.etas) > 1 and not _CELL.fullmatch(text.code)
+        reused = node.op == "eta" and self.plan.reuses_etas and not _CELL.fullmatch(text.code)
         if self.start and (reused or len(text.code) > _SPILL_LENGTH or _nesting(text.code) > 30):
             return Text(self.place(_within_limits(f"={text.code}")))
         _within_limits(text.code)
@@ -194,7 +194,7 @@ class _Excel(Writer):
         if len(node.args) == 1:
             return self.literal(node.value[0])
         first, *rest = map(self.write, node.args)
-        others = self.op_argmax(Node("argmax", node.args[1:], node.value[1:]))
+        others = self.write(Node("argmax", node.args[1:], node.value[1:]))
         return f"IF({first}<MAX({','.join(rest)}),{others},{self.literal(node.value[0])})"
 
     def op_exp(self, node: Node) -> str:

@@ -68,6 +68,8 @@ def _names(model: Model, plan: Plan, symbol: str) -> list[str]:
 def _results(model: Model, output: str, writer: LatexWriter) -> list[str]:
     """Write what follows from the sums: the inverse link, or the likeliest class."""
     plan = writer.plan
+    if model.class_order:
+        return _cumulative(model, output, writer)
     if model.classes is not None and len(plan.etas) > 1:
         if output == "class":
             return [r"\hat{y} &= \operatorname*{arg\,max}_k \eta_k"]
@@ -77,6 +79,15 @@ def _results(model: Model, output: str, writer: LatexWriter) -> list[str]:
         names = [f"P(y = {escaped_text(str(model.classes[-1]))})"]
     results = (writer.write(_unguarded(result)) for result in plan.results)
     return [f"{name} &= {code}" for name, code in zip(names, results, strict=True)]
+
+
+def _cumulative(model: Model, output: str, writer: LatexWriter) -> list[str]:
+    """Write the chance of each ordered class or a lower one."""
+    lines = [r"P(y \le k) &= \frac{1}{1 + \exp(\eta - \theta_k)}"]
+    for label, value in zip(model.class_order, model.family.thresholds, strict=False):
+        lines.append(rf"\theta_{{{escaped_text(str(label))}}} &= {writer.write(const(value))}")
+    lines.append("y &: " + " < ".join(escaped_text(str(label)) for label in model.class_order))
+    return lines + [r"\hat{y} &= \operatorname*{arg\,max}_k P(y = k)"] * (output == "class")
 
 
 def _unguarded(node: Node) -> Node:

@@ -36,6 +36,7 @@ class Plan:
             self.etas = tuple(apply("add", eta, Node("offset")) for eta in self.etas)
         self.results = _results(model, len(self.etas), output)
         self.single = model.flat and len(self.results) == 1  # so the result is not a list of one
+        self.reuses_etas = len(self.etas) > 1 or (output != "link" and bool(model.class_order))
         # Positive where a row lies beyond a limit, and so has no result.
         tests = [_out_of_range(j, columns[j], *ends) for j, ends in (limits or {}).items()]
         self.outside = apply("add", *tests) if tests else None
