@@ -38,7 +38,7 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
     {search_parameters}
     class_weight : dict or "balanced", optional
         A factor on the weights of each label's rows. "balanced" gives every class the same total.
-    ordered : "auto", bool or list
+    ordered : "auto", bool or list, default="auto"
         Whether three classes or more get the proportional-odds model, in which
         P(y <= k) = logistic(thresholds_[k] - eta). "auto" is so if y is an ordered category. True
         also takes other labels, in their sorted order. A list gives the labels from the lowest up.
@@ -48,10 +48,10 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
     ----------
     classes_ : ndarray of shape (classes,)
         The sorted labels, whatever their order. The columns of `predict_proba` follow them.
-    class_order_ : ndarray of shape (classes,)
-        Only for ordered classes: the labels from the lowest to the highest.
-    thresholds_ : ndarray of shape (classes - 1,)
-        Only for ordered classes: the cut points along `class_order_`. They take the place of the
+    class_order_ : ndarray of shape (classes,), or None
+        For ordered classes, the labels from the lowest to the highest.
+    thresholds_ : ndarray of shape (classes - 1,), or None
+        For ordered classes, the cut points along `class_order_`. They take the place of the
         intercept, which is 0.
     {attributes}
 
@@ -157,7 +157,7 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
         return super()._adopt(without_intercept(result))
 
     def _attributes(self, result: SplineFit) -> dict[str, Any]:
-        attributes = super()._attributes(result)
+        attributes = super()._attributes(result) | {"class_order_": None, "thresholds_": None}
         if thresholds := result.model.family.thresholds:
             order = attributes["classes_"][list(result.model.ordinal_family.order)]
             attributes |= {"class_order_": order, "thresholds_": np.array(thresholds)}

@@ -27,7 +27,7 @@ from mars.expressions.printer import to_text
 from mars.splines.result import SplineFit
 from mars.tables import Column
 
-CUMULATIVE = "P(class k or lower) = logistic(threshold above k - latent score)"
+CUMULATIVE = "the chance of class k or lower is logistic(threshold above k - latent score)"
 _ROWS_AT_EACH_END = 5  # of a long table
 _WEIGHTS_ACROSS = 4
 _LEVELS_WIDTH = 60  # characters, past which a row's levels are counted instead of named
@@ -97,11 +97,14 @@ class Summary:
             for heading, rows in groups:
                 width = max(len(row.size) for row in rows)
                 lines += [f"  {heading}", *(f"    {row.size:<{width}} {row.text}" for row in rows)]
-        if self.thresholds:
-            table = text_table(["between", "threshold"], self.thresholds, [False, True])
-            lines += [CUMULATIVE, *(f"    {line}" for line in table.split("\n"))]
-        legend = [f"    {line}" for line in self.legend()]
+        legend = [f"    {line}" for line in (*self._threshold_lines(), *self.legend())]
         return [*lines, *["where"] * bool(legend), *legend]
+
+    def _threshold_lines(self) -> list[str]:
+        if not self.thresholds:
+            return []
+        table = text_table(["between", "threshold"], self.thresholds, [False, True])
+        return [CUMULATIVE, *(f"    {line}" for line in table.split("\n"))]
 
     def _rows(self, addends: list[Addend], output: int) -> list[Row]:
         rows = []
