@@ -28,6 +28,7 @@ from mars.model import Model
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.seasons import calendar
 from mars.stats.families import Binomial, Gamma, Gaussian, InverseGaussian, Multinomial, Poisson
+from mars.stats.ordinal import Ordinal
 from mars.tables import Column, learn_schema
 from mars.tables.clocks import clock_of
 from mars.terms import Hinge, Linear, Missing, SmoothHinge, Subset, Tent, Term
@@ -146,6 +147,13 @@ CASES = {
     "two classes": lambda: spline_model(5, Binomial(), classes=("no", 'it\'s "да"')),
     "three classes": lambda: spline_model(6, Multinomial(), 3, size=5, classes=(2, 5, 7)),
     "four classes": lambda: spline_model(9, Multinomial(), 4, classes=tuple("abcd")),
+    "ordered classes": lambda: spline_model(
+        8,
+        Ordinal(order=(2, 0, 3, 1), thresholds=(-1.0, 0.1, 0.9)),
+        size=5,
+        classes=("a", "b", "c", 'it\'s "да"'),
+        has_offset=True,
+    ),
     "intercept": lambda: spline_model(7, Poisson(), size=1),
     "integer division": lambda: formula_model("n/2 + 1/(n*n + 1) - -x*b - (n - x) + 2/3"),
     "functions": lambda: formula_model("sin(x)*cos(n) + tan(x)/tanh(2) - arctan(x) + abs(x)**3"),
@@ -155,9 +163,15 @@ CASES = {
     "poles": lambda: formula_model("1/(1 + (2/x)**2) + 1/(1 + n**-2) + exp(log(abs(x)))"),
     "missing in a hinge": lambda: formula_model("hinge(x - 1) + min(n, 2)"),
 }
-LONG = {"every factor", "four classes", "generated columns"}  # for one cell of a spreadsheet
+LONG = {
+    "every factor",
+    "four classes",
+    "generated columns",
+    "ordered classes",
+}  # for one cell of a spreadsheet
 JOBS = [(name, "mean") for name in CASES]
 JOBS += [("two classes", "class"), ("three classes", "class"), ("log link and offset", "link")]
+JOBS += [("ordered classes", "class"), ("ordered classes", "link")]
 
 
 @cache
@@ -175,7 +189,7 @@ def assert_matches(found, name, output, skip_rows=()):
     matrix = model.schema.encode(table)
     offset = np.array(table["offset"]) if model.has_offset else None
     if output == "class":
-        expected = [model.classes[k] for k in model.probabilities(matrix).argmax(axis=1)]
+        expected = [model.classes[k] for k in model.probabilities(matrix, offset).argmax(axis=1)]
         assert len(set(expected)) > 1
         assert list(found[0]) == expected
         return
@@ -215,7 +229,21 @@ def sheets():
     jobs["limits"] = table, [export.to_excel(model, limits=LIMITS)]
     model, table = big_model()
     jobs["spread"] = table, list(export.to_excel(model, spare="L2").values())
+    model, table = many_grades()
+    jobs["grades"] = table, list(export.to_excel(model, output="class", spare="L2").values())
     return runners.in_libreoffice(jobs)
+
+
+def many_grades():
+    family = Ordinal(order=tuple(range(30)), thresholds=tuple(np.linspace(-9, 9.1, 29).tolist()))
+    return spline_model(8, family, size=5, classes=tuple(range(30)))
+
+
+def test_the_likeliest_of_many_classes_is_spread_over_cells(sheets):
+    model, table = many_grades()
+    expected = model.likeliest(model.schema.encode(table))
+    assert len(set(expected)) > 2
+    assert_allclose(np.array(sheets["grades"][-1], dtype=float), expected)
 
 
 LIMITS = {0: (-4.0, 2.5), 2: (0, len(LABELS) - 1)}
@@ -256,7 +284,8 @@ def test_spreadsheet_matches_predict(sheets, name, output):
     # A spreadsheet has no infinity, so a row that passes through one shows an error.
     poles = {"poles": [2, 3], "domains": [2]}.get(name, [])
     assert all(sheets[name, output][0][row] is None for row in poles)
-    assert_matches(sheets[name, output][-len(case(name)[0].dispersion) :], name, output, poles)
+    count = len(Plan(case(name)[0], output, None).results)
+    assert_matches(sheets[name, output][-count:], name, output, poles)
 
 
 def test_a_long_model_is_refused_or_spread_over_cells(sheets):

@@ -103,6 +103,9 @@ def fitted(kind):
         "mars_multiclass": lambda: mars.MARSClassifier(max_terms=15).fit(
             X, np.digitize(signal, [1.3, 2.4])
         ),
+        "mars_ordinal": lambda: mars.MARSClassifier(max_terms=15, ordered=GRADES).fit(
+            X, np.array(GRADES)[np.digitize(signal + np.sin(shops), [1, 2, 3])]
+        ),
         "formula": lambda: mars.FormulaRegressor("a*exp(-k*x)*z", family="student_t").fit(
             X, smooth
         ),
@@ -114,12 +117,13 @@ def fitted(kind):
     return fits[kind](), X
 
 
+GRADES = ["poor", "fair", "good", "best"]
 FAMILIES = ("gamma", "exponential", "inverse_gaussian", "tweedie", "negative_binomial", "laplace")
 KINDS = [
     *(f"mars_{family}" for family in FAMILIES),
     *("mars_quantile", "mars_cyclic", "mars_cyclic_smooth", "mars_bags", "mars_monotone"),
     *("mars_options", "mars_noise_groups", "mars_series", "mars_seasons", "mars_pooled"),
-    "mars_score",
+    *("mars_score", "mars_ordinal"),
     *("mars", "mars_responses", "mars_smooth", "mars_poisson", "mars_binary", "mars_multiclass"),
     *("formula", "symbolic", "gmdh"),
 ]
