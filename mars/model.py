@@ -12,9 +12,11 @@ from mars.arrays import Floats, Ints
 from mars.expressions.node import Node
 from mars.rows import Rows
 from mars.spline_equation import Spread
-from mars.stats.distributions import Categorical, successes
+from mars.stats.distributions import successes
 from mars.stats.errors import Errors
 from mars.stats.likelihood import ClassFamily, Family
+from mars.stats.ordinal import Ordinal
+from mars.stats.thresholds import ThresholdErrors
 from mars.tables import Schema, check_weights
 
 _BLOCK_ROWS = 4096
@@ -50,12 +52,13 @@ class Model:
     covariance: Floats  # (outputs, parameters, parameters), of the posterior
     residual_dof: float
     spread: Spread | None = None  # the log of each row's factor on the noise's standard deviation
-    classes: tuple[Any, ...] | None = None  # two classes have one output, more have one each
+    classes: tuple[Any, ...] | None = None  # sorted; each has an output, unless two or ordered
     has_offset: bool = False
     flat: bool = True  # the response was one-dimensional, so predictions are
     floors_mean: bool = True  # or else, with the identity link, the equation is the prediction
     selection_variance: float = 0.0  # of eta, from choosing the structure, over that of one row
     errors: Errors | None = None  # None if 0.1.0 saved it; its intervals stay as they were
+    threshold_errors: ThresholdErrors | None = None  # for ordered classes
 
     def __post_init__(self) -> None:
         # Exactly symmetric, so that the triangle which is saved gives the same intervals.
@@ -96,6 +99,24 @@ class Model:
         """The family of a model that has `classes`."""
         return cast(ClassFamily, self.family)
 
+    @property
+    def ordinal_family(self) -> Ordinal:
+        """The family of a model that has thresholds."""
+        return cast(Ordinal, self.family)
+
+    @property
+    def class_order(self) -> tuple[Any, ...]:
+        """The classes from the lowest to the highest, or nothing if they have no order."""
+        if self.classes is None or not self.family.thresholds:
+            return ()
+        return tuple(self.classes[k] for k in self.ordinal_family.order)
+
+    @property
+    def threshold_covariance(self) -> Floats:
+        """The covariance of `family.thresholds`, which has no rows unless classes are ordered."""
+        errors = self.threshold_errors
+        return errors.covariance(self.covariance[0]) if errors else np.zeros((0, 0))
+
     @np.errstate(over="ignore", invalid="ignore")
     def eta_variance(self, matrix: Floats) -> Floats:
         """Return the posterior variance of eta, shape (rows, outputs)."""
@@ -126,7 +147,7 @@ class Model:
         if trials is not None and not self.family.weights_are_trials:
             raise ValueError(f"trials apply to the binomial family, not to {self.family.name}.")
         if self.classes is not None:
-            return Categorical(self.probabilities(matrix, offset), self.classes)
+            return self.class_family.class_distribution(self._eta(matrix, offset), self.classes)
         eta, errors = self._eta(matrix, offset), self.errors or Errors()
         trials = self._trials(trials, weight)
         mean = self.family.mean(eta)
@@ -200,12 +221,22 @@ class Model:
             variance *= np.exp(2 * self.spread.evaluate(matrix))
         return variance + (self.errors.eta_variance(matrix) if self.errors else 0.0)
 
+    def _variance_to_bound(self, matrix: Floats, eta: Floats) -> Floats:
+        """Return the variance of eta, or with thresholds, of each class's log odds."""
+        variance, covariance = self._total_variance(matrix, eta), self.covariance[0]
+        if not (errors := self.threshold_errors):
+            return variance
+        blocks = np.split(matrix, range(_BLOCK_ROWS, len(matrix), _BLOCK_ROWS))
+        shared = covariance @ errors.slopes.T
+        cross = np.vstack([self.equation.jacobian(block) @ shared for block in blocks])
+        return errors.log_odds_variance(self.ordinal_family, covariance, eta, variance, cross)
+
     def _trials(self, trials: Any, weight: Floats | None) -> Any:
         return weight if trials is None and self.family.weights_are_trials else trials
 
     def _mean_interval(self, matrix: Floats, level: float, offset: Floats | None) -> Floats:
         eta = self._eta(matrix, offset)
-        error = np.sqrt(self._total_variance(matrix, eta))
+        error = np.sqrt(self._variance_to_bound(matrix, eta))
         with np.errstate(over="ignore"):
             ends = list(
                 map(self._shaped, self.family.mean_bounds(eta, self.half_width(error, level)))

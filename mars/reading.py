@@ -38,6 +38,7 @@ class Description(NamedTuple):
     noise_groups: np.ndarray | None
     response_names: tuple[str, ...] | None = None
     weight_unit: float = 1.0  # the user's weight that became 1
+    class_family: Any = None  # that by which a classifier has coded y
 
 
 def read_rows(

@@ -37,7 +37,7 @@ def totals(
     mean = family.mean(eta)
     total, slope = members @ (mean * weight[:, None]), family.mean_slope(mean) * weight[:, None]
     noise = _noise_variance(model, rows, mean) * errors.pearson * weight[:, None] ** 2
-    variance = members @ noise + _of_the_mean(model, matrix, members, slope)
+    variance = members @ noise + _of_the_mean(model, matrix, members, slope, eta, weight)
     # The errors of a row's copies are independent, but all follow what their neighbours share.
     copies = np.sqrt(weight)[:, None] if errors.weighting.frequencies else 1.0
     for place, dependence in enumerate(errors.dependences):
@@ -51,7 +51,7 @@ def totals(
         variance += _of_the_drift(errors.horizon, matrix, by, slope)
     for each in errors.levels:
         own = each.variances[each.codes(matrix)]
-        variance += _of_the_levels(own, labels[each.column], by, slope[:, 0])[:, None]
+        variance += np.transpose([_of_the_levels(own, labels[each.column], by, s) for s in slope.T])
     if model.selection_variance:
         variance += (members @ (slope * np.sqrt(model.structure_variance(matrix, eta)))) ** 2
     low, high = _bounds(total, np.maximum(variance, 0), level, model.mean_dof, family)
@@ -75,16 +75,23 @@ def _noise_variance(model: Model, rows: Rows, mean: Floats) -> Floats:
     )
 
 
-def _of_the_mean(model: Model, matrix: Floats, members: csr_array, slope: Floats) -> Floats:
-    """Return the variance from the coefficients, which all rows share."""
-    gradients = np.zeros((len(model.covariance), members.shape[0], model.covariance.shape[1]))
+def _of_the_mean(
+    model: Model, matrix: Floats, members: csr_array, slope: Floats, eta: Floats, weight: Floats
+) -> Floats:
+    """Return the variance from the coefficients and any thresholds, which all rows share."""
+    gradients = np.zeros((slope.shape[1], members.shape[0], model.covariance.shape[1]))
     columns = members.tocsc()
     for start in range(0, len(matrix), _BLOCK_ROWS):
         block = slice(start, start + _BLOCK_ROWS)
         jacobian = model.equation.jacobian(matrix[block])
         for output, own in enumerate(gradients):
             own += columns[:, block] @ (jacobian * slope[block, output, None])
-    return np.einsum("ogi,ogi->go", gradients @ model.covariance, gradients)
+    rest: Floats | float = 0.0
+    if errors := model.threshold_errors:
+        densities = members @ (model.ordinal_family.densities(eta) * weight[:, None])
+        shared, rest = errors.of_totals(model.ordinal_family, densities)
+        gradients += shared
+    return np.einsum("ogi,ogi->go", gradients @ model.covariance, gradients) + rest
 
 
 def _shared(dependence: Dependence, rows: Rows, by: Ints, roots: Floats, squares: Floats) -> Floats:

@@ -22,6 +22,7 @@ import pytest
 import sympy
 
 from mars import export
+from mars.export.plan import Plan
 from mars.export.sympy_functions import Label
 
 SQL_TYPES = {
@@ -146,7 +147,7 @@ def in_c(model, table, output, limits=None):
     library.predict_level.restype = ctypes.c_double
     library.predict.restype = ctypes.c_int if output == "class" else ctypes.c_double
     names = (ctypes.c_char_p * len(model.schema.given.names)).in_dll(library, "predict_columns")
-    outputs = 1 if output == "class" else len(model.dispersion)
+    outputs = len(Plan(model, output, limits).results)
 
     def number(j, value):
         if isinstance(value, str):

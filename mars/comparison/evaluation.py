@@ -22,6 +22,7 @@ from mars.reading import with_unit_weights
 from mars.rows import Rows
 from mars.stats.criteria import Criteria, criteria_of_predictions, deal
 from mars.stats.evidence import probabilities
+from mars.tables.order import declared_ranks
 
 
 def compare(
@@ -90,6 +91,8 @@ def compare(
         raise ValueError(f"tolerance must be a number, 0 or more; got {tolerance!r}.")
     labels = is_classifier(next(iter(estimators.values())))
     rows = checked_rows(Rows(X, y, sample_weight, offset=offset, cluster=groups), labels)
+    if declared_ranks(y):  # which the rows' plain labels have lost
+        estimators = {name: _keeping_order(each, y) for name, each in estimators.items()}
     clusters = find_clusters(rows, dependence, labels)
     splits = make_splits(cv, rows, groups, clusters, labels, random_state)
     in_a = halves(clusters.cells, clusters.dependences)
@@ -120,6 +123,15 @@ def compare(
     by_name = dict(zip(estimators, members, strict=True))
     found = clusters.describe(len(splits) if isinstance(cv, Integral) else None)
     return Comparison(table, AveragedModel(by_name, mix), rows, chosen, float(tolerance), found)
+
+
+def _keeping_order(estimator: Any, y: Any) -> Any:
+    """Return a copy in which each classifier of this package knows the order of y's classes."""
+    estimator = deepcopy(estimator)
+    for part in estimator, *estimator.get_params().values():
+        if hasattr(part, "_pin_order"):
+            part._pin_order(y)
+    return estimator
 
 
 def _evaluate_by_name(name: Any, *arguments: Any) -> Any:

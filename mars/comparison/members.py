@@ -41,6 +41,7 @@ class Member:
             if isinstance(equation := self.model.equation, SplineEquation):
                 uses = np.count_nonzero(equation.coefs[1:], axis=1)
                 own = len(equation.floor) + uses @ [term.size for term in equation.terms]
+                own += max(len(self.model.family.thresholds) - 1, 0)  # one is the intercept
                 return float(own + self.model.schema.weights(used_columns(equation.terms)))
             return float(np.prod(self.model.covariance.shape[:2]))
         if not hasattr(self.estimator, "coef_"):

@@ -169,6 +169,11 @@ def compute_together(*columns: Any) -> tuple[Any, ...]:
     return dask.compute(*map(_as_graph, columns), traverse=False, optimize_graph=False)
 
 
+def gather_blocks(function: Callable[[Any], Any], column: Any) -> list[Any]:
+    """Return `function(block)` for each partition of a series or a frame."""
+    return list(dask.compute(*map(dask.delayed(function), column.to_delayed())))
+
+
 def _as_graph(column: Any) -> Any:
     """Dask would optimise a frame apart from the arrays that are computed with it."""
     if not is_dask(column) or isinstance(column, da.Array):

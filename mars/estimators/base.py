@@ -216,6 +216,7 @@ class EquationEstimator(BaseEstimator):
         -------
         str or list of str
             A list, with one entry each, for several responses or more than two classes.
+            Ordered classes have only one "link".
         """
         return export.to_sql(self._fitted().model, dialect, output, offset, self._input_limits())
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,11 +94,12 @@ def added_parameters(tree: Node) -> set[int]:
 
 
 def spline_parameters(fit: SplineFit) -> Iterator[Parameter]:
-    """Yield the coefficients, with a category's effect level by level, and then the weights."""
+    """Yield the coefficients, with a category's effect level by level, then weights and thresholds."""
     model, equation, schema = fit.model, fit.equation, fit.model.schema
     variances = fit.covariance.diagonal(axis1=1, axis2=2).T
     levels = {each.column: each.variances for each in (model.errors or Errors()).levels}
-    yield Parameter("(intercept)", equation.coefs[0], variances[0])
+    if not model.family.thresholds:
+        yield Parameter("(intercept)", equation.coefs[0], variances[0])
     names = term_names(equation.terms, schema, equation)
     for m, (name, term) in enumerate(zip(names, equation.terms, strict=True), 1):
         j, factor = term.columns[0], term.factors[0]
@@ -112,6 +114,12 @@ def spline_parameters(fit: SplineFit) -> Iterator[Parameter]:
         if fit.column_summary.missing[j]:
             yield Parameter(f"{name}[missing]", effect.values_at([0], True)[0], levels[j][-1])
     yield from _weights(fit)
+    if model.family.thresholds:
+        names = [f"{lower} | {upper}" for lower, upper in pairwise(model.class_order)]
+        cuts = zip(
+            names, model.family.thresholds, model.threshold_covariance.diagonal(), strict=True
+        )
+        yield from (Parameter(*each, has_ratio=False) for each in cuts)
 
 
 def _weights(fit: SplineFit) -> Iterator[Parameter]:

@@ -8,7 +8,7 @@ from mars.explain.marginals import BLOCK_ROWS
 from mars.explain.sums import columns_of, groups_of
 from mars.rows import Rows
 from mars.spline_equation import evaluate_terms
-from mars.splines.complexity import gcv
+from mars.splines.complexity import family_gcv
 from mars.splines.paths import PathScores, TermPath
 from mars.splines.result import SplineFit
 
@@ -21,7 +21,7 @@ def path_scores(fit: SplineFit) -> PathScores:
     return PathScores(
         feature_scores(fit),
         components,
-        np.array([_gcv_without(path, size, columns, fit.n_rows) for columns in components]),
+        np.array([_gcv_without(fit, size, columns) for columns in components]),
     )
 
 
@@ -43,14 +43,15 @@ def feature_scores(fit: SplineFit) -> Floats:
     return scores
 
 
-def _gcv_without(path: TermPath, size: int, columns: tuple[int, ...], rows: float) -> float:
+def _gcv_without(fit: SplineFit, size: int, columns: tuple[int, ...]) -> float:
     """Return the GCV of this size, refitted without the terms on exactly these columns."""
+    path = fit.backward_path
     gone = np.array([columns_of(term) == columns for term in path.terms[:size]])
     design, y = path.factor[:size, :size][~gone].T, path.projections[:size]
     lost = qr(design)[0][:, design.shape[1] :].T @ y
     rss = path.rss[size - 1] + (lost**2).sum(axis=0) @ path.shares
     edf = np.diff(path.complexity[:size], prepend=0)[~gone].sum()
-    return float(gcv(np.array([rss]), np.array([edf]), rows)[0])
+    return float(family_gcv(fit.model.family, rss, edf, fit.n_rows))
 
 
 def error_curves(fit: SplineFit, held_out: Rows | None) -> dict[tuple[str, str], Floats]:
@@ -74,10 +75,12 @@ def _held_out_errors(path: TermPath, fit: SplineFit, held_out: Rows) -> Floats:
     for size in range(1, count + 1):
         coefs[size - 1, :, :size] = path.coefs(size).T
     errors, shares = np.zeros(count), path.shares
+    families = [path.family(fit.model.family, size) for size in range(1, count + 1)]
     for start in range(0, len(held_out.y), BLOCK_ROWS):
         block = held_out.take(slice(start, start + BLOCK_ROWS))
         basis = evaluate_terms(path.terms, equation.rules, block.matrix)
         etas = (coefs.reshape(-1, count) @ basis.T).reshape(count, outputs, -1)
         np.clip(etas, equation.floor[:, None], equation.ceiling[:, None], out=etas)
-        errors += [fit.model.family.deviance(block.with_offset(e.T), block) @ shares for e in etas]
+        pairs = zip(families, etas, strict=True)
+        errors += [each.deviance(block.with_offset(e.T), block) @ shares for each, e in pairs]
     return errors / len(held_out.y)

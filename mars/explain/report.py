@@ -98,14 +98,16 @@ def group_name(schema: Schema, columns: Iterable[int]) -> str:
     return " × ".join(schema.names[column] for column in columns)
 
 
-def output_labels(model: Model) -> Sequence[Any]:
-    """Return the classes that have an output of their own, or the numbers of the responses."""
-    count = len(model.dispersion)
+def output_labels(model: Model, count: int) -> Sequence[Any]:
+    """Return the classes that `count` columns stand for, or the numbers of the responses."""
     return range(count) if model.classes is None else model.classes[-count:]
 
 
-def output_index(model: Model, output: Any) -> int:
-    labels = list(output_labels(model))
+def output_index(model: Model, output: Any, count: int | None = None) -> int:
+    """Find an output among `count` columns, by default those of the equation."""
+    if count is None and model.family.thresholds and output is not None:
+        raise ValueError("Ordered classes share one equation, so leave out `output`.")
+    labels = list(output_labels(model, count or len(model.dispersion)))
     if output is None and len(labels) == 1:
         return 0
     if output not in labels:
@@ -118,12 +120,13 @@ def stacked(model: Model, **columns: Any) -> Report:
 
     A column that differs between outputs has shape (rows, outputs).
     """
-    count, report = len(model.dispersion), Report()
+    widths = (np.shape(values)[1] for values in columns.values() if np.ndim(values) == 2)
+    count, report = next(widths, len(model.dispersion)), Report()
     for name, values in columns.items():
         report[name] = np.ravel(values if np.ndim(values) == 2 else np.tile(values, count), "F")
     if count == 1:
         return report
-    return Report(output=np.repeat(output_labels(model), report.shape[0] // count), **report)
+    return Report(output=np.repeat(output_labels(model, count), report.shape[0] // count), **report)
 
 
 def by_output(model: Model, names: Sequence[str], values: np.ndarray) -> Report | dict[Any, Report]:
@@ -131,4 +134,4 @@ def by_output(model: Model, names: Sequence[str], values: np.ndarray) -> Report 
     reports = [Report.from_columns(names, columns) for columns in values]
     if len(reports) == 1:
         return reports[0]
-    return dict(zip(output_labels(model), reports, strict=True))
+    return dict(zip(output_labels(model, len(reports)), reports, strict=True))

@@ -43,9 +43,11 @@ def residuals(
     """
     check_is_fitted(estimator)
     model = estimator.model_
-    index, matrix = output_index(model, output), model.schema.encode(X)
-    mean = model.mean(matrix, check_offset(offset, len(matrix))).reshape(len(matrix), -1)[:, index]
-    errors = response_of(model, y, len(matrix))[:, index] - mean
+    matrix = model.schema.encode(X)
+    means = model.mean(matrix, check_offset(offset, len(matrix))).reshape(len(matrix), -1)
+    index = output_index(model, output, means.shape[1])
+    mean = means[:, index]
+    errors = model.family.observed(response_of(model, y, len(matrix)))[:, index] - mean
     variance = model.family.output(index).variance(mean)
     errors /= np.sqrt(np.maximum(variance, 1e-12))
     j = None if feature is None else model.schema.column_index(feature, "feature")
@@ -61,7 +63,7 @@ def residuals(
     if j is not None:
         label_axis(ax.xaxis, model.schema.columns[j], codes)
     elif model.classes is not None:
-        ax.set_xlabel(f"probability of {plain(model.classes[index - len(model.dispersion)])}")
+        ax.set_xlabel(f"probability of {plain(model.classes[index - means.shape[1]])}")
     else:
         ax.set_xlabel("prediction")
     ax.legend(loc="upper right")

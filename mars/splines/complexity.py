@@ -11,6 +11,7 @@ from mars.arrays import Floats
 from mars.factors import Factor
 from mars.splines.knots.grid import KnotGrid, level_counts
 from mars.splines.settings import Settings
+from mars.stats.likelihood import Family
 from mars.tables import Schema
 from mars.terms import Term
 
@@ -195,6 +196,13 @@ def completed_forced(grid: KnotGrid, settings: Settings) -> list[Term]:
     low, counts = grid.summary.low, partial(level_counts, grid.summary)
     terms = settings.constraints.forced
     return [Term(tuple(f.completed(low, counts, t.degree == 1) for f in t.factors)) for t in terms]
+
+
+def family_gcv(family: Family, loss: Floats | float, edf: Floats | float, rows: float) -> Floats:
+    """Return GCV, or AIC over N where the deviance would overstate the noise."""
+    if family.deviance_is_noise:
+        return gcv(loss, edf, rows)
+    return np.where(edf < rows, (loss + 2 * edf) / rows, inf)
 
 
 def gcv(loss: Floats | float, edf: Floats | float, rows: float) -> Floats:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from mars.partitioned import Partitioned
-from mars.splines.complexity import gcv
+from mars.splines.complexity import family_gcv
 from mars.splines.dependent import select_with_dependence
 from mars.splines.derived import with_derived
 from mars.splines.estimation.bagging import Estimate, fit_bags
@@ -90,7 +90,7 @@ def _losses(best: FamilyFit, estimate: Estimate, null: float) -> tuple[float, fl
     loss = float(estimate.deviance @ shares)
     if len(estimate.terms) == 1 and not fit.family.least_squares:
         null = loss  # two fits of a constant differ only in where they stopped
-    return loss, null, float(gcv(loss, best.complexity, fit.count))
+    return loss, null, float(family_gcv(fit.family, loss, best.complexity, fit.count))
 
 
 def _is_worse_than_the_constant(found: FamilyFit) -> bool:
@@ -100,7 +100,7 @@ def _is_worse_than_the_constant(found: FamilyFit) -> bool:
         return False
     null = start.empty_loss if start.family.least_squares else start.deviance_like(backward.working)
     _, null, score = _losses(found, found.estimate, null)
-    return bool(score > gcv(null, backward.edf[0], start.count))
+    return bool(score > family_gcv(start.family, null, backward.edf[0], start.count))
 
 
 def _labels(families: Sequence[Family]) -> list[str]:

@@ -10,8 +10,9 @@ from scipy.linalg import cho_solve
 from mars.arrays import Floats
 from mars.model import Model
 from mars.spline_equation import SplineEquation
-from mars.splines.complexity import gcv
+from mars.splines.complexity import family_gcv
 from mars.splines.working import Factored, Working, unbounded
+from mars.stats.likelihood import Family
 from mars.terms import Term
 
 
@@ -44,6 +45,7 @@ class TermPath:
     null_gcv: float
     smaller: tuple[tuple[Floats, Floats], ...] = ()  # factor and projections at smaller fits
     cv_error: Floats | None = None
+    thresholds: Floats | None = None  # between ordered classes, at each size
 
     @property
     def sizes(self) -> Floats:
@@ -56,7 +58,8 @@ class TermPath:
         needed = 1 + sum(len(factor) < size for factor, _ in fits)
         terms, factor, projections = Factored(self.terms, self.factor, self.projections).first(size)
         smaller = tuple(fits[:needed])
-        return replace(self, terms=terms, factor=factor, projections=projections, smaller=smaller)
+        path = replace(self, terms=terms, factor=factor, projections=projections, smaller=smaller)
+        return path if self.thresholds is None else replace(path, thresholds=self.thresholds[:size])
 
     def _factored(self, size: int) -> Factored:
         if not 1 <= size <= len(self.terms):
@@ -67,6 +70,12 @@ class TermPath:
     def coefs(self, size: int) -> Floats:
         """Return the unshrunk coefficients of the model of this size, shape (size, outputs)."""
         return self._factored(size).solve()
+
+    def family(self, family: Family, size: int) -> Family:
+        """Return the family as it goes with the coefficients of this size."""
+        if self.thresholds is None:
+            return family
+        return family.with_thresholds(self.thresholds[size - 1])
 
     def resized(
         self, model: Model, chosen: SplineEquation, size: int, loss: float, rows: float
@@ -98,6 +107,8 @@ class TermPath:
                 rules=rules,
                 coefs=np.ascontiguousarray(basis.solve()),
             ),
+            family=self.family(model.family, size),
+            threshold_errors=model.threshold_errors and model.threshold_errors.apart(size),
             dispersion=dispersion,
             covariance=covariance * variance[:, None, None],
             residual_dof=dof,
@@ -119,13 +130,16 @@ class Linearisation(NamedTuple):
 
     basis: Factored  # with projections in the units of eta
     losses: Floats
+    thresholds: tuple[float, ...] = ()
 
 
 def linearise(working: Working, basis: Factored) -> Linearisation:
     projections = basis.projections / working.scale
     projections[0] += working.centre * basis.factor[0, 0]
     return Linearisation(
-        Factored(basis.terms, basis.factor.copy(), projections), working.losses(basis)
+        Factored(basis.terms, basis.factor.copy(), projections),
+        working.losses(basis),
+        working.family.thresholds,
     )
 
 
@@ -137,23 +151,25 @@ def make_path(
     null_edf: float,
 ) -> TermPath:
     """Join linearisations, the last of which has every term."""
-    *others, (whole, losses) = linearisations
+    *others, (whole, losses, thresholds) = linearisations
     others = [each for each in others if each.basis.terms == whole.terms[: len(each.losses)]]
     rss, rows = losses.copy(), working.count
+    by_size = np.tile(thresholds, (len(rss), 1))
     for other in reversed(others):
-        rss[: len(other.losses)] = other.losses
+        rss[: len(other.losses)], by_size[: len(other.losses)] = other.losses, other.thresholds
     if others:
         rss[0] = null
         rss = np.minimum.accumulate(rss)
     return TermPath(
         whole.terms,
         rss,
-        gcv(rss, edf, rows),
+        family_gcv(working.family, rss, edf, rows),
         edf,
         whole.factor,
         whole.projections,
         working.scale**2,
         null,
-        float(gcv(null, null_edf, rows)),
-        tuple((basis.factor, basis.projections) for basis, _ in others),
+        float(family_gcv(working.family, null, null_edf, rows)),
+        tuple((basis.factor, basis.projections) for basis, *_ in others),
+        thresholds=by_size if thresholds else None,
     )

@@ -183,7 +183,8 @@ def cross_validated(
         coefs = [path.coefs(size) for size in range(1, min(len(path.terms), sizes) + 1)]
         rules = bounded_rules(grid, settings.extrapolation)
         design = spline_design(taken(held_out), path.terms[: len(coefs)], rules)
-        fold, weight = design.total(partial(_deviances, family, coefs))
+        families = [path.family(family, len(each)) for each in coefs]
+        fold, weight = design.total(partial(_deviances, families, coefs))
         losses += (fold @ working.scale**2)[np.minimum(np.arange(sizes), len(fold) - 1)]
         count += weight
     errors = np.where(np.isnan(losses), np.inf, losses) / count
@@ -191,9 +192,9 @@ def cross_validated(
     return forced + int(allowed.argmin()), errors
 
 
-def _deviances(family: Family, models: list[Floats], block: Rows) -> tuple:
+def _deviances(families: list[Family], models: list[Floats], block: Rows) -> tuple:
     found = []
-    for coefs in models:
+    for family, coefs in zip(families, models, strict=True):
         eta = predictor(block._replace(matrix=block.matrix[:, : len(coefs)]), coefs)
         found.append(family.deviance(eta, block))
     return np.array(found), block.total_weight

@@ -16,7 +16,7 @@ from mars.arrays import Floats, Ints
 from mars.expressions.node import Node
 from mars.rows import Rows
 from mars.stats.design import LEAST_DISPERSION, TINY, Quadratic, RowTotal, row_sum, weighted
-from mars.stats.distributions import log_cell
+from mars.stats.distributions import Categorical, log_cell
 from mars.stats.links import Link
 from mars.stats.solvers import LinearFit, Problem, Solution, newton, stack_outputs
 from mars.stats.support import Support
@@ -58,6 +58,7 @@ class Family(ABC):
     dispersion_power: ClassVar[int] = 2  # the dispersion is the noise's scale to this power
     differentiable: ClassVar[bool] = True  # or else the deviance has a corner at y = mean
     squared_loss: ClassVar[bool] = False  # the unit deviance is (y - mean)**2
+    deviance_is_noise: ClassVar[bool] = True  # its mean is about the scores' variance, as in GCV
     weights_are_trials: ClassVar[bool] = False
     weighs_by_residual: ClassVar[bool] = False  # `quadratic` bounds the deviance, as in robust IRLS
     least_tolerance: ClassVar[float] = 0.0  # nats: a smaller gain is not worth a step
@@ -109,6 +110,14 @@ class Family(ABC):
     def mean(self, eta: Floats) -> Floats:
         """Return the prediction: the mean, or the location of a robust family."""
         return self.link.inverse(eta)
+
+    def observed(self, y: Floats) -> Floats:
+        """Return y as that of which `mean` is the mean."""
+        return y
+
+    def residuals(self, eta: Floats, rows: Rows) -> Floats:
+        """Return residuals shaped like y, which no working weight has scaled."""
+        return rows.y - self.mean(eta)
 
     def mean_nodes(self, etas: Sequence[Node]) -> tuple[Node, ...]:
         """Return `mean` as an expression for each output."""
@@ -350,6 +359,14 @@ class Family(ABC):
         changes: dict[str, Any] = {s: float(v) for s, v in values.items() if s in free}
         return replace(self, estimated=free, **changes)
 
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """The cut points on eta between ordered classes, which belong to one fit's coefficients."""
+        return ()
+
+    def with_thresholds(self, thresholds: Floats) -> Self:
+        return self
+
     def output(self, index: int) -> Self:
         """Return the family of one output."""
         values = {shape: getattr(self, shape) for shape in self.shapes}
@@ -385,3 +402,11 @@ class ClassFamily(Family):
     @abstractmethod
     def score_nodes(self, etas: Sequence[Node]) -> tuple[Node, ...]:
         """Return an expression for each class, of which the likeliest's is the greatest."""
+
+    def scores(self, eta: Floats) -> Floats:
+        """Return scikit-learn's decision function."""
+        return eta
+
+    def class_distribution(self, eta: Floats, classes: Sequence[Any]) -> Categorical:
+        """Return the distribution of each row's label."""
+        return Categorical(self.probabilities(eta), tuple(classes))

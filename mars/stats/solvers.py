@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -207,11 +207,11 @@ def newton(
                 return Solution(family, coefs, sums, penalty, True)
             return Solution(family, coefs + step, sums.after(step), penalty, True)
         gains.append(gain / noise)
-        if prior is None and has_atoms and _diverging(gains):
-            problem = problem._replace(prior=_weak_ridge(design, len(coefs)), start=coefs)
+        if prior is None and has_atoms and diverging(gains):
+            problem = problem._replace(prior=weak_ridge(design, len(coefs)), start=coefs)
             return newton(problem, initial, block_sums, constraint, shapes_each_step)
         deviance_at = partial(_deviance, design, family)
-        moved, found = _halve_step(sums_at, deviance_at, ridge, coefs, sums, step)
+        moved, found = halve_step(sums_at, deviance_at, ridge, coefs, sums, step)
         stuck, coefs, sums = moved is coefs, moved, found
         if stuck and not shape_rounds:
             return Solution(family, coefs, sums, penalty, gain < 1e-4 * noise)
@@ -234,13 +234,13 @@ def _deviance(design: Design, family: Family, coefs: Floats) -> float:
     return float(design.total(of_block)[0])
 
 
-def _diverging(gains: list[float]) -> bool:
+def diverging(gains: list[float]) -> bool:
     """Toward a maximum at infinity each step gains 1/e of the last; a finite one is far quicker."""
     steady = (0.3 * last < gain < 0.45 * min(last, 1) for last, gain in pairwise(gains[-5:]))
     return len(gains) >= 5 and all(steady)
 
 
-def _weak_ridge(design: Design, size: int) -> Floats:
+def weak_ridge(design: Design, size: int) -> Floats:
     sums, squares, count = design.total(
         lambda b: (row_sum(b.matrix, b.weight), row_sum(b.matrix**2, b.weight), b.total_weight)
     )
@@ -251,14 +251,19 @@ def _shape_change(before: Family, after: Family) -> float:
     return max(abs(np.log(getattr(after, s) / getattr(before, s))) for s in after.shapes)
 
 
-def _halve_step(
-    sums_at: Callable[[Floats], Expansion],
+class _HasDeviance(Protocol):
+    @property
+    def deviance(self) -> float: ...
+
+
+def halve_step[Sums: _HasDeviance](
+    sums_at: Callable[[Floats], Sums],
     deviance_at: Callable[[Floats], float],
     ridge: Floats,
     coefs: Floats,
-    sums: Expansion,
+    sums: Sums,
     step: Floats,
-) -> tuple[Floats, Expansion]:
+) -> tuple[Floats, Sums]:
     """Shorten the step until it does not raise the objective; failing that, stay.
 
     Near separation that takes many tries, which `deviance_at` can refuse without a Gram matrix.

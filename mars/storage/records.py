@@ -23,6 +23,8 @@ from mars.splines.uncertainty import Uncertainty
 from mars.stats import families
 from mars.stats.dependence import Dependence
 from mars.stats.errors import Errors, Horizon, LevelErrors, Weighting
+from mars.stats.ordinal import Ordinal
+from mars.stats.thresholds import ThresholdErrors
 from mars.storage.codecs import (
     ARRAY,
     FLAG,
@@ -55,6 +57,7 @@ FAMILIES: dict[str, tuple[type, dict[str, Codec]]] = {
     "negative_binomial": (families.NegativeBinomial, {"theta": _SHAPE}),
     "binomial": (families.Binomial, {}),
     "multinomial": (families.Multinomial, {}),
+    "ordinal": (Ordinal, {"order": list_of(INTEGER), "thresholds": list_of(NUMBER)}),
     "quantile": (families.Quantile, _QUANTILE),
     "laplace": (families.Laplace, _QUANTILE),
     "student_t": (families.StudentT, {"df": _SHAPE, "scale": _SHAPE}),
@@ -198,6 +201,7 @@ _MODEL = record(
     floors_mean=FLAG,
     selection_variance=NUMBER,
     errors=_ERRORS.optional(),
+    threshold_errors=record(ThresholdErrors, slopes=ARRAY, own=ARRAY).optional(),
 )
 
 _PATH = record(
@@ -207,6 +211,7 @@ _PATH = record(
     gcv=ARRAY,
     complexity=ARRAY,
     cv_error=ARRAY.optional(),
+    thresholds=ARRAY.optional(),
     null_loss=NUMBER,
     null_gcv=NUMBER,
     shares=ARRAY,
@@ -337,7 +342,8 @@ def _checked(fit: Any) -> Any:
         with np.errstate(all="ignore"):
             outputs = model.equation.evaluate(row).shape[1]
             size = model.equation.jacobian(row).shape[1]
-            model.mean(row, np.zeros(1))
+            means = model.mean(row, np.zeros(1)).size
+            cuts = len(model.threshold_covariance)
             if model.spread is not None:
                 model.spread.evaluate(row)
             if model.errors is not None:
@@ -347,7 +353,8 @@ def _checked(fit: Any) -> Any:
             model.covariance.shape == (outputs, size, size)
             and max(schema.sources(range(row.shape[1]))) < len(schema.given.columns)
             and model.dispersion.shape == (outputs,)
-            and len(model.classes or ()) <= max(outputs, 2)
+            and len(model.classes or ()) in (0, max(means, 2))
+            and cuts == len(model.family.thresholds)
         ):
             raise ValueError("the parts of a model do not fit together.")
     return fit

@@ -41,6 +41,7 @@ class Estimate(NamedTuple):
     unscaled_covariance: Floats
     deviance: Floats
     stability: Floats | None = None  # of each column's effect among the bags
+    thresholds: Floats | None = None  # if not the single fit's, between ordered classes
 
 
 class _Keyed(NamedTuple):
@@ -52,7 +53,7 @@ class _Keyed(NamedTuple):
 def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: LinearFit) -> Estimate:
     """Return the mean of the bags, given the terms and their fit on all the rows."""
     settings, grid, places = replace(working.settings, noise_groups=1), working.grid, TermSet()
-    keyed, fits = with_keys(rows, working.grid), []
+    keyed, fits, cuts = with_keys(rows, working.grid), [], []
     for salt, own in bags_of(settings, grid.schema):
         for _ in range(_MOST_SEARCHES):
             sample = keyed.map(partial(sampled, salt))
@@ -68,6 +69,7 @@ def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: Line
             terms, found = fit_shaped(working, chosen)
         values = found.fit.coefs
         fits.append((places.add(terms), values))
+        cuts.append(found.fit.family.thresholds)
     terms, coefs = places.terms, np.zeros((len(fits), len(places.terms), len(working.scale)))
     for bag, (columns, values) in enumerate(fits):
         coefs[bag, columns] = values
@@ -77,9 +79,11 @@ def fit_bags(rows: Partitioned, working: Working, chosen: Factored, single: Line
     ridge[0] = 0
     inverse = Cholesky(gram + np.diag(ridge)).inverse()
     inverse *= len(single.coefs) / (inverse * gram).sum()
-    deviance = working.deviance_of(terms, mean, single.family)
+    thresholds = np.mean(cuts, axis=0)
+    deviance = working.deviance_of(terms, mean, single.family.with_thresholds(thresholds))
     stability = effect_stability(working, terms, coefs, gram)
-    return Estimate(terms, mean, np.array([inverse] * len(deviance)), deviance, stability)
+    covariance = np.array([inverse] * len(deviance))
+    return Estimate(terms, mean, covariance, deviance, stability, thresholds)
 
 
 def bags_of(settings: Settings, schema: Schema) -> Iterator[tuple[np.uint64, Settings]]:

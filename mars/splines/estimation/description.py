@@ -124,6 +124,8 @@ def _model_of(
 ) -> tuple[Model, Uncertainty | None]:
     fit, working, cv_error = best.posterior.fit, best.selection.working, best.selection.cv_error
     family, grid, settings = fit.family, working.grid, working.settings
+    if estimate.thresholds is not None:
+        family = family.with_thresholds(estimate.thresholds)
     terms, coefs, unscaled = rewritten(estimate, grid, settings, sample.matrix)[:3]
     equation = unbounded(terms, coefs, grid.rules)
     weighting = weighting_of(sample, equation, family, settings.weight_unit, settings.frequencies)

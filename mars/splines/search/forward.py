@@ -112,7 +112,7 @@ class _Search:
         terms, working = other.basis.terms, self.working
         working = replace(working, complexity=other.working.complexity)  # with the curves it found
         # Each size on the path must lie near an expansion.
-        for stage, _ in other.linearisations:
+        for stage, *_ in other.linearisations:
             if 1.4 * len(self.linearisations[-1].basis.terms) < len(stage.terms) < len(terms):
                 near = working.refit(stage.terms, stage.solve(), 0.01 * working.count)
                 self.linearisations.append(linearise(near, near.factorise(stage.terms)))
