@@ -157,7 +157,8 @@ class MARSClassifier(ClassifierMixin, SplineEstimator):
         return super()._adopt(without_intercept(result))
 
     def _attributes(self, result: SplineFit) -> dict[str, Any]:
-        attributes = super()._attributes(result) | {"class_order_": None, "thresholds_": None}
+        attributes = super()._attributes(result)
+        attributes.update(class_order_=None, thresholds_=None)
         if thresholds := result.model.family.thresholds:
             order = attributes["classes_"][list(result.model.ordinal_family.order)]
             attributes |= {"class_order_": order, "thresholds_": np.array(thresholds)}

@@ -94,7 +94,7 @@ def added_parameters(tree: Node) -> set[int]:
 
 
 def spline_parameters(fit: SplineFit) -> Iterator[Parameter]:
-    """Yield the coefficients, with a category's effect level by level, then weights and thresholds."""
+    """Yield the coefficients, an effect's level by level, and then weights and thresholds."""
     model, equation, schema = fit.model, fit.equation, fit.model.schema
     variances = fit.covariance.diagonal(axis1=1, axis2=2).T
     levels = {each.column: each.variances for each in (model.errors or Errors()).levels}
