@@ -1,20 +1,24 @@
-"""What the plots share: axes, labels and thinned scatters."""
+"""What the plots share: axes, labels, limits and thinned scatters."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mars.arrays import Floats, Ints
 from mars.extras import require
-from mars.model import Model
-from mars.tables import Column, check_target
+from mars.tables import Column
 from mars.tables.times import DAY
-from mars.tables.vectors import encode_labels
 
 MOST_POINTS = 3000
-_MOST_TICKS = 25
+_MOST_TICKS = 26  # the levels that a plot shows, and missing values
 _LONGEST_LABEL = 28
-_SLANTED: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+_SLANTED: dict[str, Any] = {
+    "rotation": 40,
+    "ha": "right",
+    "rotation_mode": "anchor",
+    "size": "small",
+}
 _UPRIGHT: dict[str, Any] = {"rotation": 90, "size": "small"}
 
 
@@ -26,7 +30,7 @@ def new_axes(ax: Any, **figure: Any) -> Any:
 
 def plain(text: Any, longest: int = _LONGEST_LABEL) -> str:
     """Shorten a user's label, and keep matplotlib from reading it as mathematics."""
-    text = str(text)
+    text = "".join(letter if letter.isprintable() else " " for letter in str(text))
     text = text if len(text) <= longest else text[: longest - 1] + "…"
     return text.replace("$", r"\$")
 
@@ -35,15 +39,21 @@ def label_axis(axis: Any, column: Column, codes: Ints | None = None) -> None:
     """Name an axis whose positions are encoded values, or with `codes`, places in that list."""
     axis.set_label_text(plain(column.name))
     if codes is not None:
-        places = np.arange(0, len(codes), -(-len(codes) // _MOST_TICKS))
-        labels = [plain(column.format(code)) for code in codes[places].tolist()]
-    elif column.kind == "number":
-        return
-    else:
+        label_places(axis, [column.format(code) for code in codes.tolist()])
+    elif column.kind != "number":
         places = _time_ticks(column, *axis.get_view_interval())
-        labels = [column.format(float(place)) for place in places]
-    crowded = axis.axis_name == "x" and sum(map(len, labels)) > 30
-    style = _UPRIGHT if len(labels) > 10 else _SLANTED
+        _set_ticks(axis, places, [column.format(float(place)) for place in places.tolist()])
+
+
+def label_places(axis: Any, labels: Sequence[str]) -> None:
+    """Label the positions 0, 1, ..., or as many of them as stay legible."""
+    places = np.arange(0, len(labels), -(-len(labels) // _MOST_TICKS))
+    _set_ticks(axis, places, [plain(labels[place]) for place in places.tolist()])
+
+
+def _set_ticks(axis: Any, places: Floats, labels: Sequence[str]) -> None:
+    crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels), default=0) > 32
+    style = _UPRIGHT if len(labels) > 12 else _SLANTED
     axis.set_ticks(places, labels, **(style if crowded else {}))
 
 
@@ -61,6 +71,14 @@ def _time_ticks(column: Column, low: float, high: float) -> Floats:
     return ticks[(low <= ticks) & (ticks <= high)]
 
 
+def legend_above(ax: Any) -> None:
+    """Put the legend where it covers nothing."""
+    place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0, "frameon": False}
+    ax.legend(
+        ncols=3, fontsize="small", handlelength=1.2, handletextpad=0.4, columnspacing=1, **place
+    )
+
+
 def some_rows(count: int, most: int = MOST_POINTS) -> Ints:
     """Return all rows, or a fixed random choice of them: more would only blacken the plot."""
     if count <= most:
@@ -68,10 +86,18 @@ def some_rows(count: int, most: int = MOST_POINTS) -> Ints:
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
-def scatter(ax: Any, x: Floats, y: Floats) -> None:
-    rows = some_rows(len(x))
+def scatter(ax: Any, x: Floats, y: Floats, most: int, censored: Ints | None = None) -> None:
+    """Draw up to `most` rows. A censored one is a triangle that points to its true value."""
+    rows = some_rows(len(x), most)
     alpha = float(np.clip(12 / np.sqrt(max(len(rows), 1)), 0.2, 0.8))
-    ax.scatter(x[rows], y[rows], s=9, color="0.45", alpha=alpha, linewidths=0)
+    sides = np.zeros(len(rows)) if censored is None else censored[rows]
+    for side, marker, color in (0, "o", "0.45"), (1, "^", "C2"), (-1, "v", "C2"):
+        if len(own := rows[sides == side]):
+            ax.scatter(x[own], y[own], 9 + 5 * abs(side), color, marker=marker, alpha=alpha, lw=0)
+
+
+def intervals(ax: Any, x: Floats, low: Floats, high: Floats, color: str) -> None:
+    ax.vlines(x, low, high, color=color, linewidth=1.2, zorder=2)
 
 
 def jittered(places: Floats) -> Floats:
@@ -79,27 +105,56 @@ def jittered(places: Floats) -> Floats:
     return places + np.random.default_rng(0).uniform(-0.25, 0.25, len(places))
 
 
-def bins_of(x: Floats) -> Ints:
-    """Number groups of similar x with about equal counts. Equal values stay together."""
-    count = int(np.clip(len(x) // 30, 4, 40))
-    edges = np.unique(sample := x[some_rows(len(x), 100_000)])
-    if len(edges) > count:
-        edges = np.quantile(sample, np.arange(count) / count)
-    bins = np.searchsorted(edges[1:], x, side="right")
-    return (np.cumsum(np.bincount(bins) > 0) - 1)[bins]
+class Extent(NamedTuple):
+    """The range that an axis must show, and the wider range of all that was drawn."""
+
+    core: Floats
+    whole: Floats
+    reach: float  # how far the axis may go beyond the core on each side, in units of its length
+
+    @classmethod
+    def of(cls, core: Floats, *rest: Floats, reach: float = 0.5) -> Extent:
+        def ends(values: Floats) -> Floats:
+            finite = values[np.isfinite(values)]
+            return np.array([finite.min(), finite.max()] if len(finite) else [])
+
+        return cls(ends(core), ends(np.concatenate([core, *rest])), reach)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Extent]) -> Extent:
+        core = np.concatenate([part.core for part in parts])
+        return cls.of(core, *(part.whole for part in parts), reach=parts[0].reach)
+
+    @property
+    def limits(self) -> Floats:
+        """The whole range, cut where it would dwarf the core. A flat core has nothing to lose."""
+        if not len(self.core) or np.ptp(self.core) <= 1e-9 * np.abs(self.whole).max():
+            return self.whole
+        return self.whole.clip(*(self.core + self.reach * np.ptp(self.core) * np.array([-1, 1])))
+
+    @property
+    def is_cut(self) -> bool:
+        return bool((self.limits != self.whole).any())
+
+    @property
+    def padded(self) -> Floats:
+        return self.limits + 0.05 * np.ptp(self.limits) * np.array([-1, 1])
+
+    def show(self, ax: Any, x: Floats | None = None, y: Floats | None = None) -> None:
+        """Cut the vertical axis if need be, and point to those of some marks that fall off it."""
+        if not self.is_cut:
+            return
+        low, high = ax.set_ylim(self.padded)
+        if x is None or y is None:
+            return
+        for beyond, edge, marker in (y < low, 0.02, "v"), (y > high, 0.98, "^"):
+            style = {"color": "C0", "mfc": "white", "transform": ax.get_xaxis_transform()}
+            ax.plot(x[beyond], np.full(beyond.sum(), edge), marker, zorder=5, **style)
 
 
-def response_of(model: Model, y: Any, n_rows: int) -> Floats:
-    """Return y with a column for each output; classes become 0 and 1."""
-    if model.classes is None:
-        values = check_target(y, n_rows, multi_output=True)[0]
-        if values.shape[1] != len(model.dispersion):
-            raise ValueError(
-                f"y has {values.shape[1]} responses, but the model has {len(model.dispersion)}."
-            )
-        return values
-    classes, codes = encode_labels(y, n_rows)
-    if unknown := [label for label in classes.tolist() if label not in model.classes]:
-        raise ValueError(f"y holds {unknown[0]!r}, which is not one of the model's classes.")
-    positions = np.array([model.classes.index(label) for label in classes.tolist()])
-    return model.class_family.encode(positions[codes], np.arange(len(model.classes)))
+def central(values: Floats, share: float) -> Floats:
+    """Return the ends of the middle `share` of some values."""
+    finite = values[np.isfinite(values)]
+    if not len(finite):
+        return finite
+    return np.quantile(finite[some_rows(len(finite))], [(1 - share) / 2, (1 + share) / 2])

@@ -5,40 +5,111 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mars.arrays import Floats
+from mars.arrays import Bools, Floats
 from mars.explain.decomposition import Decomposition
 from mars.explain.marginals import as_matrix
+from mars.explain.report import output_index
+from mars.explain.sensitivity import column_importances
 from mars.extras import require
-from mars.model import Model, check_level
-from mars.plot.axes import bins_of, jittered, label_axis, new_axes, plain, scatter, some_rows
+from mars.model import FitResult, Model, check_level
+from mars.plot.axes import (
+    MOST_POINTS,
+    Extent,
+    central,
+    jittered,
+    label_axis,
+    legend_above,
+    new_axes,
+    scatter,
+    some_rows,
+)
+from mars.plot.bins import MOST_LEVELS, bins_of, means_by
+from mars.plot.sample import Output, Sample, chosen_response
 from mars.rows import Rows
 from mars.spline_equation import evaluate_terms
+from mars.splines.result import SplineFit
+from mars.tables import Column
 
+MOST_PANELS = 12
 _CURVE_POINTS = 200
 _SURFACE_POINTS, _SAMPLED_POINTS = 100, 25
-_MOST_LEVELS = 25
 _PANELS_ACROSS = 3
-_LONGEST_NAME = 45
+_TAIL = 0.01  # the share of rows at each end of a feature that does not set the axes' limits
+_POINTS_IN_VIEW = 0.9  # the share of partial residuals that do
+_ACROSS_BAND = np.linspace(-1, 1, 9)  # where a class's probability is tried for its extremes
 
 
-class Output(NamedTuple):
-    """The output of the equation that is drawn."""
+class Scale(NamedTuple):
+    """What the vertical axis shows: an equation, or the response or class that follows from it."""
 
-    place: int
-    name: str
+    model: Model
+    output: Output
+    is_link: bool
+
+    @classmethod
+    def of(
+        cls, fit: FitResult, equations: Sequence[str], output: Any, scale: str = "link"
+    ) -> Scale:
+        if scale not in ("link", "response"):
+            raise ValueError(f"scale must be 'link' or 'response'; got {scale!r}.")
+        model = fit.model
+        if scale == "response":
+            shown = chosen_response(fit, output)
+            per_unit = " per exposure" * (model.has_offset and model.family.link.is_log)
+            return cls(model, shown._replace(name=shown.name + per_unit), False)
+        place = output_index(model, output) if model.classes else chosen_response(fit, output).place
+        return cls(model, Output(place, equations[place]), True)
 
     @property
-    def label(self) -> str:
-        return plain(self.name, _LONGEST_NAME)
+    def equation(self) -> int:
+        return min(self.output.place, len(self.model.covariance) - 1)
+
+    @np.errstate(over="ignore", divide="ignore")
+    def heights(self, eta: Floats, shift: Floats | float = 0.0) -> Floats:
+        """Return the heights at eta of shape (points, equations), with this one's shifted."""
+        eta = eta.copy()
+        eta[:, self.equation] += shift
+        if self.is_link:
+            return eta[:, self.equation]
+        if self.model.classes is None:
+            return self.model.family.mean(eta)[:, self.output.place]
+        return self.model.class_family.probabilities(eta)[:, self.output.place]
+
+    @np.errstate(over="ignore", divide="ignore")
+    def band(self, eta: Floats, margin: Floats) -> tuple[Floats, Floats]:
+        if self.is_link or eta.shape[1] == 1:  # a middle class of ordered ones rises and falls
+            ends = [self.heights(eta, step * margin) for step in _ACROSS_BAND]
+        else:
+            both = self.model.family.mean_bounds(eta, margin[:, None])
+            ends = [end[:, self.equation] for end in both]
+        return np.min(ends, axis=0), np.max(ends, axis=0)
 
 
-def working_residuals(model: Model, rows: Rows, output: int) -> Rows:
-    """Return one output's residuals on the link scale as y, and their working weights."""
-    eta = model.linear_predictor(rows.matrix, rows.offset).reshape(rows.y.shape)
-    if model.family.link.is_identity:
-        return Rows(rows.matrix, (rows.y - eta)[:, output])
-    local = model.family.expected(eta, rows)
-    return Rows(rows.matrix, local.residual[:, output], local.weight[:, output])
+class _Panel(NamedTuple):
+    extent: Extent
+    places: Floats  # of the levels, if the feature has any
+    heights: Floats
+
+
+def leading_columns(fit: SplineFit, count: int | None = None) -> list[int]:
+    """Return the most important columns: by default those that matter, up to 12."""
+    importances = column_importances(fit)
+    count = count or int(np.clip(np.count_nonzero(importances), 1, MOST_PANELS))
+    return np.argsort(-importances, kind="stable")[:count].tolist()
+
+
+def working_residuals(sample: Sample, equation: int, averaged: bool = False) -> Rows:
+    """Return an equation's residuals on the link scale as y, with weights if they need averaging.
+
+    A censored y is replaced by a draw from beyond its limit.
+    """
+    model = sample.model
+    y = sample.family_y if sample.censored is None else sample.imputed[:, None]
+    eta = model.linear_predictor(sample.matrix, sample.offset).reshape(len(y), -1)
+    if model.family.link.is_identity and not (averaged or sample.is_weighted):
+        return Rows(sample.matrix, (y - eta)[:, equation])
+    local = model.family.expected(eta, Rows(sample.matrix, y, sample.weight))
+    return Rows(sample.matrix, local.residual[:, equation], local.weight[:, equation])
 
 
 def effects(
@@ -46,10 +117,13 @@ def effects(
     columns: Sequence[int],
     rows: Rows | None,
     level: float | None,
-    output: Output,
+    scale: Scale,
     ax: Any,
+    points: int = MOST_POINTS,
 ) -> Any:
     """Draw a panel for each column, on one vertical scale."""
+    if level is not None:
+        check_level(level)
     if ax is None:
         across = min(len(columns), 2 if len(columns) == 4 else _PANELS_ACROSS)
         down = -(-len(columns) // across)
@@ -58,49 +132,113 @@ def effects(
         grid = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
         for spare in grid[len(columns) :]:
             spare.remove()
-        panels = grid[: len(columns)]
+        axes = grid[: len(columns)]
     else:
-        panels, across = np.ravel(ax), 1
-    if len(panels) != len(columns):
-        raise ValueError(f"ax must hold {len(columns)} axes, one a feature; got {len(panels)}.")
-    for place, (panel, column) in enumerate(zip(panels, columns, strict=True)):
-        effect(parts, column, rows, level, output, panel)
-        if place % across:
-            panel.set_ylabel("")
-    return panels
+        axes, across = np.ravel(ax), 1
+    if len(axes) != len(columns):
+        raise ValueError(f"ax must hold {len(columns)} axes, one a feature; got {len(axes)}.")
+    pairs = zip(axes, columns, strict=True)
+    panels = [_draw_effect(own, parts, j, rows, level, scale, points) for own, j in pairs]
+    extent = Extent.joined([panel.extent for panel in panels])
+    for place, (own, panel) in enumerate(zip(axes, panels, strict=True)):
+        if len(axes) > 1 and np.ptp(extent.limits):
+            own.set_ylim(extent.padded)
+        extent.show(own, panel.places, panel.heights)
+        own.set_ylabel("" if place % across else scale.output.label)
+    return axes
 
 
 def effect(
-    parts: Decomposition, j: int, rows: Rows | None, level: float | None, output: Output, ax: Any
+    parts: Decomposition, j: int, rows: Rows | None, level: float | None, scale: Scale, ax: Any
 ) -> Any:
-    if level is not None:
-        check_level(level)
-    column, ax = parts.model.schema.columns[j], new_axes(ax)
-    grid, missing = _grid(parts, j, _CURVE_POINTS), parts.marginal_of(j).missing > 0
-    values = np.append(grid, np.nan) if missing else grid
+    return effects(parts, [j], rows, level, scale, [new_axes(ax)])[0]
+
+
+def _draw_effect(
+    ax: Any,
+    parts: Decomposition,
+    j: int,
+    rows: Rows | None,
+    level: float | None,
+    scale: Scale,
+    points: int,
+) -> _Panel:
+    column, marginal = parts.model.schema.columns[j], parts.marginal_of(j)
+    grid = _grid(parts, j, _CURVE_POINTS)
+    if not column.has_levels:
+        grid, across = _without_empty_tails(parts, j, grid)
+    values = np.append(grid, np.nan) if marginal.missing else grid
     basis = parts.mean_terms(j, values)
-    centre = basis @ parts.equation.coefs[:, output.place]
-    variance = ((basis @ parts.model.covariance[output.place]) * basis).sum(axis=1)
-    for each in parts.model.errors.levels if parts.model.errors else ():
-        if each.column == j:
-            variance += each.variances[each.codes(as_matrix(values, parts.equation.rules))]
-    errors = np.outer(np.sqrt(np.maximum(variance, 0)), np.ones(len(parts.model.covariance)))
-    margin = parts.model.half_width(errors, level or 0)[:, output.place]
+    eta = basis @ parts.equation.coefs
+    centre = scale.heights(eta)
+    low, high = scale.band(eta, _margins(parts, j, values, basis, scale.equation, level))
+    places, curve = np.arange(len(values) * column.has_levels, dtype=float), slice(len(grid))
     if column.has_levels:
-        places = np.arange(len(values), dtype=float)
-        ax.errorbar(places, centre, margin if level else None, fmt="o", capsize=4, zorder=3)
+        reach = np.abs([centre - low, high - centre]) if level else None
+        ax.errorbar(places, centre, reach, fmt="o", capsize=4, zorder=3)
         ax.set_xlim(-0.5, len(values) - 0.5)
+        usual = _common_levels(parts, j, values)
     else:
         knots = np.unique([knot for f in parts.factors_on(j) for _, knot in f.knots])
-        _draw_curve(ax, grid, centre[: len(grid)], margin[: len(grid)], knots)
-        if missing:
+        _draw_curve(ax, grid, centre[curve], low[curve], high[curve], knots)
+        if marginal.missing:
             ax.axhline(centre[-1], color="C1", linestyle="--", linewidth=1, label="if missing")
-            ax.legend(loc="best", fontsize="small")
+            legend_above(ax)
+        usual = (across.core[0] <= values) & (values <= across.core[1]) | np.isnan(values)
+        _show_across(ax, across, column)
+    partial = np.empty(0)
     if rows is not None:
-        _draw_rows(ax, parts, j, rows, output.place, values if column.has_levels else None)
+        partial = _draw_rows(ax, parts, j, rows, scale, values, eta, points)
     label_axis(ax.xaxis, column, values if column.has_levels else None)
-    ax.set_ylabel(output.label)
-    return ax
+    core = np.append(centre[usual], central(partial, _POINTS_IN_VIEW))
+    return _Panel(Extent.of(core, centre, low, high, partial), places, centre[: len(places)])
+
+
+def _margins(
+    parts: Decomposition, j: int, values: Floats, basis: Floats, equation: int, level: float | None
+) -> Floats:
+    model = parts.model
+    variance = ((basis @ model.covariance[equation]) * basis).sum(axis=1)
+    for each in model.errors.levels if model.errors else ():
+        if each.column == j:
+            variance += each.variances[each.codes(as_matrix(values, parts.equation.rules))]
+    errors = np.outer(np.sqrt(np.maximum(variance, 0)), np.ones(len(model.covariance)))
+    return model.half_width(errors, level or 0)[:, equation]
+
+
+def _without_empty_tails(parts: Decomposition, j: int, grid: Floats) -> tuple[Floats, Extent]:
+    """Return the grid, drawn in if almost empty tails would fill the axis, and its extent."""
+    marginal, core = parts.marginal_of(j), grid[[0, -1]]
+    if not parts.equation.rules.period[j] and marginal.missing < 1:
+        inner = marginal.quantiles(np.array([_TAIL, 1 - _TAIL]) * (1 - marginal.missing))
+        core = inner if inner[0] < inner[1] else core
+    across = Extent.of(core, grid, reach=1)
+    if across.is_cut:
+        even = np.linspace(*across.limits, _CURVE_POINTS)
+        grid = np.union1d(even, parts.edges(j).clip(*across.limits))
+    return np.union1d(grid, core), across
+
+
+def _show_across(ax: Any, across: Extent, column: Column) -> None:
+    """Say how far the data go on where the axis is cut."""
+    if across.is_cut:
+        ax.set_xlim(across.padded)
+    for side, (form, align) in enumerate([("← {}", "left"), ("{} →", "right")]):
+        if across.limits[side] != across.whole[side]:
+            text = form.format(column.format(across.whole[side], 4))
+            style = {"ha": align, "color": "0.4", "size": "small", "transform": ax.transAxes}
+            ax.text(0.02 + 0.96 * side, 0.05, text, **style)
+
+
+def _common_levels(parts: Decomposition, j: int, codes: Floats) -> Bools:
+    """Leave out the rarest levels, as far as they hold a tail's share of the rows."""
+    marginal = parts.marginal_of(j)
+    shares = np.array([marginal.masses[marginal.lows == code].sum() for code in codes])
+    shares[np.isnan(codes)] = marginal.missing
+    order = np.argsort(shares, kind="stable")
+    common = np.empty(len(codes), bool)
+    common[order] = shares[order].cumsum() > 2 * _TAIL * shares.sum()
+    return common if common.sum() > 1 else shares > 0
 
 
 def surface(parts: Decomposition, pair: tuple[int, int], output: Output, ax: Any) -> Any:
@@ -140,55 +278,69 @@ def _grid(parts: Decomposition, j: int, count: int) -> Floats:
     if parts.model.schema.columns[j].has_levels:
         seen = ~np.isnan(marginal.lows)
         shares = np.bincount(marginal.lows[seen].astype(int), marginal.masses[seen])
-        return np.sort(np.argsort(-shares, kind="stable")[:_MOST_LEVELS]).astype(float)
+        return np.sort(np.argsort(-shares, kind="stable")[:MOST_LEVELS]).astype(float)
     edges = parts.edges(j)
     return np.union1d(np.linspace(edges[0], edges[-1], count), edges)
 
 
-def _draw_curve(ax: Any, x: Floats, centre: Floats, margin: Floats, knots: Floats) -> None:
-    if margin.any():
-        ax.fill_between(x, centre - margin, centre + margin, color="C0", alpha=0.3, lw=0, zorder=2)
+def _draw_curve(
+    ax: Any, x: Floats, centre: Floats, low: Floats, high: Floats, knots: Floats
+) -> None:
+    if (low < high).any():
+        ax.fill_between(x, low, high, color="C0", alpha=0.3, lw=0, zorder=2)
     ax.plot(x, centre, color="C0", zorder=3)
     knots = knots[(x[0] <= knots) & (knots <= x[-1])]
     size = 5 if len(knots) <= 20 else 2
     ax.plot(knots, np.interp(knots, x, centre), "o", color="C0", mfc="white", ms=size, zorder=4)
 
 
-def _fitted(parts: Decomposition, j: int, values: Floats, output: int) -> Floats:
+def _draw_rows(
+    ax: Any,
+    parts: Decomposition,
+    j: int,
+    rows: Rows,
+    scale: Scale,
+    grid: Floats,
+    eta: Floats,
+    points: int,
+) -> Floats:
+    """Draw partial residuals about `eta` on the grid, and return their heights.
+
+    They are each row's own, or if the rows have weights, means of similar rows.
+    """
+    picks = slice(None) if rows.weight is not None else some_rows(len(rows.matrix), points)
+    values, period = rows.matrix[picks, j].astype(float), parts.equation.rules.period[j]
+    if has_levels := parts.model.schema.columns[j].has_levels:
+        places = np.minimum(np.searchsorted(grid, values), len(grid) - 1)
+        same = (grid[places] == values) | np.isnan(grid[places]) & np.isnan(values)
+        x = np.where(same, places, np.nan)
+    else:
+        x = values % period if period else values
+    known = ~np.isnan(x)
+    if not len(x := x[known]):
+        return x
+    if rows.y is None:
+        style = {"color": "0.3", "alpha": 0.3, "transform": ax.get_xaxis_transform()}
+        ax.plot(jittered(x) if has_levels else x, np.full(len(x), 0.015), "|", **style)
+        return np.empty(0)
+    residuals = rows.y[picks][known]
+    if rows.weight is not None:
+        weight = np.maximum(rows.weight[known], 1e-300)
+        bins = bins_of(x, weight, len(grid) if has_levels else None)
+        x, residuals = (means_by(bins, each, weight) for each in (x, residuals))
+    fitted = eta[np.rint(x).astype(int)] if has_levels else _fitted(parts, j, x)
+    partial = scale.heights(fitted, residuals)
+    if rows.weight is None:
+        scatter(ax, jittered(x) if has_levels else x, partial, points)
+    else:
+        ax.plot(x, partial, "o", ms=3.5, mew=0, color="0.35", zorder=3)
+    return partial
+
+
+def _fitted(parts: Decomposition, j: int, values: Floats) -> Floats:
     if not parts.sampler_for([j]):
-        return parts.averaged([j]).evaluate(as_matrix(values, parts.equation.rules))[:, output]
+        return parts.averaged([j]).evaluate(as_matrix(values, parts.equation.rules))
     # Sampling is slow, so most rows take the value of a near one.
     distinct, places = np.unique(values, return_inverse=True)
     step = len(distinct) // (2 * _CURVE_POINTS) + 1
-    return (parts.mean_terms(j, distinct[::step]) @ parts.equation.coefs[:, output])[places // step]
-
-
-def _draw_rows(
-    ax: Any, parts: Decomposition, j: int, rows: Rows, output: int, codes: Floats | None
-) -> None:
-    """Draw partial residuals: each row's own, or under a link, means of similar rows."""
-    picks = slice(None) if rows.weight is not None else some_rows(len(rows.matrix))
-    values, rules = rows.matrix[picks, j].astype(float), parts.equation.rules
-    if codes is None:
-        x = values % rules.period[j] if rules.period[j] else values
-    else:
-        places = np.minimum(np.searchsorted(codes, values), len(codes) - 1)
-        same = (codes[places] == values) | np.isnan(codes[places]) & np.isnan(values)
-        x = np.where(same, places, np.nan)
-    known = ~np.isnan(x)
-    if not known.any():
-        return
-    x = x[known]
-    shown = x if codes is None else jittered(x)
-    if rows.y is None:
-        style = {"color": "0.3", "alpha": 0.3, "transform": ax.get_xaxis_transform()}
-        ax.plot(shown, np.full(len(x), 0.015), "|", **style)
-        return
-    partial = _fitted(parts, j, values[known], output) + rows.y[picks][known]
-    if rows.weight is None:
-        scatter(ax, shown, partial)
-        return
-    bins = bins_of(x) if codes is None else np.unique(x, return_inverse=True)[1]
-    weight = np.maximum(rows.weight[known], 1e-300)
-    means = (np.bincount(bins, weight * v) / np.bincount(bins, weight) for v in (x, partial))
-    ax.scatter(*means, s=16, color="0.35", linewidths=0, zorder=3)
+    return (parts.mean_terms(j, distinct[::step]) @ parts.equation.coefs)[places // step]

@@ -4,12 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
-from mars.arrays import Floats, Ints
-from mars.explain.report import output_index
-from mars.plot.axes import bins_of, jittered, label_axis, new_axes, plain, response_of, scatter
-from mars.tables import check_offset
+from mars.arrays import Floats
+from mars.plot.axes import (
+    MOST_POINTS,
+    intervals,
+    jittered,
+    label_axis,
+    label_places,
+    legend_above,
+    new_axes,
+    plain,
+    scatter,
+)
+from mars.plot.bins import bands_of, bins_with_missing, means_by, members
+from mars.plot.outcomes import Quantiles, residuals_of
+from mars.plot.sample import Sample, chosen_response
 
 
 def residuals(
@@ -17,23 +29,26 @@ def residuals(
     X: Any,
     y: Any,
     *,
-    feature: str | int | None = None,
+    feature: Any = None,
+    sample_weight: Any = None,
     offset: Any = None,
+    censored: Any = None,
     output: Any = None,
     ax: Any = None,
 ) -> Any:
     """Plot the residuals against the prediction or a feature, with their local means.
 
-    Where the variance depends on the mean, they are Pearson's residuals.
+    Where the variance depends on the mean or the weight, they are Pearson's residuals. With
+    censored rows they are quantile residuals, and a censored row's is drawn from beyond its limit.
 
     Parameters
     ----------
     estimator : any fitted estimator of this package
-    X, y, offset
+    X, y, sample_weight, offset, censored
         As in `fit`.
-    feature : str or int, optional
+    feature : str, int or array of shape (rows,), optional
         The feature to put on the horizontal axis, in place of the prediction.
-    output : class label or int, optional
+    output : class label, name or int, optional
         Which of several classes or responses to show.
     ax : matplotlib.axes.Axes, optional
 
@@ -42,37 +57,72 @@ def residuals(
     matplotlib.axes.Axes
     """
     check_is_fitted(estimator)
-    model = estimator.model_
-    index, matrix = output_index(model, output), model.schema.encode(X)
-    mean = model.mean(matrix, check_offset(offset, len(matrix))).reshape(len(matrix), -1)[:, index]
-    errors = response_of(model, y, len(matrix))[:, index] - mean
-    variance = model.family.output(index).variance(mean)
-    errors /= np.sqrt(np.maximum(variance, 1e-12))
-    j = None if feature is None else model.schema.column_index(feature, "feature")
-    x = mean if j is None else matrix[:, j].astype(float)
-    known = np.isfinite(x + errors)
-    x, errors, codes, ax = x[known], errors[known], None, new_axes(ax)
-    if j is not None and model.schema.columns[j].has_levels:
-        codes, x = np.unique(x, return_inverse=True)
-    scatter(ax, x if codes is None else jittered(x), errors)
-    ax.axhline(0, color="black", linewidth=0.8)
-    _local_means(ax, x, errors, bins_of(x) if codes is None else x)
-    ax.set_ylabel("Pearson residual" if (variance != 1).any() else "residual")
-    if j is not None:
-        label_axis(ax.xaxis, model.schema.columns[j], codes)
-    elif model.classes is not None:
-        ax.set_xlabel(f"probability of {plain(model.classes[index - len(model.dispersion)])}")
+    sample = Sample.of(estimator._fitted(), X, y, sample_weight, offset, censored)
+    return draw_residuals(sample, feature, output, MOST_POINTS, ax)
+
+
+def draw_residuals(sample: Sample, feature: Any, output: Any, points: int, ax: Any) -> Any:
+    """Draw up to `points` rows, or without any, the ranges that hold most of them."""
+    shown = chosen_response(sample.fit, output)
+    name, errors, weight = _residuals(sample, shown.place)
+    column, x = (
+        (None, sample.predicted[:, shown.place]) if feature is None else sample.feature(feature)
+    )
+    labels, ax = None, new_axes(ax)
+    if column and column.has_levels:
+        bins, labels = bands_of(column, x, weight, 0)
+        x = bins.astype(float)
     else:
-        ax.set_xlabel("prediction")
-    ax.legend(loc="upper right")
+        bins = bins_with_missing(x, weight)  # whose mean x is NaN, so they are not drawn
+    centres = means_by(bins, x, weight)
+    local = residuals_of(sample, errors, weight)
+    groups = local.grouped(bins, 0.95)
+    if points:
+        scatter(ax, x if labels is None else jittered(x), errors, points, sample.censored)
+    else:
+        _draw_spread(ax, centres, [errors[rows] for rows in members(bins)])
+    ax.axhline(0, color="black", linewidth=0.8)
+    intervals(ax, centres, groups.low, groups.high, "C1")
+    centre = f"{local.quantile:g} quantile" if isinstance(local, Quantiles) else "mean"
+    ax.plot(centres, groups.actual, "o", ms=4, color="C1", label=f"local {centre}, 95% interval")
+    ax.set_ylabel(name)
+    if column is None:
+        ax.set_xlabel("prediction" if sample.model.classes is None else shown.label)
+    elif labels is None:
+        label_axis(ax.xaxis, column)
+    else:
+        label_places(ax.xaxis, labels)
+        ax.set_xlabel(plain(column.name))
+    legend_above(ax)
     return ax
 
 
-def _local_means(ax: Any, x: Floats, errors: Floats, bins: Ints) -> None:
-    counts = np.bincount(bins)
-    centres, means, squares = (np.bincount(bins, v) / counts for v in (x, errors, errors**2))
-    spread = 2 * np.sqrt(np.maximum(squares - means**2, 0) / np.maximum(counts - 1, 1))
-    ax.errorbar(centres, means, spread, fmt="o", ms=4, color="C1", label="local mean ± 2 s.e.")
+def _residuals(sample: Sample, place: int) -> tuple[str, Floats, Floats]:
+    """Return the residuals' name and values, and their weights in a local mean."""
+    if sample.censored is not None:
+        return "quantile residual", ndtri(sample.ranks), sample.weight
+    mean, family = sample.predicted[:, place], sample.model.family
+    if sample.model.classes is not None:
+        variance, factor = mean * (1 - mean), np.ones(1)
+    elif sample.has_trials:
+        variance, factor = family.variance(mean), 1 / sample.observations
+    else:
+        variance = family.output(place).variance(mean)
+        weighting = sample.errors.weighting
+        factor = np.ravel(weighting.factor(sample.weight) if sample.is_weighted else 1.0)
+    variance = variance * factor
+    errors = (sample.actual(place) - mean) / np.sqrt(np.maximum(variance, 1e-12))
+    name = "Pearson residual" if (variance != 1).any() else "residual"
+    return name, errors, sample.weight * np.sqrt(factor)
+
+
+def _draw_spread(ax: Any, x: Floats, groups: list[Floats]) -> None:
+    ends = np.transpose([np.quantile(errors, [0.05, 0.95, 0.25, 0.75]) for errors in groups])
+    if len(x) == 1:
+        ax.vlines(x, *ends[:2], color="0.88", linewidth=20, zorder=0, label="90% of rows")
+        return
+    ax.fill_between(x, *ends[:2], color="0.88", linewidth=0, label="90%, 50% of rows")
+    ax.fill_between(x, *ends[2:], color="0.74", linewidth=0)
 
 
 def paths(curves: Mapping[tuple[str, str], Floats], chosen: int, ylabel: str, ax: Any) -> Any:
