@@ -1,17 +1,21 @@
 """Explanations, plots and displays of fitted estimators."""
 
+import pickle
 from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from scipy import stats
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.preprocessing import scale
 
 from mars import FormulaRegressor, GMDHRegressor, MARSClassifier, MARSRegressor, plot
+from mars.plot.bins import bins_of
+from mars.plot.survival import kaplan_meier
 
 ODD = "<script>$\\frac$ & тепло"
 
@@ -208,3 +212,321 @@ def test_effects_name_the_response_as_the_summary_does():
     assert model.plot_effect(0).get_ylabel() == "log(claims)"
     both = MARSRegressor().fit(X, pd.DataFrame({"claims": y, "cost": 2 * y}))
     assert both.plot_effect(0, output="cost").get_ylabel() == "cost"
+
+
+# Actual against expected
+
+
+def claims(rows=1500, seed=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"age": rng.uniform(18, 80, rows), "area": rng.choice(list("abc"), rows)})
+    years, weight = rng.lognormal(0, 1, rows), rng.uniform(0.5, 2, rows)
+    y = rng.poisson(years * np.exp(1 - X["age"] / 30 + (X["area"] == "a") / 2))
+    return X, y, weight, years
+
+
+@pytest.fixture(scope="module")
+def frequency():
+    X, y, weight, years = claims()
+    return MARSRegressor(family="poisson").fit(X, y, weight, np.log(years))
+
+
+def bands(ax):
+    """Read back a plot of lift or of actual against expected."""
+    ends = np.array([segment[:, 1] for segment in ax.collections[0].get_segments()])
+    exposure = ax.child_axes[0].patches[0].get_data().values[::2]
+    found = {name: curves(ax)[name] for name in ("actual", "expected")}
+    found |= {"low": ends[:, 0], "high": ends[:, 1], "exposure": exposure}
+    return pd.DataFrame(found, [label.get_text() for label in ax.get_xticklabels()])
+
+
+def points(ax, place=0):
+    """Return the expected and actual values of one curve in a calibration plot."""
+    return np.asarray(ax.collections[2 * place + 1].get_offsets()).T
+
+
+def slow_bins(x, weight, count):
+    """Put each value where the middle of its weight falls."""
+    middles = [weight[x < value].sum() + weight[x == value].sum() / 2 for value in x]
+    return (np.array(middles) / weight.sum() * count).astype(int)
+
+
+def ratios(groups, top, bottom):
+    return (pd.Series(top).groupby(groups).sum() / pd.Series(bottom).groupby(groups).sum()).values
+
+
+def test_lift_and_calibration_rank_by_rate_in_bins_of_equal_exposure(frequency):
+    X, y, weight, years = claims(seed=1)
+    rate, exposure = frequency.predict(X, offset=0), weight * years
+    groups = slow_bins(rate, exposure, 7)
+    expected, actual = (ratios(groups, top, exposure) for top in (rate * exposure, weight * y))
+    lift = bands(frequency.plot_lift(X, y, weight, np.log(years), bins=7, ax=axes()))
+    np.testing.assert_allclose(lift[["expected", "actual"]].T, [expected, actual])
+    np.testing.assert_allclose(lift["exposure"], np.bincount(groups, exposure))
+    ax = frequency.plot_calibration(X, y, weight, np.log(years), bins=7, ax=axes())
+    np.testing.assert_allclose(points(ax), [expected, actual])
+
+
+def test_many_rows_get_bins_of_equal_weight():
+    rng = np.random.default_rng(0)
+    x = rng.random(300_000)
+    weight = rng.lognormal(3 * x, 1.5)
+    np.testing.assert_allclose(np.bincount(bins_of(x, weight, 10), weight), weight.sum() / 10, 0.03)
+    ties = bins_of(np.where(x < 0.8, 0, x), None, 10)
+    assert (ties == 0).sum() == (x < 0.8).sum() and ties.max() == 2
+
+
+def test_a_constant_rate_is_one_group_whatever_the_exposure():
+    X, _, _, years = claims()
+    y = np.random.default_rng(0).poisson(years)
+    constant = MARSRegressor(family="poisson", max_terms=1).fit(X, y, offset=np.log(years))
+    lift = bands(constant.plot_lift(X, y, offset=np.log(years), ax=axes()))
+    np.testing.assert_allclose(lift[["actual", "expected"]], [[y.sum() / years.sum()] * 2], 1e-4)
+
+
+def test_actual_and_expected_by_any_column(frequency):
+    X, y, weight, years = claims(seed=1)
+    X["area"] = X["area"].mask(X.index % 10 == 0, "new").mask(X.index % 10 == 1)
+    X["sold"] = pd.Timestamp("2020") + pd.to_timedelta(X.index.where(X.index % 7 > 0), "D")
+    X["agent"] = (X.index % 40).map("agent {:02}".format)
+    weight[:50], offset = 0, np.log(years)
+    exposure, total = weight * years, weight * frequency.predict(X, offset)
+
+    def by(feature):
+        return bands(frequency.plot_actual_expected(feature, X, y, weight, offset, ax=axes()))
+
+    areas, groups = by("area"), X["area"].fillna("~")
+    assert list(areas.index) == ["a", "b", "c", "new", "(missing)"]
+    np.testing.assert_allclose(areas["actual"], ratios(groups, weight * y, exposure))
+    np.testing.assert_allclose(areas["expected"], ratios(groups, total, exposure))
+    ages = slow_bins(X["age"].to_numpy(), exposure, 10)[50:]
+    np.testing.assert_allclose(by(0)["actual"], ratios(ages, (weight * y)[50:], exposure[50:]))
+    pd.testing.assert_frame_equal(by(X["age"].to_numpy()), by("age"))
+    dates, agents = by("sold"), by("agent")
+    assert dates.index[[0, -1]].tolist() == ["from 2020-02-20", "(missing)"]
+    assert dates["exposure"].iloc[-1] == pytest.approx(exposure[X["sold"].isna()].sum())
+    assert agents.index[-1] == "(16 others)"
+    assert agents["exposure"].sum() == pytest.approx(exposure.sum())
+
+
+@pytest.mark.parametrize("family", ["poisson", "gaussian", "gamma"])
+def test_intervals_on_the_actual_values_hold_the_truth(family):
+    rng = np.random.default_rng(0)
+    x = rng.random((40_000, 1))
+    mean, weight = np.exp(2 * x[:, 0] - 1.5), rng.uniform(0.2, 2, len(x))
+    y = {
+        "poisson": rng.poisson(mean),
+        "gaussian": rng.normal(mean, mean),  # whose noise is not even, as its family has it
+        "gamma": rng.gamma(1, mean),
+    }[family]
+    fitted = FormulaRegressor("a + b*x", family=family, link="log").fit(x[:2000], y[:2000])
+    ax = fitted.plot_calibration(x, y, weight, bins=800, level=0.9, ax=axes())
+    low, high = np.transpose([segment[:, 1] for segment in ax.collections[0].get_segments()])
+    truth = ratios(bins_of(x[:, 0], weight, 800), mean * weight, weight)
+    assert 0.87 < ((low <= truth) & (truth <= high)).mean() < 0.95
+
+
+def test_a_band_without_claims_has_about_the_exact_poisson_bound(frequency):
+    X, y, _, years = claims(seed=1)
+    empty = (y == 0) & (X.index < 12)
+    found = bands(frequency.plot_actual_expected(empty, X, y, offset=np.log(years), ax=axes()))
+    assert found.loc["True", "low"] == found.loc["True", "actual"] == 0
+    assert found.loc["True", "high"] * years[empty].sum() == pytest.approx(3.69, rel=0.2)
+
+
+def test_each_class_is_calibrated_against_the_rest():
+    estimator, y, _ = CASES["classes"]
+    chances = estimator.fit(X, y).predict_proba(X)
+    ax, ones = estimator.plot_calibration(X, y, bins=4, ax=axes()), np.ones(500)
+    for place, label in enumerate(estimator.classes_):
+        groups = slow_bins(chances[:, place], ones, 4)
+        expected = [ratios(groups, top, ones) for top in (chances[:, place], y == label)]
+        np.testing.assert_allclose(points(ax, place), expected)
+
+
+@pytest.mark.parametrize("weight_type", ["relative", "frequency"])
+def test_shares_have_wilsons_interval(weight_type):
+    y, weight = Y > 4, np.full(500, 3)
+    fitted = MARSClassifier(max_terms=5, weight_type=weight_type).fit(X, y, weight)
+    found = bands(fitted.plot_actual_expected("shop", X, y, weight, output=False, ax=axes()))
+    rows, copies = (X["shop"] == "c").to_numpy(), 3 if weight_type == "frequency" else 1
+    test = stats.binomtest(copies * (~y[rows]).sum(), copies * rows.sum())
+    np.testing.assert_allclose(found.loc["c", ["low", "high"]], test.proportion_ci(method="wilson"))
+
+
+def test_one_of_several_responses_is_picked_by_name():
+    both = pd.DataFrame({"first": Y, "second": -Y * X["noise"]})
+    fitted = MARSRegressor(max_terms=7).fit(X, both)
+    found = bands(fitted.plot_actual_expected("grade", X, both, output="second", ax=axes()))
+    np.testing.assert_allclose(found["actual"], both["second"].groupby(X["grade"]).mean())
+
+
+def test_calibration_of_a_quantile_is_its_coverage():
+    fitted = MARSRegressor(quantile=0.8, max_terms=7).fit(X, Y)
+    new, y = table(seed=1)
+    predicted, ones = fitted.predict(new), np.ones(500)
+    groups = slow_bins(predicted, ones, 5)
+    coverage = points(fitted.plot_calibration(new, y, bins=5, ax=axes()))[1]
+    np.testing.assert_allclose(coverage, ratios(groups, y <= predicted, ones))
+    lift = bands(fitted.plot_lift(new, y, bins=1, ax=axes()))
+    shift = np.quantile(y - predicted, 0.8, method="inverted_cdf")
+    np.testing.assert_allclose(lift["actual"], predicted.mean() + shift)
+    tied = np.where(np.arange(500) % 10, predicted, y)  # most rows lie on the prediction
+    np.testing.assert_allclose(
+        points(fitted.plot_calibration(new, tied, bins=2, ax=axes()))[1], 0.8
+    )
+
+
+# Censored rows
+
+
+@pytest.fixture(scope="module")
+def follow_up():
+    """A model of the true times, and those times as a study would have recorded them."""
+    rng = np.random.default_rng(0)
+    x = rng.random((1500, 1))
+    times, ends = rng.gamma(3, np.exp(2 * x[:, 0])), rng.uniform(1, 25, 1500)
+    fitted = FormulaRegressor("a + b*x", family="gamma", link="log").fit(x, times)
+    return fitted, x, np.minimum(times, ends).round(1) + 0.01, times > ends
+
+
+def scipy_survival(y, censored):
+    return stats.ecdf(stats.CensoredData.right_censored(y, censored)).sf
+
+
+def test_censored_calibration_is_kaplan_meier_against_the_mean_curve(follow_up):
+    fitted, x, y, censored = follow_up
+    ax = fitted.plot_calibration(x, y, censored=censored, bins=2, ax=axes())
+    rows = x[:, 0] > np.median(x)  # the lower risk
+    (times, seen), (_, predicted) = (line.get_data() for line in ax.lines[:2])
+    np.testing.assert_allclose(seen, scipy_survival(y[rows], censored[rows]).evaluate(times))
+    own = fitted.predict_distribution(x[rows])
+    np.testing.assert_allclose(predicted, [own.sf(time).mean() for time in times])
+    lift = bands(fitted.plot_lift(x, y, censored=censored, bins=2, horizon=9, ax=axes())).iloc[0]
+    survival = scipy_survival(y[rows], censored[rows])
+    assert lift["actual"] == pytest.approx(1 - survival.evaluate(9))
+    assert lift["expected"] == pytest.approx(own.cdf(9).mean())
+    greenwood = survival.confidence_interval()
+    width = greenwood.high.evaluate(9) - greenwood.low.evaluate(9)
+    assert lift["high"] - lift["low"] == pytest.approx(width, rel=0.01)
+
+
+def test_kaplan_meier_takes_weights_and_values_below_a_limit(follow_up):
+    _, _, y, censored = follow_up
+    copies = np.random.default_rng(0).integers(1, 4, len(y))
+    repeated = scipy_survival(y.repeat(copies), censored.repeat(copies))
+    right = kaplan_meier(y, censored.astype(int), copies, copies)
+    left = kaplan_meier(-y, -censored.astype(int), copies, copies)
+    for time in 2, 5, 12:
+        assert right.at(time)[0] == pytest.approx(repeated.evaluate(time))
+        assert left.at(-time)[0] == pytest.approx(1 - repeated.evaluate(time), abs=1e-4)
+    ended = kaplan_meier(np.array([1.0, 2, 3]), np.array([-1, 0, 1]), np.ones(3), np.ones(3))
+    np.testing.assert_allclose([ended.at(t)[0] for t in (0, 2, 4)], [np.nan, 1 / 3, np.nan])
+
+
+def test_a_censored_residual_lies_beyond_its_limit(follow_up):
+    fitted, x, y, censored = follow_up
+    ax = fitted.plot_residuals(x, y, censored=censored, ax=axes())
+    exact, drawn = (each.get_offsets()[:, 1] for each in ax.collections[:2])
+    limits = stats.norm.ppf(fitted.predict_distribution(x).cdf(y))
+    np.testing.assert_allclose(exact, limits[~censored])
+    assert (drawn > limits[censored]).all()
+    assert stats.kstest(np.append(exact, drawn), "norm").pvalue > 0.05
+
+
+# Effects and curves
+
+
+def test_effects_on_the_scale_of_the_response(frequency):
+    link, response = (
+        frequency.plot_effect("age", scale=scale, ax=axes()) for scale in ("link", "response")
+    )
+    np.testing.assert_allclose(response.lines[0].get_ydata(), np.exp(link.lines[0].get_ydata()))
+    on_link, band = (ax.collections[0].get_paths()[0].vertices[:, 1] for ax in (link, response))
+    np.testing.assert_allclose(band, np.exp(on_link))
+    one, y = X[[ODD]], CASES["classes"][1]
+    fitted = MARSClassifier().fit(one, y)
+    grid, curve = fitted.plot_effect(0, scale="response", output="c", ax=axes()).lines[0].get_data()
+    np.testing.assert_allclose(curve, fitted.predict_proba(pd.DataFrame({ODD: grid}))[:, 2])
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_an_almost_empty_tail_does_not_flatten_the_effects(saved):
+    rng = np.random.default_rng(0)
+    inputs = np.column_stack([rng.lognormal(0, 1.5, 2000) / 30, rng.random(2000)])
+    y = inputs[:, 0] + np.abs(inputs[:, 1] - 0.5) + 0.05 * rng.normal(size=2000)
+    fitted = MARSRegressor().fit(inputs, y)
+    fitted, data = (pickle.loads(pickle.dumps(fitted)), [inputs]) if saved else (fitted, [])
+    tailed, other = fitted.plot_effects(*data, features=[0, 1], ax=Figure().subplots(1, 2))
+    assert (
+        other.get_ylim() == tailed.get_ylim() and 1 < np.ptp(other.get_ylim()) < 2 < np.ptp(y) / 2
+    )
+    assert tailed.get_xlim()[1] < 2 and "a few rows reach" in tailed.get_xlabel()
+
+
+def test_a_wide_band_does_not_flatten_its_curve():
+    x = np.linspace(0, 1, 40)[:, None]
+    fitted = MARSRegressor(forced_terms=["x0"]).fit(x, x[:, 0] + 3 * (-1) ** np.arange(40))
+    ax = fitted.plot_effect(0, level=0.999, ax=axes())
+    assert np.ptp(ax.get_ylim()) < 2 * np.ptp(ax.lines[0].get_ydata())
+
+
+def test_fit_of_one_input_shows_the_rows_the_curve_and_its_band():
+    x = X[["noise"]]
+    y = 2 * np.exp(x["noise"]) + Y / 10
+    fitted = FormulaRegressor("a*exp(k*noise)").fit(x, y)
+    ax = fitted.plot_fit(x, y, level=0.8, kind="observation", ax=axes())
+    grid = pd.DataFrame({"noise": ax.lines[0].get_xdata()})
+    np.testing.assert_allclose(curves(ax)["fit"], fitted.predict(grid))
+    band = ax.collections[0].get_paths()[0].vertices[:, 1]
+    np.testing.assert_allclose(np.unique(band), np.unique(fitted.predict_interval(grid, 0.8)))
+    np.testing.assert_allclose(ax.collections[1].get_offsets(), np.column_stack([x, y]))
+
+
+def test_fit_of_several_inputs_moves_the_rows_to_the_others_medians():
+    inputs = np.random.default_rng(0).random((201, 3))
+    y = inputs[:, 0] + 5 * inputs[:, 2] ** 2 + 0.1 * X["noise"][:201]
+    fitted = GMDHRegressor().fit(inputs, y)
+    ax = fitted.plot_fit(inputs, y, ax=axes())
+    moved = np.where([False, False, True], inputs, np.median(inputs, axis=0))
+    expected = fitted.predict(moved) + y - fitted.predict(inputs)
+    assert ax.get_xlabel() == "x2"
+    np.testing.assert_allclose(ax.collections[1].get_offsets()[:, 1], expected)
+
+
+def test_residuals_are_scaled_by_their_weights():
+    x, weight = X[["noise"]], np.geomspace(0.01, 1, 500)
+    y = x["noise"] + np.random.default_rng(0).normal(size=500) / np.sqrt(weight)
+    fitted = GMDHRegressor().fit(x, y, weight)
+    ax = fitted.plot_residuals(x, y, sample_weight=weight, ax=axes())
+    expected = (y - fitted.predict(x)) * np.sqrt(weight / weight.mean())
+    np.testing.assert_allclose(ax.collections[0].get_offsets()[:, 1], expected)
+
+
+def test_rows_where_a_formula_is_undefined_are_left_out_with_a_warning():
+    x = np.linspace(1, 2, 20)[:, None]
+    fitted = FormulaRegressor("a*log(x)").fit(x, x[:, 0])
+    with pytest.warns(UserWarning, match="Leaving out 10 rows"):
+        lift = bands(fitted.plot_lift(x - 1.5, x[:, 0], ax=axes()))
+    assert lift["exposure"].sum() == 10
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "message"),
+    [
+        ("plot_lift", {"offset": None}, "fitted with an offset"),
+        ("plot_lift", {"bins": 0}, "bins must be a positive integer"),
+        ("plot_lift", {"horizon": 3}, "only where some rows are censored"),
+        ("plot_calibration", {"level": 95}, "level must lie"),
+        ("plot_calibration", {"censored": np.full(1500, 2)}, "censored .* -1"),
+        ("plot_calibration", {"censored": np.ones(1500)}, "one continuous response"),
+        ("plot_actual_expected", {"feature": "size"}, "feature has 'size'"),
+        ("plot_actual_expected", {"feature": [1, 2]}, "inconsistent numbers"),
+        ("plot_effect", {"feature": "age", "scale": "log"}, "scale must be"),
+        ("plot_fit", {"feature": "area"}, "needs numbers or times"),
+    ],
+)
+def test_bad_requests_name_their_cause(frequency, method, options, message):
+    X, y, _, years = claims()
+    with pytest.raises(ValueError, match=message):
+        getattr(frequency, method)(X=X, y=y, ax=axes(), **{"offset": np.log(years)} | options)

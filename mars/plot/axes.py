@@ -1,7 +1,7 @@
-"""What the plots share: axes, labels, limits and thinned scatters."""
+"""What the plots share: axes, labels and thinned scatters."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -40,9 +40,29 @@ def label_axis(axis: Any, column: Column, codes: Ints | None = None) -> None:
     axis.set_label_text(plain(column.name))
     if codes is not None:
         label_places(axis, [column.format(code) for code in codes.tolist()])
-    elif column.kind != "number":
+    elif column.kind == "number":
+        space_ticks(axis)
+    else:
         places = _time_ticks(column, *axis.get_view_interval())
         _set_ticks(axis, places, [column.format(float(place)) for place in places.tolist()])
+
+
+def space_ticks(axis: Any) -> None:
+    """Keep long numbers from running together: matplotlib allows each about four digits."""
+    size = np.abs(axis.get_data_interval()).max()
+    if axis.axis_name == "x" and axis.get_scale() == "linear" and not 0.03 < size < 5000:
+        axis.get_major_locator().set_params(nbins=4)
+
+
+def label_log_axis(axis: Any) -> None:
+    """Mark a logarithmic axis with plain numbers, about as many whatever its range."""
+    low, high = axis.get_view_interval()
+    if high < 10 * low:
+        axis.set_major_locator(require("matplotlib.ticker", "plot").MaxNLocator(6, steps=[1, 2, 5]))
+    elif high < 1000 * low:
+        axis.get_major_locator().set_params(subs=(1, 2, 5))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")
 
 
 def label_places(axis: Any, labels: Sequence[str]) -> None:
@@ -52,7 +72,7 @@ def label_places(axis: Any, labels: Sequence[str]) -> None:
 
 
 def _set_ticks(axis: Any, places: Floats, labels: Sequence[str]) -> None:
-    crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels), default=0) > 32
+    crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels), default=0) > 28
     style = _UPRIGHT if len(labels) > 12 else _SLANTED
     axis.set_ticks(places, labels, **(style if crowded else {}))
 
@@ -79,21 +99,29 @@ def legend_above(ax: Any) -> None:
     )
 
 
+def fixed_generator() -> np.random.Generator:
+    """Return the same draws each time, but not those of a seed that may have made the data."""
+    return np.random.default_rng(list(b"mars.plot"))
+
+
 def some_rows(count: int, most: int = MOST_POINTS) -> Ints:
     """Return all rows, or a fixed random choice of them: more would only blacken the plot."""
     if count <= most:
         return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+    return np.sort(fixed_generator().choice(count, most, replace=False))
 
 
 def scatter(ax: Any, x: Floats, y: Floats, most: int, censored: Ints | None = None) -> None:
     """Draw up to `most` rows. A censored one is a triangle that points to its true value."""
     rows = some_rows(len(x), most)
     alpha = float(np.clip(12 / np.sqrt(max(len(rows), 1)), 0.2, 0.8))
+    size = 18 if len(rows) < 100 else 9
     sides = np.zeros(len(rows)) if censored is None else censored[rows]
     for side, marker, color in (0, "o", "0.45"), (1, "^", "C2"), (-1, "v", "C2"):
         if len(own := rows[sides == side]):
-            ax.scatter(x[own], y[own], 9 + 5 * abs(side), color, marker=marker, alpha=alpha, lw=0)
+            ax.scatter(
+                x[own], y[own], size + 5 * abs(side), color, marker=marker, alpha=alpha, lw=0
+            )
 
 
 def intervals(ax: Any, x: Floats, low: Floats, high: Floats, color: str) -> None:
@@ -102,59 +130,4 @@ def intervals(ax: Any, x: Floats, low: Floats, high: Floats, color: str) -> None
 
 def jittered(places: Floats) -> Floats:
     """Spread the rows of each level over half of the gap between levels."""
-    return places + np.random.default_rng(0).uniform(-0.25, 0.25, len(places))
-
-
-class Extent(NamedTuple):
-    """The range that an axis must show, and the wider range of all that was drawn."""
-
-    core: Floats
-    whole: Floats
-    reach: float  # how far the axis may go beyond the core on each side, in units of its length
-
-    @classmethod
-    def of(cls, core: Floats, *rest: Floats, reach: float = 0.5) -> Extent:
-        def ends(values: Floats) -> Floats:
-            finite = values[np.isfinite(values)]
-            return np.array([finite.min(), finite.max()] if len(finite) else [])
-
-        return cls(ends(core), ends(np.concatenate([core, *rest])), reach)
-
-    @classmethod
-    def joined(cls, parts: Sequence[Extent]) -> Extent:
-        core = np.concatenate([part.core for part in parts])
-        return cls.of(core, *(part.whole for part in parts), reach=parts[0].reach)
-
-    @property
-    def limits(self) -> Floats:
-        """The whole range, cut where it would dwarf the core. A flat core has nothing to lose."""
-        if not len(self.core) or np.ptp(self.core) <= 1e-9 * np.abs(self.whole).max():
-            return self.whole
-        return self.whole.clip(*(self.core + self.reach * np.ptp(self.core) * np.array([-1, 1])))
-
-    @property
-    def is_cut(self) -> bool:
-        return bool((self.limits != self.whole).any())
-
-    @property
-    def padded(self) -> Floats:
-        return self.limits + 0.05 * np.ptp(self.limits) * np.array([-1, 1])
-
-    def show(self, ax: Any, x: Floats | None = None, y: Floats | None = None) -> None:
-        """Cut the vertical axis if need be, and point to those of some marks that fall off it."""
-        if not self.is_cut:
-            return
-        low, high = ax.set_ylim(self.padded)
-        if x is None or y is None:
-            return
-        for beyond, edge, marker in (y < low, 0.02, "v"), (y > high, 0.98, "^"):
-            style = {"color": "C0", "mfc": "white", "transform": ax.get_xaxis_transform()}
-            ax.plot(x[beyond], np.full(beyond.sum(), edge), marker, zorder=5, **style)
-
-
-def central(values: Floats, share: float) -> Floats:
-    """Return the ends of the middle `share` of some values."""
-    finite = values[np.isfinite(values)]
-    if not len(finite):
-        return finite
-    return np.quantile(finite[some_rows(len(finite))], [(1 - share) / 2, (1 + share) / 2])
+    return places + fixed_generator().uniform(-0.25, 0.25, len(places))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Floats, Ints
+from mars.plot.axes import fixed_generator
 from mars.tables import Column
 from mars.tables.times import DAY
 
@@ -48,7 +49,7 @@ def bins_with_missing(x: Floats, weight: Floats, count: int | None = None) -> In
 def _drawn_by_weight(weight: Floats) -> Ints:
     """Draw one row from each of many equal slices of the total weight."""
     ends = weight.cumsum()
-    slices = np.arange(_ROWS_FOR_EDGES) + np.random.default_rng(0).random(_ROWS_FOR_EDGES)
+    slices = np.arange(_ROWS_FOR_EDGES) + fixed_generator().random(_ROWS_FOR_EDGES)
     return ends[:-1].searchsorted(slices * (ends[-1] / _ROWS_FOR_EDGES), side="right")
 
 

@@ -7,8 +7,17 @@ import numpy as np
 
 from mars.arrays import Floats, Ints
 from mars.model import check_level
-from mars.plot.axes import Extent, intervals, label_places, legend_above, new_axes, plain, some_rows
+from mars.plot.axes import (
+    intervals,
+    label_places,
+    legend_above,
+    new_axes,
+    plain,
+    some_rows,
+    space_ticks,
+)
 from mars.plot.bins import bands_of, bins_of, check_bins, means_by, members
+from mars.plot.limits import Extent
 from mars.plot.outcomes import Censored, Groups, Outcomes, Quantiles, outcomes_of, wilson
 from mars.plot.sample import Sample, chosen_response, responses
 
@@ -40,6 +49,7 @@ def calibration(sample: Sample, bins: int | None, level: float, output: Any, ax:
         _draw_groups(ax, outcomes.grouped(ranks, level), "C0")
         _draw_diagonal(ax)
         ax.set_ylabel("actual")
+    space_ticks(ax.xaxis)
     return ax
 
 
@@ -107,7 +117,8 @@ def _of_survival(sample: Sample, outcomes: Censored, count: int, level: float, a
     times = np.linspace(y.min(), np.quantile(y, 0.99, method="higher"), _TIMES)
     for place, rows in enumerate(members(_ranked(outcomes, count))):
         survival, color = outcomes.survival(rows), f"C{place}"
-        seen, low, high = wilson(*np.transpose([survival.at(time) for time in times]), level)
+        shares, counts = np.transpose([survival.at(time) for time in times])
+        seen, low, high = wilson(shares, counts, level)
         ax.fill_between(times, low, high, step="post", color=color, alpha=0.15, linewidth=0)
         ax.step(times, seen, where="post", color=color, linewidth=1.2, label="Kaplan–Meier")
         rows = rows[some_rows(len(rows), _ROWS_A_CURVE)]
@@ -115,6 +126,7 @@ def _of_survival(sample: Sample, outcomes: Censored, count: int, level: float, a
         predicted = np.average(curves, axis=1, weights=outcomes.exposure[rows])
         ax.plot(times, predicted, "--", color=color, linewidth=1.2, label="predicted")
     ax.legend(handles=ax.lines[-2:], loc="best", fontsize="small")
+    space_ticks(ax.xaxis)
     ax.set(xlabel=responses(sample.fit)[0].label, ylabel="share above, by risk group")
     return ax
 
@@ -143,9 +155,8 @@ def _draw_bands(
     ax.plot(places[:ordered], groups.expected[:ordered], color="C1", linewidth=1)
     centres = np.append(groups.actual, groups.expected)
     usual = np.tile(groups.exposure >= 0.1 * groups.exposure.mean(), 2)
-    Extent.of(centres[usual], groups.low, groups.high, centres, reach=1).show(
-        ax, places, groups.actual
-    )
+    extent = Extent.of(ax.yaxis, centres[usual], centres, groups.low, groups.high, reach=2)
+    extent.cut(ax, places, groups.actual)
     label_places(ax.xaxis, labels)
     ax.set(xlim=(-0.6, len(labels) - 0.4), ylabel=plain(outcomes.name, _LONGEST_LABEL))
     legend_above(ax)
@@ -169,7 +180,7 @@ def _draw_exposure(ax: Any, exposure: Floats, name: str) -> None:
     bars.xaxis.set_visible(False)
     bars.yaxis.set(ticks_position="right", label_position="right")
     ticks = bars.yaxis.get_major_locator()
-    ticks.set_params(nbins=2)
+    ticks.set_params(nbins=2, integer=name == "rows", min_n_ticks=1)
     bars.set_yticks([tick for tick in ticks.tick_values(0, unit / 3) if tick <= unit / 2])
     bars.tick_params(colors="0.45", labelsize="small")
     bars.set_ylim(0, unit)

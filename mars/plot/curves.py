@@ -1,5 +1,6 @@
 """The data, the fitted curve and its band, along one input with the others held still."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ from mars.arrays import Floats
 from mars.expressions.node import leaf_indices
 from mars.model import check_level
 from mars.plot.axes import (
-    Extent,
     intervals,
     label_axis,
     legend_above,
@@ -18,10 +18,12 @@ from mars.plot.axes import (
     some_rows,
 )
 from mars.plot.bins import bins_with_missing, means_by
+from mars.plot.limits import Extent
 from mars.plot.outcomes import residuals_of
 from mars.plot.sample import Sample, chosen_response, predictions
 
 _CURVE_POINTS = 400  # evenly spaced, and half as many again where the rows are dense
+_EVENT_GROUPS = 12  # fewer than of numbers, as a row of counts or classes tells little
 _LONGEST_LABEL = 60
 
 
@@ -68,9 +70,10 @@ def fitted_curve(
         name = f"{100 * level:g}% band"
         ax.fill_between(grid, *band, color="C0", alpha=0.3, linewidth=0, zorder=2, label=name)
 
-    is_moved = bool({*_used(sample)} - {j}) or sample.offset is not None
+    has_others = bool({*_used(sample)} - {j})
+    is_moved = has_others or sample.offset is not None
     core = [curve(some)]
-    if points and not (is_moved and model.family.link.name == "logit"):
+    if points and not (is_moved and model.family.has_events):  # a moved count means nothing
         rows = np.flatnonzero(known)[some_rows(int(known.sum()), points)]
         y, mean = sample.actual(shown.place)[rows], sample.predicted[rows, shown.place]
         if is_moved:
@@ -80,28 +83,30 @@ def fitted_curve(
         core.append(y)
     if not points or model.family.has_events:
         core.append(_draw_means(ax, sample, shown.place, x, curve))
-    Extent.of(np.concatenate(core), centre, *band).show(ax)
+    Extent.of(ax.yaxis, np.concatenate(core), centre, *band, reach=1).cut(ax)
     label_axis(ax.xaxis, column)
-    ax.set_ylabel(plain(shown.name + ", adjusted" * is_moved, _LONGEST_LABEL))
+    name = shown.name + " per exposure" * sample.has_exposure + ", adjusted" * has_others
+    ax.set_ylabel(plain(name, _LONGEST_LABEL))
     legend_above(ax)
     return ax
 
 
-def _draw_means(ax: Any, sample: Sample, place: int, x: Floats, curve: Any) -> Floats:
+def _draw_means(
+    ax: Any, sample: Sample, place: int, x: Floats, curve: Callable[[Floats], Floats]
+) -> Floats:
     """Draw how far groups of rows lie from their predictions, about the curve."""
-    link, mean = sample.model.family.link, sample.predicted[:, place]
+    family, mean = sample.model.family, sample.predicted[:, place]
     y = sample.actual(place) if sample.censored is None else sample.imputed
     # On the link scale, a group's residual holds wherever the other inputs are held.
-    slope = np.maximum(np.abs(link.slope(mean)), 1e-150)
+    slope = np.maximum(np.abs(family.link.slope(mean)), 1e-150)
     weight = sample.weight * slope
-    residuals = (y - mean) / slope
-    bins = bins_with_missing(x, weight)
-    centres, groups = (
-        means_by(bins, x, weight),
-        residuals_of(sample, residuals, weight).grouped(bins, 0.95),
-    )
+    bins = bins_with_missing(x, weight, _EVENT_GROUPS if family.has_events else None)
+    groups = residuals_of(sample, (y - mean) / slope, weight).grouped(bins, 0.95)
+    centres = means_by(bins, x, weight)
     here = curve(np.where(np.isnan(centres), np.nanmin(x), centres))
-    actual, low, high = (here + np.abs(link.slope(here)) * each for each in groups[2:])
+    heights = here + np.abs(family.link.slope(here)) * [groups.actual, groups.low, groups.high]
+    support = 0 if family.positive else -np.inf, 1 if family.weights_are_trials else np.inf
+    actual, low, high = heights.clip(*support)
     intervals(ax, centres, low, high, "C1")
     ax.plot(centres, actual, "o", ms=4, color="C1", zorder=4, label="groups of rows")
     return actual
@@ -113,7 +118,6 @@ def _used(sample: Sample) -> list[int]:
 
 def _along(sample: Sample, j: int, values: Floats) -> Floats:
     """Return rows with these values in one column, and each other's median or commonest level."""
-    schema = sample.model.schema
     matrix = np.tile(sample.typical, (len(values), 1))
     matrix[:, j] = values
-    return schema.completed(matrix)
+    return sample.model.schema.completed(matrix)

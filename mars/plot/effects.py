@@ -14,8 +14,6 @@ from mars.extras import require
 from mars.model import FitResult, Model, check_level
 from mars.plot.axes import (
     MOST_POINTS,
-    Extent,
-    central,
     jittered,
     label_axis,
     legend_above,
@@ -24,11 +22,11 @@ from mars.plot.axes import (
     some_rows,
 )
 from mars.plot.bins import MOST_LEVELS, bins_of, means_by
+from mars.plot.limits import Extent, central, span
 from mars.plot.sample import Output, Sample, chosen_response
 from mars.rows import Rows
 from mars.spline_equation import evaluate_terms
 from mars.splines.result import SplineFit
-from mars.tables import Column
 
 MOST_PANELS = 12
 _CURVE_POINTS = 200
@@ -141,9 +139,9 @@ def effects(
     panels = [_draw_effect(own, parts, j, rows, level, scale, points) for own, j in pairs]
     extent = Extent.joined([panel.extent for panel in panels])
     for place, (own, panel) in enumerate(zip(axes, panels, strict=True)):
-        if len(axes) > 1 and np.ptp(extent.limits):
-            own.set_ylim(extent.padded)
-        extent.show(own, panel.places, panel.heights)
+        if len(axes) > 1 and np.ptp(extent.whole):
+            own.set_ylim(extent.limits(own.yaxis))
+        extent.cut(own, panel.places, panel.heights)
         own.set_ylabel("" if place % across else scale.output.label)
     return axes
 
@@ -164,9 +162,10 @@ def _draw_effect(
     points: int,
 ) -> _Panel:
     column, marginal = parts.model.schema.columns[j], parts.marginal_of(j)
-    grid = _grid(parts, j, _CURVE_POINTS)
-    if not column.has_levels:
-        grid, across = _without_empty_tails(parts, j, grid)
+    if column.has_levels:
+        grid, note = _grid(parts, j, MOST_LEVELS), ""
+    else:
+        grid, (first, last), note = _across(ax, parts, j, rows)
     values = np.append(grid, np.nan) if marginal.missing else grid
     basis = parts.mean_terms(j, values)
     eta = basis @ parts.equation.coefs
@@ -184,14 +183,16 @@ def _draw_effect(
         if marginal.missing:
             ax.axhline(centre[-1], color="C1", linestyle="--", linewidth=1, label="if missing")
             legend_above(ax)
-        usual = (across.core[0] <= values) & (values <= across.core[1]) | np.isnan(values)
-        _show_across(ax, across, column)
+        usual = (first <= values) & (values <= last) | np.isnan(values)
     partial = np.empty(0)
     if rows is not None:
         partial = _draw_rows(ax, parts, j, rows, scale, values, eta, points)
     label_axis(ax.xaxis, column, values if column.has_levels else None)
+    ax.set_xlabel(ax.get_xlabel() + note)
     core = np.append(centre[usual], central(partial, _POINTS_IN_VIEW))
-    return _Panel(Extent.of(core, centre, low, high, partial), places, centre[: len(places)])
+    return _Panel(
+        Extent.of(ax.yaxis, core, centre, low, high, partial), places, centre[: len(places)]
+    )
 
 
 def _margins(
@@ -206,28 +207,37 @@ def _margins(
     return model.half_width(errors, level or 0)[:, equation]
 
 
-def _without_empty_tails(parts: Decomposition, j: int, grid: Floats) -> tuple[Floats, Extent]:
-    """Return the grid, drawn in if almost empty tails would fill the axis, and its extent."""
-    marginal, core = parts.marginal_of(j), grid[[0, -1]]
-    if not parts.equation.rules.period[j] and marginal.missing < 1:
-        inner = marginal.quantiles(np.array([_TAIL, 1 - _TAIL]) * (1 - marginal.missing))
-        core = inner if inner[0] < inner[1] else core
-    across = Extent.of(core, grid, reach=1)
-    if across.is_cut:
-        even = np.linspace(*across.limits, _CURVE_POINTS)
-        grid = np.union1d(even, parts.edges(j).clip(*across.limits))
-    return np.union1d(grid, core), across
+def _across(ax: Any, parts: Decomposition, j: int, rows: Rows | None) -> tuple[Floats, Floats, str]:
+    """Keep almost empty tails from filling the horizontal axis.
+
+    Return a grid over the rest, the range of most rows, and a note of how far the others go.
+    """
+    grid = _grid(parts, j, _CURVE_POINTS)
+    if parts.equation.rules.period[j]:
+        return grid, grid[[0, -1]], ""
+    values = np.empty(0) if rows is None else rows.matrix[:, j].astype(float)
+    ends = span(np.append(grid, values))
+    inner = np.union1d(_inner_quantiles(parts, j), central(values, 1 - 2 * _TAIL))
+    core = inner[[0, -1]] if len(inner) > 1 else ends
+    extent, note = Extent.of(ax.xaxis, core, ends, reach=1), ""
+    if extent.is_cut.any():
+        ax.set_xlim(extent.limits(ax.xaxis))
+        low, high = extent.limits(ax.xaxis, margin=0).clip(grid[0], grid[-1])
+        grid = np.union1d(np.linspace(low, high, _CURVE_POINTS), parts.edges(j).clip(low, high))
+        reached = map(parts.model.schema.columns[j].format, ends[extent.is_cut].tolist())
+        note = f"\n(a few rows reach {' and '.join(reached)})"
+    return np.union1d(grid, core.clip(grid[0], grid[-1])), core, note
 
 
-def _show_across(ax: Any, across: Extent, column: Column) -> None:
-    """Say how far the data go on where the axis is cut."""
-    if across.is_cut:
-        ax.set_xlim(across.padded)
-    for side, (form, align) in enumerate([("← {}", "left"), ("{} →", "right")]):
-        if across.limits[side] != across.whole[side]:
-            text = form.format(column.format(across.whole[side], 4))
-            style = {"ha": align, "color": "0.4", "size": "small", "transform": ax.transAxes}
-            ax.text(0.02 + 0.96 * side, 0.05, text, **style)
+def _inner_quantiles(parts: Decomposition, j: int) -> Floats:
+    """Return the training quantiles between the tails, if the model has kept them."""
+    if not parts.has_quantiles(j):
+        return np.empty(0)
+    marginal = parts.marginal_of(j)
+    low, high = marginal.quantiles(np.array([_TAIL, 1 - _TAIL]) * (1 - marginal.missing))
+    # Between its known quantiles a marginal is even, which would put far too much in a tail.
+    known = np.union1d(marginal.lows, marginal.highs)
+    return known[(low <= known) & (known <= high)]
 
 
 def _common_levels(parts: Decomposition, j: int, codes: Floats) -> Bools:

@@ -13,11 +13,13 @@ from mars.plot.axes import (
     intervals,
     jittered,
     label_axis,
+    label_log_axis,
     label_places,
     legend_above,
     new_axes,
     plain,
     scatter,
+    space_ticks,
 )
 from mars.plot.bins import bands_of, bins_with_missing, means_by, members
 from mars.plot.outcomes import Quantiles, residuals_of
@@ -65,16 +67,15 @@ def draw_residuals(sample: Sample, feature: Any, output: Any, points: int, ax: A
     """Draw up to `points` rows, or without any, the ranges that hold most of them."""
     shown = chosen_response(sample.fit, output)
     name, errors, weight = _residuals(sample, shown.place)
-    column, x = (
-        (None, sample.predicted[:, shown.place]) if feature is None else sample.feature(feature)
-    )
+    expected, exposure = sample.rates(shown.place)
+    column, x = (None, expected) if feature is None else sample.feature(feature)
     labels, ax = None, new_axes(ax)
     if column and column.has_levels:
-        bins, labels = bands_of(column, x, weight, 0)
+        bins, labels = bands_of(column, x, exposure, 0)
         x = bins.astype(float)
     else:
-        bins = bins_with_missing(x, weight)  # whose mean x is NaN, so they are not drawn
-    centres = means_by(bins, x, weight)
+        bins = bins_with_missing(x, exposure)  # whose mean x is NaN, so they are not drawn
+    centres = means_by(bins, x, exposure)
     local = residuals_of(sample, errors, weight)
     groups = local.grouped(bins, 0.95)
     if points:
@@ -87,7 +88,9 @@ def draw_residuals(sample: Sample, feature: Any, output: Any, points: int, ax: A
     ax.plot(centres, groups.actual, "o", ms=4, color="C1", label=f"local {centre}, 95% interval")
     ax.set_ylabel(name)
     if column is None:
-        ax.set_xlabel("prediction" if sample.model.classes is None else shown.label)
+        prediction = "prediction" + " per exposure" * sample.has_exposure
+        ax.set_xlabel(prediction if sample.model.classes is None else shown.label)
+        space_ticks(ax.xaxis)
     elif labels is None:
         label_axis(ax.xaxis, column)
     else:
@@ -111,9 +114,10 @@ def _residuals(sample: Sample, place: int) -> tuple[str, Floats, Floats]:
         weighting = sample.errors.weighting
         factor = np.ravel(weighting.factor(sample.weight) if sample.is_weighted else 1.0)
     variance = variance * factor
-    errors = (sample.actual(place) - mean) / np.sqrt(np.maximum(variance, 1e-12))
+    scale = np.sqrt(np.maximum(variance, 1e-12))
     name = "Pearson residual" if (variance != 1).any() else "residual"
-    return name, errors, sample.weight * np.sqrt(factor)
+    # So weighted, a group's mean is zero where its actual total is the expected one.
+    return name, (sample.actual(place) - mean) / scale, sample.weight * scale
 
 
 def _draw_spread(ax: Any, x: Floats, groups: list[Floats]) -> None:
@@ -139,10 +143,7 @@ def paths(curves: Mapping[tuple[str, str], Floats], chosen: int, ylabel: str, ax
     every = every[np.isfinite(every)]
     if every.min() > 0 and every.max() > 10 * every.min():
         ax.set_yscale("log")
-        if every.max() < 1000 * every.min():
-            ax.yaxis.get_major_locator().set_params(subs=(1, 2, 5))
-        ax.yaxis.set_major_formatter("{x:g}")
-        ax.yaxis.set_minor_formatter("")
+        label_log_axis(ax.yaxis)
     ax.xaxis.get_major_locator().set_params(integer=True)
     ax.set(xlabel="terms", ylabel=ylabel)
     ax.legend()

@@ -12,7 +12,7 @@ from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
 
 from mars.arrays import Floats, Ints
 from mars.plot.bins import means_by, members
-from mars.plot.sample import Output, Sample, predictions
+from mars.plot.sample import Output, Sample
 from mars.plot.survival import Survival, kaplan_meier
 from mars.stats.robust import Quantile
 
@@ -72,7 +72,7 @@ class Means(Outcomes):
 
     def _actual(self, bins: Ints, expected: Floats, level: float) -> Estimates:
         actual, counts = means_by(bins, self.actual, self.exposure), self._counts(bins)
-        residuals = self.exposure * (self.actual - self.expected - (actual - expected)[bins])
+        residuals = self.exposure * (self.actual - self._matched(bins, actual, expected))
         own = np.bincount(bins, residuals**2 / self.observations)
         pooled = np.bincount(bins, self.variance)
         pooled *= own.sum() / max(pooled @ (1 - 1 / counts), 1e-300)
@@ -80,6 +80,10 @@ class Means(Outcomes):
         variance = (counts * own + _POOLED_ROWS * pooled) / dof / squares
         reach = stdtrit(dof, (1 + level) / 2)
         return actual, *self._bounds(actual, variance, reach, expected, pooled / squares)
+
+    def _matched(self, bins: Ints, actual: Floats, expected: Floats) -> Floats:
+        """Return the rows' predictions, moved so that each group's mean is the actual one."""
+        return self.expected + (actual - expected)[bins]
 
     def _bounds(
         self, actual: Floats, variance: Floats, reach: Floats, expected: Floats, pooled: Floats
@@ -90,6 +94,9 @@ class Means(Outcomes):
 @dataclass(frozen=True, eq=False)
 class Amounts(Means):
     """Counts and other sums that are skewed and cannot be negative."""
+
+    def _matched(self, bins: Ints, actual: Floats, expected: Floats) -> Floats:
+        return self.expected * (actual / np.maximum(expected, 1e-150))[bins]
 
     def _bounds(
         self, actual: Floats, variance: Floats, reach: Floats, expected: Floats, pooled: Floats
@@ -152,12 +159,9 @@ def outcomes_of(sample: Sample, output: Output, horizon: float | None = None) ->
         raise ValueError("horizon applies only where some rows are censored.")
     if model.classes is not None or sample.has_trials:
         return Shares(name, actual, mean, weight, sample.observations)
-    expected, exposure = mean, weight
-    if sample.offset is not None and family.link.is_log:
-        # Predicted afresh: dividing would leave rounding errors to rank rows that tie.
-        expected = predictions(model, sample.matrix, np.zeros(len(mean)))[:, output.place]
-        size = np.exp(sample.offset)
-        name, actual, exposure = f"{name} per exposure", actual / size, weight * size
+    expected, exposure = sample.rates(output.place)
+    if sample.has_exposure:
+        name, actual = f"{name} per exposure", actual * weight / exposure
     if isinstance(family, Quantile):
         name = f"{family.quantile:g} quantile of {name}"
         return Quantiles(name, actual, expected, weight, sample.observations, family.quantile)

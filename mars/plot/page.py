@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from mars.explain.decomposition import Decomposition
-from mars.explain.report import Report, output_labels
+from mars.explain.report import Report
 from mars.model import check_level
 from mars.plot import calibration, curves, effects
+from mars.plot.axes import label_log_axis
 from mars.plot.errors import draw_residuals
 from mars.plot.sample import Sample, chosen_response
 from mars.plot.scores import scores
@@ -37,7 +38,7 @@ dl { display: flex; flex-wrap: wrap; gap: 8px; margin: .6em 0 }
 dl div, pre { background: #f3f5f7; border-radius: 6px; padding: 8px 14px }
 dt { font-size: .8em }
 dd { margin: 0; font-size: 1.25em; font-weight: 600 }
-pre { font-size: 13px; overflow: auto; max-height: 48em; margin: 0 }
+pre { font-size: 13px; overflow: auto; max-height: 120em; margin: 0 }
 .table { overflow: auto; max-height: 40em }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: 3px 10px; text-align: right; white-space: nowrap;
@@ -45,10 +46,11 @@ th, td { padding: 3px 10px; text-align: right; white-space: nowrap;
 th { position: sticky; top: 0; background: #f3f5f7 }
 .text { text-align: left; white-space: normal; overflow-wrap: break-word; max-width: 36em }
 td.text span { display: inline-block; width: max-content; max-width: min(36em, 45vw) }
-.plots { display: grid; gap: 12px 16px;
+.plots { display: grid; gap: 12px 8px; align-items: start;
   grid-template-columns: repeat(auto-fill, minmax(min(330px, 100%), 1fr)) }
 svg { display: block; width: 100%; break-inside: avoid; stroke-linejoin: round;
   font-family: "DejaVu Sans", Verdana, sans-serif }
+@media (max-width: 500px) { pre { font-size: 11px; padding: 8px } }
 @media print {
   pre, .table { max-height: none; overflow: visible }
   pre { white-space: pre-wrap }
@@ -105,7 +107,7 @@ class _Plots:
     def __init__(self, sample: Sample, equations: Sequence[str], level: float, points: int) -> None:
         self._sample, self._equations, self._level, self._points = sample, equations, level, points
         self._numbers, classes = count(), sample.model.classes or ()
-        every = classes if len(classes) > 2 else output_labels(sample.model)
+        every = classes[len(classes) == 2 :] or range(len(equations))  # of two classes, the second
         self.outputs, self._total = list(every[:_MOST_OUTPUTS]), len(every)
         fit = sample.fit
         self._columns = (
@@ -114,7 +116,7 @@ class _Plots:
 
     def effects(self) -> Iterator[str]:
         sample, fit, band = self._sample, self._sample.fit, f"{100 * self._level:g}% band"
-        columns = self._leading(effects.MOST_PANELS)
+        columns = self._columns[: max(effects.MOST_PANELS // len(self.outputs), _LEAST_PANELS)]
         if not isinstance(fit, SplineFit):
             if columns:
                 held = " Other inputs are held at their medians." * (len(self._columns) > 1)
@@ -129,13 +131,16 @@ class _Plots:
             f"its {band}. Rings mark knots, and grey dots are the data about the curve."
         )
         parts, is_shared = Decomposition(fit), len(self._equations) < self._total
+        multiply = sample.model.family.link.is_log and sample.model.classes is None
         for output in [None] if is_shared else self.outputs:  # ordered classes have one equation
             scale = effects.Scale.of(
                 fit, self._equations, output, "link" if is_shared else "response"
             )
             rows = effects.working_residuals(sample, scale.equation, averaged=not self._points)
-            axes = [panel() for _ in columns]
+            axes = [panel(yscale="log" if multiply else "linear") for _ in columns]
             effects.effects(parts, columns, rows, self._level, scale, axes, self._points)
+            for ax in axes * multiply:
+                label_log_axis(ax.yaxis)
             yield from [] if is_shared else self._heading(output)
             yield self._grid(axes)
 
@@ -164,16 +169,14 @@ class _Plots:
         if len(self.outputs) > 1:  # a plot for each output and feature would swamp the page
             return
         options = _BINS, self._level, self.outputs[0], None
+        columns = [j for j in self._columns if j not in self._sample.model.schema.generated]
         axes = [
             calibration.actual_expected(self._sample, j, *options, panel())
-            for j in self._leading(_MOST_CHECKED)
+            for j in columns[:_MOST_CHECKED]
         ]
         if axes:
             yield _note("By the leading features. Grey bars show how much data each band holds.")
             yield self._grid(axes)
-
-    def _leading(self, most: int) -> list[int]:
-        return self._columns[: max(most // len(self.outputs), _LEAST_PANELS)]
 
     def _heading(self, output: Any) -> list[str]:
         name = chosen_response(self._sample.fit, output).name
@@ -192,8 +195,8 @@ def _description(sample: Sample, kind: str) -> str:
     rows = f"{len(sample.weight):,} rows"
     if sample.is_weighted:
         rows += f", of total weight {_number(sample.weight.sum())}"
-    if sample.offset is not None and family.link.is_log:
-        rows += f", with exposure {_number(sample.weight @ np.exp(sample.offset))}"
+    if sample.has_exposure:
+        rows += f", with exposure {_number(sample.rates(0)[1].sum())}"
     return f"{kind}, {family.name} family, {family.link.name} link. Checked on {rows}."
 
 

@@ -12,7 +12,7 @@ from mars.arrays import Floats, Ints
 from mars.distributed import is_dask
 from mars.explain.report import output_index
 from mars.model import FitResult, Model
-from mars.plot.axes import plain, some_rows
+from mars.plot.axes import fixed_generator, plain, some_rows
 from mars.stats.errors import Errors
 from mars.tables import Column, Schema, check_offset, check_target, check_weights, learn_schema
 from mars.tables.table import listed, open_table
@@ -126,6 +126,19 @@ class Sample:
     def has_trials(self) -> bool:
         return self.model.classes is None and self.model.family.weights_are_trials
 
+    @property
+    def has_exposure(self) -> bool:
+        """Whether exp(offset) multiplies the prediction."""
+        return self.offset is not None and self.model.family.link.is_log
+
+    def rates(self, place: int) -> tuple[Floats, Floats]:
+        """Return each row's prediction for a unit of exposure, and its exposure."""
+        if self.offset is None or not self.has_exposure:
+            return self.predicted[:, place], self.weight
+        # Predicted afresh: dividing would leave rounding errors to rank rows that tie.
+        rates = predictions(self.model, self.matrix, np.zeros(len(self.weight)))
+        return rates[:, place], self.weight * np.exp(self.offset)
+
     @cached_property
     def observations(self) -> Floats:
         """How many independent observations each row is worth."""
@@ -153,7 +166,7 @@ class Sample:
         below = self.predictive.cdf(self.y[:, 0])
         if self.censored is not None:
             beyond = np.where(self.censored > 0, 1 - below, below) * self.censored
-            below = below + beyond * np.random.default_rng(0).random(len(below))
+            below = below + beyond * fixed_generator().random(len(below))
         return below.clip(_LEAST_TAIL, 1 - _LEAST_TAIL)
 
     @cached_property

@@ -31,6 +31,8 @@ def scores(sample: Sample, output: Output) -> dict[str, float]:
         }
     squares, family = _mean((y - mean) ** 2, weight), sample.model.family.output(output.place)
     found = {"R²": 1 - squares / _mean((y - _mean(y, weight)) ** 2, weight), "RMSE": squares**0.5}
+    if family.has_events:  # whose noise keeps R² near zero, however good the model
+        del found["R²"]
     if not family.squared_loss:
         found["mean deviance"] = _mean(family.unit_deviance(mean, Rows(None, y)), weight)
     if sample.has_trials:

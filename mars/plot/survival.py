@@ -11,7 +11,7 @@ _TOLERANCE = 1e-6  # far below a pixel
 
 
 class Survival(NamedTuple):
-    """The share of true values above each distinct y, and how many rows' worth tell it."""
+    """The share of true values above each y, and how many rows' worth tell it."""
 
     times: Floats
     shares: Floats
@@ -33,9 +33,13 @@ def kaplan_meier(y: Floats, censored: Ints, weight: Floats, observations: Floats
     Values known only to be smaller are spread over the earlier times by Turnbull's iteration.
     SciPy's `ecdf` takes neither those nor weights.
     """
-    times, places = np.unique(y, return_inverse=True)
-    left, exact, right = (np.bincount(places, weight * (censored == k)) for k in (-1, 0, 1))
-    events, shares = exact + left, np.ones(len(times))
+    # At one y, values below it come first and values above it last.
+    distinct, places = np.unique(y, return_inverse=True)
+    keys, places = np.unique(3 * places + censored + 1, return_inverse=True)
+    times, sides, total = distinct[keys // 3], keys % 3 - 1, np.bincount(places, weight)
+    left, exact, right = (total * (sides == side) for side in (-1, 0, 1))
+    # The estimate has mass at exact values, and in gaps between a lower bound and an upper one.
+    events, shares = exact + left * np.append(True, sides[:-1] > 0), np.ones(len(times))
     for _ in range(_MOST_ROUNDS):
         at_risk = np.maximum(_from_each_on(events + right), 1e-300)
         before, shares = shares, np.cumprod(1 - events / at_risk)

@@ -11,7 +11,11 @@ from xml.etree import ElementTree
 
 from mars.extras import require
 
-_INCHES = 4.2, 3.2  # shown at about this size on a phone, and three abreast on a desk
+_POINTS_AN_INCH = 72
+_INCHES = 4.4, 3.1  # shown at about this size on a phone, and three abreast on a desk
+_AXES = 0.17, 0.14, 0.79, 0.76  # left, bottom, width and height, with room for usual labels
+_BESIDE_SECOND_SCALE = 0.17, 0.14, 0.68, 0.76
+_MARGIN = 4.0  # points around labels that need more
 _STYLE = {"svg.fonttype": "none", "font.size": 9.5, "axes.spines.top": False}
 _REFERENCE = re.compile(r"(?<=^#).+|(?<=^url\(#).+(?=\)$)")
 _FINE_DIGITS = re.compile(r"(?<=\.\d\d)\d+")  # of a point, which no screen or printer shows
@@ -28,14 +32,16 @@ def page_style() -> Iterator[None]:
         yield
 
 
-def panel() -> Any:
+def panel(**options: Any) -> Any:
     """Return the axes of a new figure, of which pyplot knows nothing."""
-    figure = require("matplotlib.figure", "plot").Figure(_INCHES, layout="constrained")
-    return figure.add_subplot()
+    figure = require("matplotlib.figure", "plot").Figure(_INCHES, _POINTS_AN_INCH, frameon=False)
+    return figure.add_axes(_AXES, **options)
 
 
 def inline_svg(ax: Any, prefix: str, description: str) -> str:
     """Write the figure of some axes. Its ids start with `prefix`, and are the same each time."""
+    if ax.child_axes:
+        ax.set_position(_BESIDE_SECOND_SCALE)
     ax.figure.savefig(file := BytesIO(), format="svg")
     root = ElementTree.fromstring(file.getvalue())
     for parent in list(root.iter()):
@@ -59,5 +65,17 @@ def inline_svg(ax: Any, prefix: str, description: str) -> str:
     for element in root.iter():
         if (name := element.attrib.pop("id", None)) in ids:
             element.set("id", ids[name])
-    root.attrib = {"viewBox": root.attrib["viewBox"], "role": "img", "aria-label": description}
+    root.attrib = {"viewBox": _view_box(ax), "role": "img", "aria-label": description}
     return ElementTree.tostring(root, encoding="unicode")
+
+
+def _view_box(ax: Any) -> str:
+    """Return the drawn figure's frame, grown to hold its labels.
+
+    A layout engine would take twice as long as drawing, and shrink the plot under long labels.
+    """
+    labels = [each.yaxis.label for each in (ax, *ax.child_axes)]
+    labels += [ax.xaxis.label, *(each for each in ax.get_xticklabels() if each.get_rotation())]
+    frame = ax.figure.bbox
+    box = frame.union([frame, *(label.get_window_extent().padded(_MARGIN) for label in labels)])
+    return f"{box.x0:.0f} {frame.height - box.y1:.0f} {box.width:.0f} {box.height:.0f}"
