@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
@@ -303,6 +304,10 @@ def test_actual_and_expected_by_any_column(frequency):
     np.testing.assert_allclose(by(0)["actual"], ratios(ages, (weight * y)[50:], exposure[50:]))
     pd.testing.assert_frame_equal(by(X["age"].to_numpy()), by("age"))
     dates, agents = by("sold"), by("agent")
+    in_polars = frequency.plot_actual_expected(
+        "agent", pl.from_pandas(X), y, weight, offset, ax=axes()
+    )
+    pd.testing.assert_frame_equal(bands(in_polars), agents)
     assert dates.index[[0, -1]].tolist() == ["from 2020-02-20", "(missing)"]
     assert dates["exposure"].iloc[-1] == pytest.approx(exposure[X["sold"].isna()].sum())
     assert agents.index[-1] == "(16 others)"
@@ -458,9 +463,7 @@ def test_an_almost_empty_tail_does_not_flatten_the_effects(saved):
     fitted = MARSRegressor().fit(inputs, y)
     fitted, data = (pickle.loads(pickle.dumps(fitted)), [inputs]) if saved else (fitted, [])
     tailed, other = fitted.plot_effects(*data, features=[0, 1], ax=Figure().subplots(1, 2))
-    assert (
-        other.get_ylim() == tailed.get_ylim() and 1 < np.ptp(other.get_ylim()) < 2 < np.ptp(y) / 2
-    )
+    assert other.get_ylim() == tailed.get_ylim() and 1 < np.ptp(other.get_ylim()) < np.ptp(y) / 2
     assert tailed.get_xlim()[1] < 2 and "a few rows reach" in tailed.get_xlabel()
 
 

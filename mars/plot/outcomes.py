@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaincinv, ndtr, ndtri, stdtrit
+from scipy.special import gammaincinv, ndtri, stdtrit
 
 from mars.arrays import Floats, Ints
 from mars.plot.bins import means_by, members
@@ -71,40 +71,36 @@ class Means(Outcomes):
     variance: Floats  # of actual · exposure, up to a common factor
 
     def _actual(self, bins: Ints, expected: Floats, level: float) -> Estimates:
-        actual, counts = means_by(bins, self.actual, self.exposure), self._counts(bins)
-        residuals = self.exposure * (self.actual - self._matched(bins, actual, expected))
-        own = np.bincount(bins, residuals**2 / self.observations)
-        pooled = np.bincount(bins, self.variance)
-        pooled *= own.sum() / max(pooled @ (1 - 1 / counts), 1e-300)
-        dof, squares = counts - 1 + _POOLED_ROWS, np.bincount(bins, self.exposure) ** 2
-        variance = (counts * own + _POOLED_ROWS * pooled) / dof / squares
-        reach = stdtrit(dof, (1 + level) / 2)
-        return actual, *self._bounds(actual, variance, reach, expected, pooled / squares)
+        actual = means_by(bins, self.actual, self.exposure)
+        own, pooled, dof = self._variances(bins, self.expected + (actual - expected)[bins])
+        reach = stdtrit(dof, (1 + level) / 2) * np.sqrt(own + pooled * _POOLED_ROWS / dof)
+        return actual, actual - reach, actual + reach
 
-    def _matched(self, bins: Ints, actual: Floats, expected: Floats) -> Floats:
-        """Return the rows' predictions, moved so that each group's mean is the actual one."""
-        return self.expected + (actual - expected)[bins]
+    def _variances(self, bins: Ints, matched: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the parts of the variance of each group's mean, about predictions that match it.
 
-    def _bounds(
-        self, actual: Floats, variance: Floats, reach: Floats, expected: Floats, pooled: Floats
-    ) -> tuple[Floats, Floats]:
-        return actual - reach * np.sqrt(variance), actual + reach * np.sqrt(variance)
+        They are the group's own share, what all groups together imply, and the degrees of freedom.
+        """
+        counts, squares = self._counts(bins), np.bincount(bins, self.exposure) ** 2
+        own = np.bincount(bins, (self.exposure * (self.actual - matched)) ** 2 / self.observations)
+        pooled, dof = np.bincount(bins, self.variance), counts - 1 + _POOLED_ROWS
+        free = pooled @ (1 - 1 / counts)  # next to nothing if each group is a single row
+        dispersion = own.sum() / free if free > 1e-9 * pooled.sum() else np.nan
+        return own * counts / dof / squares, dispersion * pooled / squares, dof
 
 
 @dataclass(frozen=True, eq=False)
 class Amounts(Means):
     """Counts and other sums that are skewed and cannot be negative."""
 
-    def _matched(self, bins: Ints, actual: Floats, expected: Floats) -> Floats:
-        return self.expected * (actual / np.maximum(expected, 1e-150))[bins]
-
-    def _bounds(
-        self, actual: Floats, variance: Floats, reach: Floats, expected: Floats, pooled: Floats
-    ) -> tuple[Floats, Floats]:
-        """Return Fay and Feuer's gamma interval, whose upper end allows for one more event."""
-        event, tail = pooled / np.maximum(expected, 1e-150), ndtr(-reach)
-        high = _gamma_quantile(actual + event, variance + event**2, 1 - tail)
-        return _gamma_quantile(actual, variance, tail), high
+    def _actual(self, bins: Ints, expected: Floats, level: float) -> Estimates:
+        """Use Fay and Feuer's gamma interval, whose upper end allows for one more event."""
+        actual, expected = means_by(bins, self.actual, self.exposure), np.maximum(expected, 1e-150)
+        own, pooled, dof = self._variances(bins, self.expected * (actual / expected)[bins])
+        event = pooled / expected
+        variance = own + event * actual * _POOLED_ROWS / dof
+        low = _gamma_quantile(actual, variance, (1 - level) / 2)
+        return actual, low, _gamma_quantile(actual + event, variance + event**2, (1 + level) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +182,7 @@ def wilson(share: Floats, count: Floats, level: float) -> Estimates:
     return share, low.clip(0, 1), high.clip(0, 1)
 
 
-def _gamma_quantile(mean: Floats, variance: Floats, share: Floats) -> Floats:
+def _gamma_quantile(mean: Floats, variance: Floats, share: float) -> Floats:
     shape = np.clip(mean**2 / np.maximum(variance, 1e-300), 1e-6, 1e15)
     return mean * gammaincinv(shape, share) / shape
 

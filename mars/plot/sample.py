@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from mars.arrays import Floats, Ints
@@ -223,9 +224,10 @@ def column_of(X: Any, feature: str | int, is_category: bool = False) -> tuple[Co
 
 
 def read_feature(values: Any, name: str, is_category: bool = False) -> tuple[Column, Floats]:
-    frame = values.to_frame(name) if hasattr(values, "to_frame") else {name: values}
+    values = nw.to_native(values, pass_through=True)
+    frame = values.to_frame() if hasattr(values, "to_frame") else {name: values}
     schema, matrix = learn_schema(frame, [0] if is_category else None)
-    return schema.columns[0], matrix[:, 0].astype(float)
+    return replace(schema.columns[0], name=name), matrix[:, 0].astype(float)
 
 
 def _read_response(model: Model, y: Any, n_rows: int) -> Floats:
