@@ -120,7 +120,14 @@ def scatter(ax: Any, x: Floats, y: Floats, most: int, censored: Ints | None = No
     for side, marker, color in (0, "o", "0.45"), (1, "^", "C2"), (-1, "v", "C2"):
         if len(own := rows[sides == side]):
             ax.scatter(
-                x[own], y[own], size + 5 * abs(side), color, marker=marker, alpha=alpha, lw=0
+                x[own],
+                y[own],
+                size + 5 * abs(side),
+                color,
+                marker=marker,
+                alpha=alpha,
+                lw=0,
+                label=label,
             )
 
 

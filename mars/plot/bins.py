@@ -22,14 +22,14 @@ def check_bins(bins: Any) -> None:
 def bins_of(x: Floats, weight: Floats | None = None, count: int | None = None) -> Ints:
     """Number up to `count` groups of similar x, of about equal weight.
 
-    Equal values stay together, and if there are few distinct ones, each is a group.
+    Equal values stay together. Given a `count` that allows it, each distinct one is a group.
     """
-    count = count or int(np.clip(len(x) // 30, 4, 40))
     sample = x
     if len(x) > _ROWS_FOR_EDGES:
         sample, weight = x[_drawn_by_weight(np.ones(len(x)) if weight is None else weight)], None
     edges, places = np.unique(sample, return_inverse=True)
-    if len(edges) > count:
+    if count is None or len(edges) > count:
+        count = count or int(np.clip(len(x) // 30, 4, 40))
         mass = np.bincount(places, weight)
         own = ((mass.cumsum() - mass / 2) * count / mass.sum()).astype(int).clip(max=count - 1)
         edges = edges[np.diff(own, prepend=-1) > 0]

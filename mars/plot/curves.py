@@ -20,7 +20,7 @@ from mars.plot.axes import (
 from mars.plot.bins import bins_with_missing, means_by
 from mars.plot.limits import Extent
 from mars.plot.outcomes import residuals_of
-from mars.plot.sample import Sample, chosen_response, predictions
+from mars.plot.sample import Sample, chosen_response, has_atoms, predictions
 
 _CURVE_POINTS = 400  # evenly spaced, and half as many again where the rows are dense
 _EVENT_GROUPS = 12  # fewer than of numbers, as a row of counts or classes tells little
@@ -73,7 +73,7 @@ def fitted_curve(
     has_others = bool({*_used(sample)} - {j})
     is_moved = has_others or sample.offset is not None
     core = [curve(some)]
-    if points and not (is_moved and model.family.has_events):  # a moved count means nothing
+    if points and not (is_moved and has_atoms(model)):  # a moved count means nothing
         rows = np.flatnonzero(known)[some_rows(int(known.sum()), points)]
         y, mean = sample.actual(shown.place)[rows], sample.predicted[rows, shown.place]
         if is_moved:
@@ -81,7 +81,7 @@ def fitted_curve(
             y = y * here / mean if model.family.link.is_log else y + here - mean
         scatter(ax, x[rows], y, points, None if sample.censored is None else sample.censored[rows])
         core.append(y)
-    if not points or model.family.has_events:
+    if not points or has_atoms(model):
         core.append(_draw_means(ax, sample, shown.place, x, curve))
     Extent.of(ax.yaxis, np.concatenate(core), centre, *band, reach=1).cut(ax)
     label_axis(ax.xaxis, column)
@@ -100,7 +100,7 @@ def _draw_means(
     # On the link scale, a group's residual holds wherever the other inputs are held.
     slope = np.maximum(np.abs(family.link.slope(mean)), 1e-150)
     weight = sample.weight * slope
-    bins = bins_with_missing(x, weight, _EVENT_GROUPS if family.has_events else None)
+    bins = bins_with_missing(x, weight, _EVENT_GROUPS if has_atoms(sample.model) else None)
     groups = residuals_of(sample, (y - mean) / slope, weight).grouped(bins, 0.95)
     centres = means_by(bins, x, weight)
     here = curve(np.where(np.isnan(centres), np.nanmin(x), centres))

@@ -104,7 +104,8 @@ def working_residuals(sample: Sample, equation: int, averaged: bool = False) -> 
     model = sample.model
     y = sample.family_y if sample.censored is None else sample.imputed[:, None]
     eta = model.linear_predictor(sample.matrix, sample.offset).reshape(len(y), -1)
-    if model.family.link.is_identity and not (averaged or sample.is_weighted):
+    averaged = averaged or sample.is_weighted or sample.censored is not None
+    if model.family.link.is_identity and not averaged:
         return Rows(sample.matrix, (y - eta)[:, equation])
     local = model.family.expected(eta, Rows(sample.matrix, y, sample.weight))
     return Rows(sample.matrix, local.residual[:, equation], local.weight[:, equation])

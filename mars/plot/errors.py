@@ -80,7 +80,7 @@ def draw_residuals(sample: Sample, feature: Any, output: Any, points: int, ax: A
     groups = local.grouped(bins, 0.95)
     if points:
         scatter(ax, x if labels is None else jittered(x), errors, points, sample.censored)
-    else:
+    elif sample.model.classes is None:  # a class's residual has only two values
         _draw_spread(ax, centres, [errors[rows] for rows in members(bins)])
     ax.axhline(0, color="black", linewidth=0.8)
     intervals(ax, centres, groups.low, groups.high, "C1")

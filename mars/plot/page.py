@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
 from mars.explain.report import Report
 from mars.model import check_level
@@ -17,6 +18,7 @@ from mars.plot.sample import Sample, chosen_response
 from mars.plot.scores import scores
 from mars.plot.svg import inline_svg, page_style, panel
 from mars.splines.result import SplineFit
+from mars.tables import Schema
 
 _MOST_OUTPUTS = 6
 _MOST_CHECKED = 6  # features with a plot of actual against expected
@@ -116,7 +118,8 @@ class _Plots:
 
     def effects(self) -> Iterator[str]:
         sample, fit, band = self._sample, self._sample.fit, f"{100 * self._level:g}% band"
-        columns = self._columns[: max(effects.MOST_PANELS // len(self.outputs), _LEAST_PANELS)]
+        share = effects.MOST_PANELS // len(self._equations)
+        columns = self._columns[: max(share, _LEAST_PANELS)]
         if not isinstance(fit, SplineFit):
             if columns:
                 held = " Other inputs are held at their medians." * (len(self._columns) > 1)
@@ -211,6 +214,17 @@ def _scores(sample: Sample, outputs: Sequence[Any]) -> list[str]:
         lines += [f"<h3>{escape(shown.name)}</h3>"] * (len(outputs) > 1)
         lines.append(f"<dl>{''.join(cards)}</dl>")
     return lines
+
+
+def with_written_knots(knots: Report, schema: Schema) -> Report:
+    """Write each knot and its bounds as its column's values are written, such as dates."""
+    columns = [schema.columns[schema.names.index(name)] for name in knots["feature"]]
+
+    def written(values: Floats) -> np.ndarray:
+        pairs = zip(columns, values.tolist(), strict=True)
+        return np.array(["" if np.isnan(value) else own.format(value) for own, value in pairs], str)
+
+    return Report(knots | {name: written(knots[name]) for name in ("knot", "low", "high")})
 
 
 def _table(report: Report) -> list[str]:

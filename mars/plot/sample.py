@@ -207,6 +207,11 @@ class Sample:
         return column, values[self.kept]
 
 
+def has_atoms(model: Model) -> bool:
+    """Say whether y takes some values exactly, as counts, classes and claims of zero do."""
+    return model.family.discrete or model.family.atom_at_zero
+
+
 def predictions(model: Model, matrix: Floats, offset: Floats | None) -> Floats:
     """Return a column for each response, or for each class."""
     with np.errstate(over="ignore", invalid="ignore"):
@@ -253,6 +258,6 @@ def _read_censored(model: Model, censored: Any, n_rows: int) -> Ints | None:
     check_length(len(flags), n_rows, "censored")
     if not flags.any():
         return None
-    if model.family.has_events or len(model.dispersion) > 1:
+    if has_atoms(model) or len(model.dispersion) > 1:
         raise ValueError("censored needs a model of one continuous response.")
     return flags.astype(np.int8)

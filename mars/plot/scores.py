@@ -4,7 +4,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.plot.outcomes import Amounts, Censored, Outcomes, Quantiles, outcomes_of
-from mars.plot.sample import Output, Sample
+from mars.plot.sample import Output, Sample, has_atoms
 from mars.rows import Rows
 
 
@@ -31,7 +31,7 @@ def scores(sample: Sample, output: Output) -> dict[str, float]:
         }
     squares, family = _mean((y - mean) ** 2, weight), sample.model.family.output(output.place)
     found = {"R²": 1 - squares / _mean((y - _mean(y, weight)) ** 2, weight), "RMSE": squares**0.5}
-    if family.has_events:  # whose noise keeps R² near zero, however good the model
+    if has_atoms(sample.model):  # whose noise keeps R² near zero, however good the model
         del found["R²"]
     if not family.squared_loss:
         found["mean deviance"] = _mean(family.unit_deviance(mean, Rows(None, y)), weight)

@@ -51,7 +51,8 @@ def kaplan_meier(y: Floats, censored: Ints, weight: Floats, observations: Floats
     with np.errstate(divide="ignore", invalid="ignore"):
         counts = (1 - shares) / (shares * np.cumsum(events / (at_risk * (at_risk - events))))
     # Greenwood's variance is nothing before the first event and after the last.
-    counts = np.where(shares == 1, at_risk, np.where(shares > 0, counts, events.sum()))
+    counts = np.where(shares == 1, at_risk, counts)
+    counts[shares <= 0] = np.append(at_risk[0], counts[shares > 0])[-1]
     return Survival(times, shares, counts * per_weight, bool(left[0]))
 
 
