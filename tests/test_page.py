@@ -71,6 +71,19 @@ def test_the_page_needs_nothing_else_and_its_ids_are_distinct(classified):
         assert {*wanted} == {f"#{name}" for name in re.findall(' id="(.*?)"', svg)} != set()
 
 
+def test_the_tables_are_the_estimators_own():
+    dated = pd.DataFrame(
+        {NAME: pd.Timestamp("2020") + pd.to_timedelta((X[NAME] * 900).round(), "D")}
+    )
+    model = MARSRegressor().fit(dated, Y - (X["kind"] == LEVEL))
+    page, table = Page(model.to_html(dated, Y, level=0.8)), model.coefficients(0.8)
+    numbers = np.column_stack([table[name] for name in ("estimate", "std_error", "low", "high")])
+    shown = [float(text.replace(",", "")) for text in page.all("td")]
+    np.testing.assert_allclose(shown, numbers.ravel(), rtol=1e-3)
+    knot = pd.Timestamp(model.knot_intervals(0.8)["knot"][0], unit="s")
+    assert {*table["term"], str(knot.date())} <= set(page.all("span"))
+
+
 def test_figures_of_a_classifier_match_scikit_learn(classified):
     model, y, html = classified
     chance, actual = model.predict_proba(X)[:, 1], y == model.classes_[1]

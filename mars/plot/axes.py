@@ -116,19 +116,13 @@ def scatter(ax: Any, x: Floats, y: Floats, most: int, censored: Ints | None = No
     rows = some_rows(len(x), most)
     alpha = float(np.clip(12 / np.sqrt(max(len(rows), 1)), 0.2, 0.8))
     size = 18 if len(rows) < 100 else 9
-    sides = np.zeros(len(rows)) if censored is None else censored[rows]
-    for side, marker, color in (0, "o", "0.45"), (1, "^", "C2"), (-1, "v", "C2"):
+    style = {"alpha": alpha, "linewidths": 0}
+    sides, label = np.zeros(len(rows)) if censored is None else censored[rows], "censored"
+    ax.scatter(x[rows[sides == 0]], y[rows[sides == 0]], size, "0.45", **style)
+    for side, marker in (1, "^"), (-1, "v"):
         if len(own := rows[sides == side]):
-            ax.scatter(
-                x[own],
-                y[own],
-                size + 5 * abs(side),
-                color,
-                marker=marker,
-                alpha=alpha,
-                lw=0,
-                label=label,
-            )
+            ax.scatter(x[own], y[own], size + 5, "C2", marker=marker, label=label, **style)
+            label = ""
 
 
 def intervals(ax: Any, x: Floats, low: Floats, high: Floats, color: str) -> None:

@@ -55,9 +55,9 @@ def inline_svg(ax: Any, prefix: str, description: str) -> str:
 
     for element in root.iter():
         own = element.attrib = {k.rpartition("}")[2]: v for k, v in element.attrib.items()}
-        for key in {"href", "clip-path"} & own.keys():
+        for key in filter(own.get, ("href", "clip-path")):
             own[key] = _REFERENCE.sub(renamed, own[key])
-        for key in {"d", "x", "y", "transform"} & own.keys():
+        for key in filter(own.get, ("d", "x", "y", "transform")):
             own[key] = " ".join(_FINE_DIGITS.sub("", own[key]).split())
         if "style" in own:
             own["style"] = _FONT.sub("", own["style"])
