@@ -23,7 +23,9 @@ from mars.plot.axes import (
 )
 from mars.plot.bins import bands_of, bins_with_missing, means_by, members
 from mars.plot.outcomes import Quantiles, residuals_of
-from mars.plot.sample import Sample, chosen_response
+from mars.plot.sample import Sample, chosen_response, has_atoms
+
+_ROWS_FOR_RANGES = 80  # four groups of 20, the fewest that have a 5% quantile
 
 
 def residuals(
@@ -80,7 +82,7 @@ def draw_residuals(sample: Sample, feature: Any, output: Any, points: int, ax: A
     groups = local.grouped(bins, 0.95)
     if points:
         scatter(ax, x if labels is None else jittered(x), errors, points, sample.censored)
-    elif sample.model.classes is None:  # a class's residual has only two values
+    elif len(x) >= _ROWS_FOR_RANGES and not has_atoms(sample.model):  # whose quantiles jump
         _draw_spread(ax, centres, [errors[rows] for rows in members(bins)])
     ax.axhline(0, color="black", linewidth=0.8)
     intervals(ax, centres, groups.low, groups.high, "C1")

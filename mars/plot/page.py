@@ -41,18 +41,23 @@ dl div, pre { background: #f3f5f7; border-radius: 6px; padding: 8px 14px }
 dt { font-size: .8em }
 dd { margin: 0; font-size: 1.25em; font-weight: 600 }
 pre { font-size: 13px; overflow: auto; max-height: 120em; margin: 0 }
-.table { overflow: auto; max-height: 40em }
+.table { overflow: auto; max-height: 80em }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: 3px 10px; text-align: right; white-space: nowrap;
   border-bottom: 1px solid #e6e9ed }
 th { position: sticky; top: 0; background: #f3f5f7 }
 .text { text-align: left; white-space: normal; overflow-wrap: break-word; max-width: 36em }
-td.text span { display: inline-block; width: max-content; max-width: min(36em, 45vw) }
+td.text span { display: inline-block; width: max-content; max-width: min(36em, 36vw) }
 .plots { display: grid; gap: 12px 8px; align-items: start;
   grid-template-columns: repeat(auto-fill, minmax(min(330px, 100%), 1fr)) }
 svg { display: block; width: 100%; break-inside: avoid; stroke-linejoin: round;
   font-family: "DejaVu Sans", Verdana, sans-serif }
-@media (max-width: 500px) { pre { font-size: 11px; padding: 8px } }
+@media (max-width: 500px) {
+  pre { font-size: 11px; padding: 8px }
+  table { font-size: 12px }
+  th, td { padding: 3px 5px }
+  dl div { flex: auto; padding: 6px 10px }
+}
 @media print {
   pre, .table { max-height: none; overflow: visible }
   pre { white-space: pre-wrap }
