@@ -275,6 +275,8 @@ def test_many_rows_get_bins_of_equal_weight():
     np.testing.assert_allclose(np.bincount(bins_of(x, weight, 10), weight), weight.sum() / 10, 0.03)
     ties = bins_of(np.where(x < 0.8, 0, x), None, 10)
     assert (ties == 0).sum() == (x < 0.8).sum() and ties.max() == 2
+    sliver = bins_of(np.repeat([1, 2, 3, 4, 5, 6], [5, 40, 1, 40, 10, 4]), None, 5)
+    assert np.bincount(sliver).min() > 1
 
 
 def test_a_constant_rate_is_one_group_whatever_the_exposure():
@@ -506,11 +508,20 @@ def test_residuals_are_scaled_by_their_weights():
     np.testing.assert_allclose(ax.collections[0].get_offsets()[:, 1], expected)
 
 
+def test_a_feature_that_is_wholly_missing_is_one_band(model):
+    lost = X.assign(gaps=np.nan)
+    found = bands(model.plot_actual_expected("gaps", lost, Y, ax=axes()))
+    assert found["actual"].to_dict() == pytest.approx({"(missing)": Y.mean()})
+    assert np.isnan(
+        model.plot_residuals(lost, Y, feature="gaps", ax=axes()).lines[1].get_xdata()
+    ).all()
+
+
 def test_rows_where_a_formula_is_undefined_are_left_out_with_a_warning():
     x = np.linspace(1, 2, 20)[:, None]
     fitted = FormulaRegressor("a*log(x)").fit(x, x[:, 0])
     with pytest.warns(UserWarning, match="Leaving out 10 rows"):
-        lift = bands(fitted.plot_lift(x - 1.5, x[:, 0], ax=axes()))
+        lift = bands(fitted.plot_lift(x - 1.5, x[:, 0], bins=2, ax=axes()))
     assert lift["exposure"].sum() == 10
 
 

@@ -51,7 +51,7 @@ def space_ticks(axis: Any) -> None:
     """Keep long numbers from running together: matplotlib allows each about four digits."""
     size = np.abs(axis.get_data_interval()).max()
     if axis.axis_name == "x" and axis.get_scale() == "linear" and not 0.03 < size < 5000:
-        axis.get_major_locator().set_params(nbins=4)
+        axis.get_major_locator().set_params(nbins=5 if 1 < size < 1e5 else 4)
 
 
 def label_log_axis(axis: Any) -> None:

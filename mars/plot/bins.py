@@ -11,6 +11,7 @@ from mars.tables import Column
 from mars.tables.times import DAY
 
 MOST_LEVELS = 25
+_SLIVER = 0.25  # of a group's due weight: less would double its interval
 _ROWS_FOR_EDGES = 100_000  # which place an edge to about 0.1% of the weight
 
 
@@ -32,7 +33,11 @@ def bins_of(x: Floats, weight: Floats | None = None, count: int | None = None) -
         count = count or int(np.clip(len(x) // 30, 4, 40))
         mass = np.bincount(places, weight)
         own = ((mass.cumsum() - mass / 2) * count / mass.sum()).astype(int).clip(max=count - 1)
-        edges = edges[np.diff(own, prepend=-1) > 0]
+        starts = np.flatnonzero(np.diff(own, prepend=-1))
+        # The few rows between two heavy ties join the group before them.
+        is_sliver = np.add.reduceat(mass, starts) < _SLIVER * mass.sum() / count
+        is_sliver[[0, -1]] = False
+        edges = edges[starts[~is_sliver]]
     return np.searchsorted(edges[1:], x, side="right")
 
 
@@ -42,7 +47,8 @@ def bins_with_missing(x: Floats, weight: Floats, count: int | None = None) -> In
     if known.all():
         return bins_of(x, weight, count)
     bins = np.full(len(x), -1)
-    bins[known] = bins_of(x[known], weight[known], count)
+    if known.any():
+        bins[known] = bins_of(x[known], weight[known], count)
     return np.where(known, bins, bins.max() + 1)
 
 

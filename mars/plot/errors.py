@@ -22,6 +22,7 @@ from mars.plot.axes import (
     space_ticks,
 )
 from mars.plot.bins import bands_of, bins_with_missing, means_by, members
+from mars.plot.limits import Extent, central
 from mars.plot.outcomes import Quantiles, residuals_of
 from mars.plot.sample import Sample, chosen_response, has_atoms
 
@@ -88,6 +89,9 @@ def draw_residuals(sample: Sample, feature: Any, output: Any, points: int, ax: A
     intervals(ax, centres, groups.low, groups.high, "C1")
     centre = f"{local.quantile:g} quantile" if isinstance(local, Quantiles) else "mean"
     ax.plot(centres, groups.actual, "o", ms=4, color="C1", label=f"local {centre}, 95% interval")
+    if not points and has_atoms(sample.model):  # one unlikely event has a huge residual
+        ends = np.append(groups.low, groups.high)
+        Extent.of(ax.yaxis, central(ends, 0.9), ends, reach=1).cut(ax, centres, groups.actual)
     ax.set_ylabel(name)
     if column is None:
         prediction = "prediction" + " per exposure" * sample.has_exposure
