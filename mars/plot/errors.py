@@ -95,7 +95,8 @@ def draw_residuals(sample: Sample, feature: Any, output: Any, points: int, ax: A
     ax.set_ylabel(name)
     if column is None:
         prediction = "prediction" + " per exposure" * sample.has_exposure
-        ax.set_xlabel(prediction if sample.model.classes is None else shown.label)
+        classes = sample.model.classes
+        ax.set_xlabel(f"probability of {plain(classes[shown.place])}" if classes else prediction)
         space_ticks(ax.xaxis)
     elif labels is None:
         label_axis(ax.xaxis, column)
