@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Floats
-from mars.plot.axes import bins_of, label_axis, new_axes, plain
-from mars.tables import Column, Schema, learn_schema
-from mars.tables.table import open_table
+from mars.plot.axes import label_axis, new_axes, plain
+from mars.plot.bins import bins_of
+from mars.plot.sample import column_of
 
 _LABELS = {
     "size": "parameters",
@@ -77,7 +77,7 @@ def distances(result: Any, ax: Any) -> Any:
 
 
 def disagreement(result: Any, feature: str | int, reference: Any, ax: Any) -> Any:
-    column, values = _feature(result.rows.matrix, feature)
+    column, values = column_of(result.rows.matrix, feature)
     weight = np.ones(len(values)) if result.rows.weight is None else result.rows.weight
     known = np.isfinite(values) & (weight > 0)
     values, weight = values[known], weight[known]
@@ -98,13 +98,3 @@ def disagreement(result: Any, feature: str | int, reference: Any, ax: Any) -> An
     ax.set_ylim(0, 1.1 * np.max(curves, initial=result.tolerance) or 1)
     label_axis(ax.xaxis, column, codes if column.has_levels else None)
     return ax
-
-
-def _feature(X: Any, feature: str | int) -> tuple[Column, Floats]:
-    table = open_table(X)
-    names = table.names or tuple(f"x{j}" for j in range(table.shape[1]))
-    index = Schema(tuple(map(Column, names))).column_index(feature, "feature")
-    values = table.column(index)
-    frame = values.to_frame() if hasattr(values, "to_frame") else {names[index]: values}
-    schema, matrix = learn_schema(frame)
-    return schema.columns[0], matrix[:, 0].astype(float)

@@ -19,6 +19,10 @@ from mars.explain import inference
 from mars.explain.report import Report, stacked
 from mars.export.readable import Training
 from mars.model import FitResult, Model, check_level
+from mars.plot import calibration, curves, errors
+from mars.plot.axes import MOST_POINTS
+from mars.plot.page import page
+from mars.plot.sample import Sample
 from mars.rows import Rows
 from mars.tables import check_offset, check_weights
 from mars.tables.vectors import distinct_labels, group_keys
@@ -197,6 +201,160 @@ class EquationEstimator(BaseEstimator):
         """
         pair = self._in_memory(X, "contrast"), self._in_memory(reference, "contrast")
         return inference.contrast(self.model_, *pair, self._contrast_variance(), level)
+
+    def plot_calibration(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        censored: Any = None,
+        bins: int | None = None,
+        level: float = 0.95,
+        output: Any = None,
+        ax: Any = None,
+    ) -> Any:
+        """Plot actual against expected, in groups of rows with similar predictions.
+
+        A quantile model shows the share of rows below its prediction. With censored rows, each
+        risk group's Kaplan-Meier curve stands beside its mean predicted curve.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, censored
+            As in `fit`. A row's exposure is its weight, times exp(offset) under a log link.
+        bins : int, optional
+            The most groups, of equal exposure: by default 10, or 4 with censored rows.
+        level : float
+            The probability of the intervals on the actual values.
+        output : class label, name or int, optional
+            Which of several responses or classes to show. By default, classes get a curve each.
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        sample = Sample.of(self._fitted(), X, y, sample_weight, offset, censored)
+        return calibration.calibration(sample, bins, level, output, ax)
+
+    def plot_lift(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        censored: Any = None,
+        bins: int = 10,
+        level: float = 0.95,
+        output: Any = None,
+        horizon: float | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Plot actual and expected in groups of equal exposure, ranked by predicted rate.
+
+        The parameters are those of `plot_calibration`. With censored rows it shows the share of
+        true values up to `horizon`, by default about the median of the exact ones.
+        """
+        sample = Sample.of(self._fitted(), X, y, sample_weight, offset, censored)
+        return calibration.lift(sample, bins, level, output, horizon, ax)
+
+    def plot_actual_expected(
+        self,
+        feature: Any,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        censored: Any = None,
+        bins: int = 10,
+        level: float = 0.95,
+        output: Any = None,
+        horizon: float | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Plot actual and expected by the bands or levels of a feature, over their exposure.
+
+        `feature` is any column of X, by name or index, or a value for each row. The other
+        parameters are those of `plot_lift`.
+        """
+        sample = Sample.of(self._fitted(), X, y, sample_weight, offset, censored)
+        return calibration.actual_expected(sample, feature, bins, level, output, horizon, ax)
+
+    def plot_fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        censored: Any = None,
+        feature: str | int | None = None,
+        level: float | None = 0.95,
+        kind: str = "mean",
+        output: Any = None,
+        ax: Any = None,
+    ) -> Any:
+        """Plot the data, the fitted curve and its band. Return the axes.
+
+        Other inputs are held at their medians and the offset at zero. Each row is moved to those
+        values along the model, and keeps its residual.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, censored, output, ax
+            As in `plot_calibration`.
+        feature : str or int, optional
+            The input on the horizontal axis. By default, the one that moves the prediction most.
+        level : float or None
+            The probability of the pointwise band.
+        kind : {"mean", "observation"}
+            Whether the band is for the curve or for a new observation.
+        """
+        sample = Sample.of(self._fitted(), X, y, sample_weight, offset, censored)
+        return curves.fitted_curve(sample, feature, level, kind, output, MOST_POINTS, ax)
+
+    def plot_residuals(self, X: Any, y: Any, **options: Any) -> Any:
+        """Plot the residuals, with the options of `mars.plot.residuals`. Return the axes."""
+        return errors.residuals(self, X, y, **options)
+
+    def to_html(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        censored: Any = None,
+        title: str | None = None,
+        level: float = 0.95,
+        points: bool = False,
+    ) -> str:
+        """Write a report as one HTML page, with inline SVG, no script and no link.
+
+        It holds the figures of fit on these rows, the equation, effects, coefficients,
+        calibration and residuals.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, censored
+            As in `plot_calibration`. Held-out rows show how the model does on new ones.
+        title : str, optional
+        level : float
+            The probability of the bands and intervals.
+        points : bool
+            Draw up to 500 single rows in a plot. By default the page shows only groups of rows.
+        """
+        sample = Sample.of(self._fitted(), X, y, sample_weight, offset, censored)
+        about = type(self).__name__, self.summary(), self._output_names(), self._tables(level)
+        return page(sample, *about, title=title, level=level, points=points)
+
+    def _tables(self, level: float) -> dict[str, Report]:
+        """Return the tables of `to_html`, by their headings."""
+        return {f"Coefficients, with {100 * level:g}% intervals": self.coefficients(level)}
 
     def to_sql(
         self, dialect: str = "sqlite", *, output: str = "mean", offset: str | None = None

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from numbers import Integral
@@ -19,14 +20,15 @@ from mars.explain import inference, sensitivity
 from mars.explain.decomposition import Decomposition, contributions
 from mars.explain.notebook import as_html
 from mars.explain.paths import error_curves
-from mars.explain.report import Report, by_output, output_index
+from mars.explain.report import Report, by_output
 from mars.explain.slopes import link_gradients, segments
 from mars.explain.summary import Summary
 from mars.explain.text import term_names
 from mars.export.readable import Training
 from mars.partitioned import Partitioned
 from mars.plot import effects, errors
-from mars.plot.axes import response_of
+from mars.plot.page import with_written_knots
+from mars.plot.sample import Sample
 from mars.reading import Description, without_weightless
 from mars.rows import Rows
 from mars.splines.derived import portable
@@ -40,7 +42,6 @@ from mars.terms import used_columns
 from mars.threads import Workers, one_blas_thread, thread_count
 
 Feature = str | int
-_MOST_PANELS = 12
 _STEERING = "Knots at or past the last time undo the last segment, or carry on the trend."
 _FIELDS = (
     *("forward_path", "backward_path", "stop_reason", "gcv", "grsq", "n_rows", "alpha", "beta"),
@@ -367,8 +368,11 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         X: Any = None,
         y: Any = None,
         *,
+        sample_weight: Any = None,
         offset: Any = None,
+        censored: Any = None,
         level: float | None = 0.95,
+        scale: str = "link",
         output: Any = None,
         ax: Any = None,
     ) -> Any:
@@ -377,18 +381,20 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         Parameters
         ----------
         feature : str or int
-        X, y, offset : optional
-            Data to draw: a rug for X alone, and partial residuals with y. Under a link, those are
-            averaged over similar rows.
+        X, y, sample_weight, offset, censored : optional
+            Data to draw: a rug for X alone, and partial residuals with y. Under a link or with
+            weights, those are averaged over similar rows.
         level : float or None
             The probability of the pointwise band.
+        scale : {"link", "response"}
+            "response" passes the curve through the inverse link, at an offset of zero.
         output : class label, name or int, optional
             Which of several classes or responses to show.
         ax : matplotlib.axes.Axes, optional
         """
         model = self._fitted().model
-        column, shown = model.schema.column_index(feature, "feature"), self._output(output)
-        rows = self._rows(X, y, offset, shown.place)
+        column, shown = model.schema.column_index(feature, "feature"), self._scale(output, scale)
+        rows = self._rows(X, y, shown.equation, sample_weight, offset, censored)
         return effects.effect(Decomposition(self._fitted()), column, rows, level, shown, ax)
 
     def plot_effects(
@@ -397,8 +403,11 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         y: Any = None,
         *,
         features: Sequence[Feature] | None = None,
+        sample_weight: Any = None,
         offset: Any = None,
+        censored: Any = None,
         level: float | None = 0.95,
+        scale: str = "link",
         output: Any = None,
         ax: Any = None,
     ) -> Any:
@@ -406,11 +415,10 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
 
         `ax` and the result are arrays with one axes for each feature.
         """
-        importances, shown = sensitivity.column_importances(self._fitted()), self._output(output)
-        count = np.clip(np.count_nonzero(importances), 1, _MOST_PANELS)
-        leading = np.argsort(-importances, kind="stable")[: count if ax is None else np.size(ax)]
-        columns = leading.tolist() if features is None else self._columns(features)
-        rows = self._rows(X, y, offset, shown.place)
+        leading = effects.leading_columns(self._fitted(), None if ax is None else np.size(ax))
+        columns = leading if features is None else self._columns(features)
+        shown = self._scale(output, scale)
+        rows = self._rows(X, y, shown.equation, sample_weight, offset, censored)
         return effects.effects(Decomposition(self._result), columns, rows, level, shown, ax)
 
     def plot_surface(
@@ -419,7 +427,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         """Plot the mean prediction over two features, flat or on 3-D axes. Return the axes."""
         schema = self._fitted().model.schema
         across, up = schema.column_index(first, "first"), schema.column_index(second, "second")
-        shown = self._output(output)
+        shown = self._scale(output).output
         return effects.surface(Decomposition(self._fitted()), (across, up), shown, ax)
 
     def plot_paths(
@@ -433,10 +441,6 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         held_out = None if X is None and y is None else self._held_out(X, y, offset)
         label = "mean squared error" if fit.model.family.squared_loss else "mean deviance"
         return errors.paths(error_curves(fit, held_out), fit.chosen_size, label, ax)
-
-    def plot_residuals(self, X: Any, y: Any, **options: Any) -> Any:
-        """Plot the residuals, with the options of `mars.plot.residuals`. Return the axes."""
-        return errors.residuals(self, X, y, **options)
 
     def _html(self) -> str:
         outputs, importances = self._output_names(), self.feature_importances_
@@ -456,20 +460,21 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         named = [features] if isinstance(features, str | int | np.integer) else features
         return [self._fitted().model.schema.column_index(feature, "features") for feature in named]
 
-    def _output(self, output: Any) -> effects.Output:
-        names = (self.model_.classes is None and self.response_names_) or ()
-        place = names.index(output) if output in names else output_index(self.model_, output)
-        return effects.Output(place, self._output_names()[place])
+    def _tables(self, level: float) -> dict[str, Report]:
+        tables = super()._tables(level)
+        with suppress(ValueError):  # bags and several equations have no intervals for knots
+            knots = with_written_knots(self.knot_intervals(level), self.model_.schema)
+            tables[f"Knots, with {100 * level:g}% intervals"] = knots
+        return tables
+
+    def _scale(self, output: Any, scale: str = "link") -> effects.Scale:
+        return effects.Scale.of(self._fitted(), self._output_names(), output, scale)
 
     def _held_out(self, X: Any, y: Any, offset: Any) -> Rows:
-        if X is None:
-            raise ValueError("y was given without X.")
-        matrix = self._encode(X)
-        offset = check_offset(offset, len(matrix))
-        self.model_.linear_predictor(matrix, offset)  # refuses the lack of an offset
-        return Rows(matrix, response_of(self.model_, y, len(matrix)), offset=offset)
+        sample = Sample.of(self._fitted(), X, y, None, offset)
+        return Rows(sample.matrix, sample.family_y, offset=sample.offset)
 
-    def _rows(self, X: Any, y: Any, offset: Any, output: int) -> Rows | None:
+    def _rows(self, X: Any, y: Any, equation: int, *companions: Any) -> Rows | None:
         if y is None:
             return None if X is None else Rows(self._encode(X), None)
-        return effects.working_residuals(self.model_, self._held_out(X, y, offset), output)
+        return effects.working_residuals(Sample.of(self._fitted(), X, y, *companions), equation)

@@ -101,6 +101,10 @@ class Decomposition:
             )
         return training_marginal(self._summary, column)
 
+    def has_quantiles(self, column: int) -> bool:
+        """Say whether a column's marginal is a distribution. A saved one only integrates."""
+        return column not in self._summary.quadrature
+
     def _integrate(self, column: int) -> None:
         parts: dict[Term, int] = {}
         users = [m for m, term in enumerate(self._terms) if column in term.columns]
