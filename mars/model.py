@@ -287,3 +287,8 @@ class FitResult:
     rss: float
     rsq: float
     log_evidence: float
+
+    @property
+    def covariance(self) -> Floats:
+        """That of each output's parameters, for a single answer and not for a band."""
+        return self.model.covariance

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from functools import partial
 from html import escape
 from os import PathLike
 from typing import Any, Self
@@ -16,7 +15,8 @@ from mars.arrays import Floats
 from mars.distributed import is_dask
 from mars.estimators import loading
 from mars.explain import inference
-from mars.explain.report import Report, stacked
+from mars.explain.report import Report, by_output, stacked
+from mars.explain.slopes import formula_gradients
 from mars.export.readable import Training
 from mars.model import FitResult, Model, check_level
 from mars.plot import calibration, curves, errors
@@ -146,7 +146,7 @@ class EquationEstimator(BaseEstimator):
             `total`, `low` and `high`, after the labels if `by` is given.
         """
         check_level(level)
-        matrix = self._in_memory(X, "predict_total")
+        matrix = self._encode(in_memory(X, "predict_total"))
         count, model = len(matrix), self.model_
         labels, codes = {}, np.zeros(count, np.intp)
         if by is not None:
@@ -199,8 +199,8 @@ class EquationEstimator(BaseEstimator):
             `estimate`, `low` and `high`. Under a logit or a log link, `ratio`, `ratio_low` and
             `ratio_high` give the odds or rate ratio.
         """
-        pair = self._in_memory(X, "contrast"), self._in_memory(reference, "contrast")
-        return inference.contrast(self.model_, *pair, self._contrast_variance(), level)
+        matrix, base = (self._encode(in_memory(each, "contrast")) for each in (X, reference))
+        return inference.contrast(self._linearised(), matrix, base, level)
 
     def plot_calibration(
         self,
@@ -355,6 +355,48 @@ class EquationEstimator(BaseEstimator):
     def _tables(self, level: float) -> dict[str, Report]:
         """Return the tables of `to_html`, by their headings."""
         return {f"Coefficients, with {100 * level:g}% intervals": self.coefficients(level)}
+
+    def gradients(
+        self, X: Any, offset: Any = None, *, scale: str = "response"
+    ) -> Report | dict[Any, Report]:
+        """Return the derivative of each prediction by each feature.
+
+        At a knot it is the slope to the right. It is per second for dates and times, and 0 for
+        categories, missing values and wherever a bound holds the prediction still.
+
+        Parameters
+        ----------
+        X, offset
+            As in `predict`.
+        scale : {"response", "link"}
+            Whether to differentiate the prediction, which is a probability for a classifier, or
+            the equation.
+
+        Returns
+        -------
+        Report, or for several responses or more than two classes, a dict with one for each
+        """
+        if scale not in ("response", "link"):
+            raise ValueError(f"scale must be 'response' or 'link'; got {scale!r}.")
+        matrix, model = self._encode(X), self.model_
+        slopes = self._link_gradients(matrix)
+        if scale == "response" and not model.family.least_squares:
+            eta = model.linear_predictor(matrix, check_offset(offset, len(matrix)))
+            slopes = model.family.mean_gradients(eta.reshape(len(matrix), -1), slopes)
+        return by_output(model, model.schema.given.names, slopes)
+
+    def drift(self, X: Any) -> Report:
+        """Set new rows against the training rows, in each column that the model uses.
+
+        Returns
+        -------
+        Report
+            The shares of rows that are `missing`, `unseen` and `out_of_range`, beside
+            `training_missing`. On the link scale, the `effect_shift` in the mean of the column's
+            main effect, and its `effect_std` beside its `training_effect_std`.
+        """
+        schema = self._fitted().model.schema
+        return self._drift(schema.encode(in_memory(X, "drift"), owner=type(self).__name__))
 
     def to_sql(
         self, dialect: str = "sqlite", *, output: str = "mean", offset: str | None = None
@@ -532,17 +574,19 @@ class EquationEstimator(BaseEstimator):
     def _encode(self, X: Any) -> Floats:
         return self._fitted().model.schema.encode(X, owner=type(self).__name__)
 
-    def _in_memory(self, X: Any, purpose: str) -> Floats:
-        if is_dask(X):
-            raise TypeError(f"{purpose} needs rows in memory: compute X first.")
-        return self._encode(X)
-
     def _parameters(self) -> list[inference.Parameter]:
         """Return the rows of `coefficients`."""
         return list(inference.formula_parameters(self._result))
 
-    def _contrast_variance(self) -> inference.Variance:
-        return partial(inference.parameter_variance, self.model_)
+    def _linearised(self) -> inference.Linearised:
+        model = self.model_
+        return inference.Linearised(model, model.equation.jacobian, self._result.covariance)
+
+    def _link_gradients(self, matrix: Floats) -> Floats:
+        return formula_gradients(self.model_, matrix)
+
+    def _drift(self, matrix: Floats) -> Report:
+        raise NotImplementedError
 
     def _dependence_lines(self) -> list[str]:
         return [f"The {self.dependence_}."] if self.dependence_ else []
@@ -563,6 +607,12 @@ class EquationEstimator(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             return super()._repr_mimebundle_(**options)
         return {"text/plain": repr(self), "text/html": self._html()}
+
+
+def in_memory(X: Any, purpose: str) -> Any:
+    if is_dask(X):
+        raise TypeError(f"{purpose} needs rows in memory: compute X first.")
+    return X
 
 
 def _column_of(X: Any, name: str) -> Any:

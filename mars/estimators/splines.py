@@ -13,14 +13,17 @@ from sklearn.base import TransformerMixin
 
 from mars.arrays import Bools, Floats
 from mars.distributed import is_dask
-from mars.estimators.base import EquationEstimator, fields_of
+from mars.estimators.base import EquationEstimator, fields_of, in_memory
 from mars.estimators.parameters.options import read_folds, read_settings
 from mars.estimators.prediction import Predictor
 from mars.explain import inference, sensitivity
+from mars.explain.columns import column_lines, plain_notes
 from mars.explain.decomposition import Decomposition, contributions
+from mars.explain.drift import spline_drift
 from mars.explain.notebook import as_html
 from mars.explain.paths import error_curves
-from mars.explain.report import Report, by_output
+from mars.explain.rating import RatingTable, rating_table
+from mars.explain.report import Report
 from mars.explain.slopes import link_gradients, segments
 from mars.explain.summary import Summary
 from mars.explain.text import term_names
@@ -37,7 +40,7 @@ from mars.splines.result import SplineFit
 from mars.splines.settings import Settings
 from mars.stats.families import Family
 from mars.storage.redaction import without_identifiers
-from mars.tables import Schema, check_offset
+from mars.tables import Schema, check_offset, check_weights
 from mars.terms import used_columns
 from mars.threads import Workers, one_blas_thread, thread_count
 
@@ -195,10 +198,11 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
             The number of significant digits. By default, numbers are rounded as far as moves a
             prediction by only a small part of its standard error.
         details : bool
-            Give every bound, every level of a long table, and the rules for unseen levels and for
-            missing values that the training rows did not have.
+            Give every bound, every level of a long table, every column that was left out, and the
+            rules for unseen levels and for missing values that the training rows did not have.
         """
-        model, equation = self._fitted().model, self._result.equation
+        fit = self._fitted()
+        model, equation = fit.model, fit.equation
         used = model.schema.sources(used_columns(equation.terms))
         explained = "R²" if model.family.least_squares else "deviance explained"
         figures = (
@@ -213,6 +217,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
                 "",
                 figures,
                 *self._dependence_lines(),
+                *column_lines(fit, fit.column_notes or plain_notes(fit, used), details),
                 *[_STEERING] * bool(self._result.steering_terms),
                 f"{stopped}{self.stop_reason_}.",
             ]
@@ -277,35 +282,6 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
         offset = check_offset(offset, len(matrix))
         return contributions(Decomposition(self._fitted()), matrix, offset, by)
 
-    def gradients(
-        self, X: Any, offset: Any = None, *, scale: str = "response"
-    ) -> Report | dict[Any, Report]:
-        """Return the derivative of each prediction by each feature.
-
-        At a knot it is the slope to the right. It is per second for dates and times, and 0 for
-        categories, missing values and wherever a bound holds the prediction still.
-
-        Parameters
-        ----------
-        X, offset
-            As in `predict`.
-        scale : {"response", "link"}
-            Whether to differentiate the prediction, which is a probability for a classifier, or
-            the equation.
-
-        Returns
-        -------
-        Report, or for several responses or more than two classes, a dict with one for each
-        """
-        if scale not in ("response", "link"):
-            raise ValueError(f"scale must be 'response' or 'link'; got {scale!r}.")
-        matrix, model = self._encode(X), self.model_
-        slopes = link_gradients(model, self._fitted().equation, matrix)
-        if scale == "response" and not model.family.least_squares:
-            eta = model.linear_predictor(matrix, check_offset(offset, len(matrix)))
-            slopes = model.family.mean_gradients(eta.reshape(len(matrix), -1), slopes)
-        return by_output(model, model.schema.given.names, slopes)
-
     def segments(self, features: Feature | Sequence[Feature] | None = None) -> Report:
         """Tabulate the effect of some features, by default all that the model uses.
 
@@ -330,6 +306,44 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
             NaN for a knot that was given, the peak of a cycle, or one that rests on a single value.
         """
         return inference.knot_intervals(self._fitted(), level)
+
+    def rating_table(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        bands: int = 10,
+        level: float = 0.95,
+        points: Any = None,
+    ) -> RatingTable:
+        """Write the model as a base rate, and a relativity for each band, level and interaction.
+
+        Under a log or a logit link, a row's rate or odds is the product of its entries. Otherwise
+        they add up, on the link scale. Each feature's base is its band with the most exposure.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, features)
+            The portfolio, which sets the bands and the base.
+        sample_weight : array of shape (rows,), optional
+            Each row's exposure.
+        bands : int
+            The most for a numeric feature.
+        level : float
+            The probability of the intervals.
+        points : float or (score, odds, points), optional
+            Add whole `points`, for a scorecard. (600, 50, 20), or just 20, gives a score of 600 at
+            odds of 50 to 1 against the second class, and 20 more each time that those double.
+
+        Returns
+        -------
+        Report
+            `feature`, `band`, `start`, `end`, `relativity`, `low`, `high` and `exposure`. Its
+            attributes `mean_departure` and `max_departure` say how far it is from the model.
+        """
+        matrix = self._encode(in_memory(X, "rating_table"))
+        weight = check_weights(sample_weight, len(matrix))
+        return rating_table(self._result, matrix, weight, bands, level, points)
 
     def sobol_indices(
         self,
@@ -449,8 +463,14 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
     def _parameters(self) -> list[inference.Parameter]:
         return list(inference.spline_parameters(self._result))
 
-    def _contrast_variance(self) -> inference.Variance:
-        return inference.spline_variance(self._result)
+    def _linearised(self) -> inference.Linearised:
+        return inference.spline_linearised(self._result)
+
+    def _link_gradients(self, matrix: Floats) -> Floats:
+        return link_gradients(self.model_, self._result.equation, matrix)
+
+    def _drift(self, matrix: Floats) -> Report:
+        return spline_drift(self._result, matrix)
 
     def _training(self) -> Training:
         summary = self._fitted().column_summary

@@ -4,20 +4,20 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.expressions.equation import compile_tree, evaluate
-from mars.expressions.node import apply, column, const, param, substitute
+from mars.expressions.node import Node, apply, column, const, param, substitute
 from mars.spline_equation import SplineEquation
 from mars.tables import Schema
 
 _ORDERS = 64
 
 
-def source_slopes(schema: Schema, j: int, matrix: Floats) -> Floats:
-    """Return a generated column's derivative by each source, shape (rows, sources)."""
-    sources, leaves = schema.sources([j]), list(map(column, range(j)))
-    for k, source in enumerate(sources):
-        leaves[source] = apply("add", column(source), param(k))
-    program = compile_tree(substitute(schema.formulas[j], column=leaves), len(sources))
-    return program.linearise(matrix, np.zeros(len(sources)))[1]
+def column_slopes(formula: Node, columns: list[int], matrix: Floats) -> Floats:
+    """Return a formula's derivative by each of these columns, shape (rows, columns)."""
+    leaves = list(map(column, range(matrix.shape[1])))
+    for k, j in enumerate(columns):
+        leaves[j] = apply("add", column(j), param(k))
+    program = compile_tree(substitute(formula, column=leaves), len(columns))
+    return program.linearise(matrix, np.zeros(len(columns)))[1]
 
 
 def divided(

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -23,7 +22,27 @@ from mars.stats.errors import Errors
 
 _DROPPED = 2.0  # times a line's variance: the search drops effects of up to two standard errors
 
-Variance = Callable[[Floats, Floats], Floats]  # of eta between paired rows, shape (rows, outputs)
+
+class Linearised(NamedTuple):
+    """An equation to first order in all that was fitted. Variances have shape (rows, outputs)."""
+
+    model: Model
+    jacobian: Callable[[Floats], Floats]
+    covariance: Floats  # (outputs, parameters, parameters)
+    step: Floats | None = None  # as in `Uncertainty`
+    least: Callable[[Floats, Floats], Floats] | None = None  # variance of any contrast
+
+    def variance(self, gradient: Floats) -> Floats:
+        own = np.vecdot(gradient @ self.covariance, gradient).T
+        return own if self.step is None else own + (gradient @ self.step)[:, None] ** 2
+
+    def of_contrast(self, matrix: Floats, reference: Floats) -> Floats:
+        gradient = self.jacobian(matrix) - self.jacobian(reference)
+        own = self.variance(gradient)
+        if self.least:
+            is_flat = ~gradient.any(axis=1, keepdims=True)
+            own = np.maximum(own, self.least(matrix, reference) * np.where(is_flat, _DROPPED, 1))
+        return own + (self.model.errors or Errors()).contrast_variance(matrix, reference)
 
 
 class Parameter(NamedTuple):
@@ -39,9 +58,13 @@ def coefficients(model: Model, parameters: list[Parameter], level: float) -> Rep
     estimate, variance = (np.hstack([(), *x]).reshape(shape) for x in numbers)
     error = np.sqrt(np.maximum(variance, 0))
     bounds = bounded(model, estimate, error, level, np.array(has_ratio, bool)[:, None])
-    return stacked(
+    report = stacked(
         model, term=np.array(names, object), estimate=estimate, std_error=error, **bounds
     )
+    if not _is_softmax(model):
+        return report
+    is_used = (report["estimate"] != 0) | (report["term"] == names[0])  # by that class
+    return Report({name: values[is_used] for name, values in report.items()})
 
 
 def bounded(
@@ -137,9 +160,8 @@ def _weights(fit: SplineFit) -> Iterator[Parameter]:
             yield Parameter(f"{schema.names[j]}: {part}", value, variance, has_ratio=False)
 
 
-def contrast(
-    model: Model, matrix: Floats, reference: Floats, variance_of: Variance, level: float
-) -> Report:
+def contrast(errors: Linearised, matrix: Floats, reference: Floats, level: float) -> Report:
+    model = errors.model
     if len(reference) not in (1, len(matrix)):
         raise ValueError(
             f"reference must have one row, or one for each of the {len(matrix)} in X; it has "
@@ -149,34 +171,23 @@ def contrast(
     reference, variance = np.broadcast_to(reference, matrix.shape), np.empty(estimate.shape)
     for first in range(0, len(matrix), BLOCK_ROWS):
         rows = slice(first, first + BLOCK_ROWS)
-        pair = matrix[rows], np.ascontiguousarray(reference[rows])
-        variance[rows] = variance_of(*pair) + (model.errors or Errors()).contrast_variance(*pair)
+        variance[rows] = errors.of_contrast(matrix[rows], np.ascontiguousarray(reference[rows]))
     error = np.sqrt(np.maximum(variance, 0))
     return stacked(model, estimate=estimate, **bounded(model, estimate, error, level))
 
 
-def parameter_variance(model: Model, matrix: Floats, reference: Floats) -> Floats:
-    """Return the variance of a contrast from `Model.covariance`."""
-    gradient = model.equation.jacobian(matrix) - model.equation.jacobian(reference)
-    return np.vecdot(gradient @ model.covariance, gradient).T
-
-
-def spline_variance(fit: SplineFit) -> Variance:
+def spline_linearised(fit: SplineFit) -> Linearised:
+    model, equation = fit.model, fit.equation
     if (joint := fit.uncertainty) is None:
-        return partial(parameter_variance, fit.model)
-    equation = fit.equation
-    shapes = Shapes(fit.model.schema, equation, fit.column_summary, joint.knots)
-
-    def variance(matrix: Floats, reference: Floats) -> Floats:
-        ends = (np.hstack([shapes.jacobian(x), equation.jacobian(x)]) for x in (matrix, reference))
-        gradient = np.subtract(*ends)
-        own = np.vecdot(gradient @ joint.covariance, gradient) + (gradient @ joint.step) ** 2
-        if joint.least_variance:
-            least = joint.least_variance * _squared_distance(fit, matrix, reference)
-            own = np.maximum(own, least * np.where(gradient.any(axis=1), 1, _DROPPED))
-        return own[:, None]
-
-    return variance
+        return Linearised(model, equation.jacobian, model.covariance)
+    shapes = Shapes(model.schema, equation, fit.column_summary, joint.knots)
+    return Linearised(
+        model,
+        lambda matrix: np.hstack([shapes.jacobian(matrix), equation.jacobian(matrix)]),
+        joint.covariance[None],
+        joint.step,
+        lambda *pair: joint.least_variance * _squared_distance(fit, *pair)[:, None],
+    )
 
 
 def _squared_distance(fit: SplineFit, matrix: Floats, reference: Floats) -> Floats:
@@ -188,17 +199,19 @@ def _squared_distance(fit: SplineFit, matrix: Floats, reference: Floats) -> Floa
     summary, total = fit.column_summary, np.zeros(len(matrix))
     for j in range(len(fit.model.schema.given.columns)):
         here, there = matrix[:, j], reference[:, j]
-        differs = (here != there) & ~np.isnan(here) & ~np.isnan(there)
-        if not differs.any() or not summary.has(j):
+        if not summary.has(j) or np.array_equal(here, there, equal_nan=True):
             continue
+        total += (np.isnan(here) != np.isnan(there)) * summary.rows / max(summary.missing[j], 1)
+        differs = np.abs(here - there) > 0
+        here, there = here[differs], there[differs]
         if (counts := summary.level_counts[j]) is not None and not fit.equation.rules.ranks[j]:
             rarity = summary.rows / np.append(counts, 1).clip(1)
-            total[differs] += sum(rarity[x[differs].astype(int)] for x in (here, there))
-        elif not fit.equation.rules.period[j]:
+            total[differs] += rarity[here.astype(int)] + rarity[there.astype(int)]
+        elif not fit.equation.rules.period[j] and summary.low[j] < summary.high[j]:
             points, masses = training_marginal(summary, j).quadrature(np.empty(0), 0)
             points, masses = points[~np.isnan(points)], masses[~np.isnan(points)]
             spread = masses @ (points - np.average(points, weights=masses)) ** 2
-            total[differs] += (here - there)[differs] ** 2 / (spread or np.inf)
+            total[differs] += (here - there) ** 2 / (spread or np.inf)
     return total
 
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
-from mars.explain.generated import source_slopes
+from mars.explain.generated import column_slopes
 from mars.explain.marginals import as_matrix
 from mars.explain.report import Report, stacked
 from mars.explain.sums import addends_of, evaluate_into, is_bounded, sum_of
+from mars.expressions.node import leaf_indices
 from mars.model import Model
 from mars.spline_equation import SplineEquation
 from mars.tables import Column
@@ -54,15 +55,23 @@ def link_gradients(model: Model, equation: SplineEquation, matrix: Floats) -> Fl
         x = matrix[:, j] % period if period else matrix[:, j]
         np.copyto(out[:, j], 0, where=clamped | ~((lower <= x) & (x <= upper)))
     for j in generated:
-        out[:, schema.sources([j])] += out[:, j, None] * source_slopes(schema, j, matrix).T
+        sources = schema.sources([j])
+        out[:, sources] += out[:, j, None] * column_slopes(schema.formulas[j], sources, matrix).T
     return out[:, : len(given)]
 
 
+def formula_gradients(model: Model, matrix: Floats) -> Floats:
+    """As `link_gradients`, for a formula or a polynomial."""
+    (tree,), out = model.equation.expressions(), np.zeros((1, *matrix.shape[::-1]))
+    if used := sorted(leaf_indices("column", tree)):
+        out[0, used] = column_slopes(tree, used, matrix).T
+    return out
+
+
 def segments(parts: Decomposition, columns: Sequence[int]) -> Report:
-    """An effect is the mean over the other columns, less the mean over all."""
     rows: list[tuple[Any, ...]] = []
     for j in columns:
-        column, effect = parts.model.schema.columns[j], partial(_effect, parts, j)
+        column, effect = parts.model.schema.columns[j], partial(main_effect, parts, j)
         found = _levels(column, effect) if column.has_levels else _ranges(parts, j, effect)
         rows += [(column.name, *row) for row in found]
         if parts.marginal_of(j).missing:
@@ -72,7 +81,8 @@ def segments(parts: Decomposition, columns: Sequence[int]) -> Report:
     return stacked(parts.model, **{name: [row[k] for row in rows] for k, name in enumerate(names)})
 
 
-def _effect(parts: Decomposition, j: int, values: Floats) -> Floats:
+def main_effect(parts: Decomposition, j: int, values: Floats) -> Floats:
+    """Return the mean over the other columns at each value, less the mean over all."""
     if sampler := parts.sampler_for([j]):
         means = sampler.mean_terms([j], values[:, None]) - sampler.mean_terms([], np.zeros((1, 0)))
         return means @ parts.equation.coefs

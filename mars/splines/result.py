@@ -8,6 +8,7 @@ import numpy as np
 from mars.arrays import Floats
 from mars.model import FitResult
 from mars.spline_equation import SplineEquation
+from mars.splines.columns import ColumnNotes
 from mars.splines.paths import PathScores, TermPath
 from mars.splines.summary import ColumnSummary
 from mars.splines.uncertainty import Uncertainty
@@ -33,6 +34,7 @@ class SplineFit(FitResult):
     noise_groups: np.ndarray | None = None
     path_scores: PathScores | None = None  # if the backward path lacks the terms that give them
     uncertainty: Uncertainty | None = None  # of a single equation, as the fit left it
+    column_notes: ColumnNotes | None = None
 
     @property
     def equation(self) -> SplineEquation:
@@ -113,6 +115,7 @@ class SplineFit(FitResult):
             feature_stability=None,
             path_scores=None,
             uncertainty=None,
+            column_notes=None,
             **goodness(self.forward_path, path.rss[size - 1], path.null_loss, path.gcv[size - 1]),
         )
 

@@ -16,6 +16,7 @@ from mars.expressions.node import Node
 from mars.gmdh.front import Front, PolynomialFit
 from mars.model import Model
 from mars.spline_equation import ColumnRules, SplineEquation, Spread
+from mars.splines.columns import ColumnNotes
 from mars.splines.paths import PathScores, TermPath
 from mars.splines.result import SplineFit
 from mars.splines.summary import ColumnSummary
@@ -292,6 +293,13 @@ _SPLINE_FIT = _FIT | {
     "backward_path": _PATH,
     "path_scores": _SCORES.optional(),
     "uncertainty": _UNCERTAINTY.optional(),
+    "column_notes": record(
+        ColumnNotes,
+        reasons=list_of(TEXT),
+        originals=list_of(INTEGER),
+        dominant=INTEGER.optional(),
+        share=NUMBER,
+    ).optional(),
 }
 _FORMULA_FIT = _FIT | {
     "standard_errors": ARRAY,

@@ -13,6 +13,7 @@ from mars.partitioned import Partitioned
 from mars.residuals import weighting_of, with_errors
 from mars.rows import Rows
 from mars.spline_equation import SplineEquation, Spread
+from mars.splines.columns import column_notes
 from mars.splines.estimation.bagging import Estimate
 from mars.splines.estimation.bounds import with_bounds
 from mars.splines.estimation.forecast import continued, horizon_of, steering
@@ -114,6 +115,7 @@ def result_of(best: FamilyFit, estimate: Estimate, sample: Rows, **of_search: An
             j for j, mode in enumerate(settings.extrapolation) if mode == "error"
         ),
         uncertainty=uncertainty,
+        column_notes=column_notes(working, estimate.terms, of_search["backward_path"]),
         is_shaped=settings.smooth or bool(settings.constraints.monotone),
         **of_search,
     )
