@@ -17,7 +17,7 @@ from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.tables import Column, Schema, check_offset, check_target, check_weights, encode_labels
 from mars.tables.schema import learn_schema, merge_schemas
-from mars.tables.vectors import NO_WEIGHT, group_keys, response_names
+from mars.tables.vectors import NO_WEIGHT, group_keys, per_row, response_names
 from mars.threads import INLINE, Workers
 lazy from mars.distributed.layout import compute_together, load_partitions
 
@@ -25,7 +25,7 @@ Response = Literal["one", "several", "labels"]
 
 MOST_CLASSES = 100
 _ARGUMENTS = {"y": "y", "weight": "sample_weight", "offset": "offset"}
-_ARGUMENTS |= {"group": "noise_groups", "cluster": "groups"}
+_ARGUMENTS |= {"group": "noise_groups", "cluster": "groups", "censored": "censored"}
 
 
 class Description(NamedTuple):
@@ -65,6 +65,8 @@ def read_rows(
     else:
         whole, about = read(given)
         rows = Partitioned([whole], workers)
+    if given.censored is not None and not any(rows.gather(lambda part: part.censored.any())):
+        rows = rows.map(lambda part: part._replace(censored=None))
     if given.weight is not None and weight_type == "relative" and not trials:
         rows, unit = with_unit_weights(rows)
         about = about._replace(weight_unit=unit)
@@ -104,7 +106,24 @@ def check_companions(given: Rows, count: int, response: Response) -> tuple[Rows,
         y, flat = check_target(given.y, count, multi_output=response == "several")
     weight, offset = check_weights(given.weight, count), check_offset(given.offset, count)
     cluster = None if given.cluster is None else group_keys(given.cluster, count)
-    return given._replace(y=y, weight=weight, offset=offset, cluster=cluster), classes, flat
+    rows = given._replace(y=y, weight=weight, offset=offset, cluster=cluster)
+    return rows._replace(censored=_check_censored(given.censored, y)), classes, flat
+
+
+def _check_censored(censored: Any, y: Floats) -> Ints | None:
+    if censored is None:
+        return None
+    if y.ndim == 1:
+        raise ValueError("censored applies to a numeric response, not to classes.")
+    if y.shape[1] > 1:
+        raise ValueError(f"censored takes one response, but y has {y.shape[1]} columns.")
+    flags = per_row(censored, len(y), "censored")
+    if len(others := flags[np.sign(flags) != flags]):
+        raise ValueError(
+            f"censored holds {others[0]:g}. It must be True or 1 where the true value is larger "
+            "than y, -1 where it is smaller, and False or 0 where y is exact."
+        )
+    return flags.astype(np.int8)
 
 
 def computed(*columns: Any) -> tuple[Any, ...]:

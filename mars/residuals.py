@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from mars.stats.sandwich import (
     with_score_covariance,
     with_selection,
 )
+from mars.stats.scale_errors import with_estimated_scale
+from mars.stats.survival import LocationScale
 
 _SHARES = np.append(1 - np.geomspace(1, 1e-3, 13), [1e-3, 1e-2, 0.1, 1.0])  # that are tried
 _PRECISIONS_PRIOR = 2.0  # nats: weights are precisions unless the residuals say otherwise
@@ -47,6 +50,8 @@ def weighting_of(
     """
     if frequencies or sample.weight is None or family.weights_are_trials:
         return Weighting(0.0 if frequencies else 1.0, unit, 1.0, frequencies)
+    if family.takes_censored:  # a weight multiplies the log-likelihood, as in a survey
+        return Weighting(0.0, unit)
     mean = family.mean(sample.with_offset(equation.evaluate(sample.matrix)))
     squares = family.pearson_residual(mean, sample) ** 2
     factors = 1 - _SHARES[:, None] + _SHARES[:, None] / sample.weight
@@ -73,9 +78,16 @@ def with_errors(
     `search_factor` is the degrees of freedom of the `searched` parameters over their number.
     """
     family, covariance, errors = model.family, model.covariance, Errors(weighting=weighting)
+    dispersion = model.dispersion
+    if family.takes_censored:
+        used = rows.total(lambda part: (part.total_weight,))[0] - model.residual_dof
+        family, covariance, widening = with_estimated_scale(
+            cast(LocationScale, family), covariance, rows, model.equation.evaluate, design_of, used
+        )
+        dispersion = dispersion * widening
     noise = model.score_variance
     uneven = model.spread is not None or (weighting.share < 1 and not weighting.frequencies)
-    if dependences or uneven or not family.least_squares:
+    if dependences or uneven or not (family.least_squares or family.takes_censored):
         residuals = rows.map(partial(residual_rows, model.equation, family, noise))
         moments = ScoreMoments(*residuals.total(score_moments))
         free, count = family.free_outputs(len(noise)), moments.observations
@@ -92,10 +104,12 @@ def with_errors(
             least = 1.0 if family.has_events else 0.0
             covariance = with_score_covariance(covariance, relative / moments.variance, gram, least)
         covariance, errors = covariance * level, replace(errors, dependences=found)
-        if not family.least_squares and not labels:
+        if not (family.least_squares or family.takes_censored or labels):
             errors = _with_noise(errors, model, rows, count / dof)
     covariance = with_selection(covariance, searched, search_factor)
-    return replace(model, covariance=covariance, errors=errors)
+    return replace(
+        model, family=family, dispersion=dispersion, covariance=covariance, errors=errors
+    )
 
 
 def _clear_excess(ratio: float, moments: ScoreMoments) -> float:

@@ -11,8 +11,8 @@ from mars.arrays import Floats, Ints
 class Rows(NamedTuple):
     """Some rows of a regression problem. Each field but the last has one entry a row, or is None.
 
-    A new field for each row, such as a censoring flag, goes before `bins`: it is then split,
-    sampled and sent to workers with the others.
+    A new field for each row goes before `bins`: it is then split, sampled and sent to workers
+    with the others.
     """
 
     matrix: Any  # the encoded table or the values of a basis; before reading, X as it was given
@@ -24,6 +24,7 @@ class Rows(NamedTuple):
     cluster: Any = None  # the key of the user's group; in a fit, the cell of its group or copies
     subject: Any = None  # the cell of the subject that was recognised
     place: Any = None  # its cell along the order in which errors run
+    censored: Any = None  # int8: 1 if the true value is larger than y, -1 if smaller, else 0
     bins: Any = None  # the rows' places on a grid of knots, which a selection does not keep
 
     @property

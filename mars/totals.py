@@ -37,7 +37,9 @@ def totals(
     mean = family.mean(eta)
     total, slope = members @ (mean * weight[:, None]), family.mean_slope(mean) * weight[:, None]
     noise = _noise_variance(model, rows, mean) * errors.pearson * weight[:, None] ** 2
-    variance = members @ noise + _of_the_mean(model, matrix, members, slope)
+    of_eta, of_mean = (members @ (slope * each) for each in family.shape_shifts(eta))
+    shared = np.maximum(_of_the_mean(model, matrix, members, slope) - of_eta**2, 0) + of_mean**2
+    variance = members @ noise + shared
     # The errors of a row's copies are independent, but all follow what their neighbours share.
     copies = np.sqrt(weight)[:, None] if errors.weighting.frequencies else 1.0
     for place, dependence in enumerate(errors.dependences):

@@ -90,6 +90,8 @@ def check_response(name: Any, member: Member, rows: Rows, held_out: Floats | Non
     prediction = member.predict(rows.matrix, rows.offset)
     if prediction.shape != rows.y.shape:
         raise ValueError(f"Model {name!r} was fitted to several responses, but y is one.")
+    if rows.censored is not None:  # a good model may be far from both bounds and early events
+        return
     constant = np.abs(rows.y - np.median(rows.y))
     rival = constant if held_out is None else np.abs(rows.y - held_out)
     known = np.isfinite(rival) & np.isfinite(prediction)

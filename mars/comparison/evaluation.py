@@ -38,6 +38,7 @@ def compare(
     tolerance: float = 0.07,
     random_state: Any = 0,
     n_jobs: int | None = None,
+    censored: Any = None,
 ) -> Comparison:
     """Rank models by held-out density, and measure how far apart their predictions are.
 
@@ -73,6 +74,9 @@ def compare(
         Seeds the shuffle.
     n_jobs : int, optional
         How many models are fitted at once.
+    censored : array of shape (rows,), optional
+        As in `MARSRegressor.fit`, and passed to every fit. A censored row is scored by the
+        probability beyond its bound, and `error` is 1 less Harrell's concordance.
 
     Returns
     -------
@@ -89,7 +93,8 @@ def compare(
     if not isinstance(tolerance, Real) or not float(tolerance) >= 0:
         raise ValueError(f"tolerance must be a number, 0 or more; got {tolerance!r}.")
     labels = is_classifier(next(iter(estimators.values())))
-    rows = checked_rows(Rows(X, y, sample_weight, offset=offset, cluster=groups), labels)
+    given = Rows(X, y, sample_weight, offset=offset, cluster=groups, censored=censored)
+    rows = checked_rows(given, labels)
     clusters = find_clusters(rows, dependence, labels)
     splits = make_splits(cv, rows, groups, clusters, labels, random_state)
     in_a = halves(clusters.cells, clusters.dependences)
@@ -163,7 +168,7 @@ def _evaluate(
 
 def _has_seen(member: Member, rows: Rows) -> bool:
     """Whether a regressor's training error is its error on these rows."""
-    if is_classifier(member.estimator):
+    if is_classifier(member.estimator) or rows.censored is not None:
         return False
     squares = (rows.y - member.predict(rows.matrix, rows.offset)) ** 2
     weight = _own_weights(member, rows)

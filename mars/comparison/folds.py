@@ -16,7 +16,7 @@ from mars.splines.settings import Settings
 from mars.stats.correlation import measured
 from mars.stats.dependence import Dependence, dependent_folds, with_clusters, with_order
 from mars.stats.errors import Errors
-from mars.stats.families import Gaussian
+from mars.stats.families import Gaussian, Tobit
 from mars.stats.recognition import declared, sample_of
 from mars.tables import Schema, encode_labels
 from mars.tables.table import listed, open_table
@@ -73,7 +73,9 @@ def find_clusters(rows: Rows, dependence: Any, labels: bool) -> Clusters:
         warnings.simplefilter("ignore")  # they would be about a fit that the user never asked for
         try:
             given = Rows(rows.matrix, _indicators(rows.y) if labels else rows.y, rows.weight)
-            read, about = read_rows(given, "relative", "several", check_finite=True)
+            read, about = read_rows(
+                given._replace(censored=rows.censored), "relative", "several", check_finite=True
+            )
             if automatic:
                 weighted, narrowed = without_weightless(read, about)
                 kinds = _recognised(weighted, narrowed.schema)
@@ -104,7 +106,8 @@ def _recognised(rows: Partitioned, schema: Schema) -> list[tuple[str, tuple[int,
     sample = sample_of(rows)
     copies = declared(rows, sample, "auto", frequencies=False)[1]
     settings = Settings(dependence="auto", extrapolation=("bounded",) * len(schema.columns))
-    errors = fit_splines(Partitioned([sample]), schema, [Gaussian()], settings).model.errors
+    family = Gaussian() if sample.censored is None else Tobit()
+    errors = fit_splines(Partitioned([sample]), schema, [family], settings).model.errors
     found = {each.kind: each.columns for each in (*copies, *(errors.dependences if errors else ()))}
     if "subjects" in found:  # a row's copies are of its subject
         found.pop("copies", None)

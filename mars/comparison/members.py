@@ -13,7 +13,7 @@ from mars.rows import Rows
 from mars.spline_equation import SplineEquation
 from mars.stats.distributions import Categorical
 from mars.stats.evidence import noise_cost
-from mars.stats.families import Family, Gaussian, Laplace, StudentT
+from mars.stats.families import Family, Gaussian, Laplace, StudentT, Tobit
 from mars.terms import used_columns
 
 
@@ -94,8 +94,9 @@ class Member:
         if rows.weight is not None:
             rows = rows._replace(weight=rows.weight / rows.weight[rows.weight > 0].mean())
         count = rows.total_weight
+        kinds: Any = (Gaussian, Laplace, StudentT) if rows.censored is None else (Tobit,)
         family = max(
-            (kind().refit(prediction, rows) for kind in (Gaussian, Laplace, StudentT)),
+            (kind().refit(prediction, rows) for kind in kinds),
             key=lambda f: f.log_likelihood(prediction, rows) - noise_cost(f, count),
         )
         dispersion = family.dispersion(family.deviance(prediction, rows), count)

@@ -15,6 +15,7 @@ from mars.comparison.members import Member
 from mars.reading import check_companions
 from mars.rows import Rows
 from mars.stats.batches import is_discrete
+from mars.stats.concordance import concordance
 from mars.stats.distributions import Categorical, log_cell
 from mars.stats.families import Family, Support, common_resolution, weights_are_trials
 from mars.tables.table import open_table
@@ -28,6 +29,8 @@ def checked_rows(given: Rows, labels: bool) -> Rows:
     rows, classes, _ = check_companions(given, count, "labels" if labels else "several")
     if not labels and rows.y.shape[1] > 1:
         raise ValueError(f"compare takes one response, but y has {rows.y.shape[1]} columns.")
+    if rows.censored is not None and not rows.censored.any():
+        rows = rows._replace(censored=None)
     return rows._replace(y=classes[rows.y] if labels else rows.y[:, 0])
 
 
@@ -47,7 +50,7 @@ def fit_clone(estimator: Any, rows: Rows, index: Ints | None = None) -> Member:
         rows = take(rows, index)
         if "split" in fresh.get_params(deep=False):
             fresh.set_params(split=None)  # GMDH's split numbers the rows of the whole table
-    given = {"sample_weight": rows.weight, "offset": rows.offset}
+    given = {"sample_weight": rows.weight, "offset": rows.offset, "censored": rows.censored}
     options = {name: value for name, value in given.items() if value is not None}
     for name in options:
         if not has_fit_parameter(estimator, name):
@@ -115,8 +118,12 @@ def held_out_scores(
 
     effect = partial(clusters.effect, used=np.flatnonzero(used))
     charges = optimism[:, None]
-    columns = _means("error", collect(loss) * np.exp(2 * charges), weight[used], effect)
-    if not labels:
+    if rows.censored is not None:
+        errors = np.array([_discordance(own, rows) for own in folds])
+        columns = {"error": errors, "error_se": np.full(len(folds), np.nan)}
+    else:
+        columns = _means("error", collect(loss) * np.exp(2 * charges), weight[used], effect)
+    if not labels and rows.censored is None:
         columns["error"] = np.sqrt(columns["error"])
         columns["error_se"] /= 2 * np.maximum(columns["error"], 1e-300)
     if has_trials(folds[0][0].family, rows):
@@ -129,6 +136,17 @@ def held_out_scores(
     return columns, _stacking_weights(densities, weight[used])
 
 
+def _discordance(folds: list[Fold], rows: Rows) -> float:
+    """Average over the folds, since the levels of different fits should not be ranked together."""
+    parts = (rows._replace(matrix=None).take(fold.places) for fold in folds)
+    found = [
+        concordance(part.y, fold.prediction, part.censored, part.weight)
+        for fold, part in zip(folds, parts, strict=True)
+    ]
+    known = [value for value in found if not np.isnan(value)]
+    return 1 - float(np.mean(known)) if known else np.nan
+
+
 def _log_density(fold: Fold, rows: Rows, resolution: float) -> Floats:
     y, distribution = rows.y[fold.places], fold.distribution
     if isinstance(distribution, Categorical):
@@ -139,6 +157,11 @@ def _log_density(fold: Fold, rows: Rows, resolution: float) -> Floats:
         values = distribution.logpmf(y) if is_discrete(distribution) else distribution.logpdf(y)
         if resolution and not is_discrete(distribution):
             values = log_cell(distribution.cdf, values, y, resolution)
+        if rows.censored is not None:
+            below = distribution.logcdf(np.ceil(y) - 1 if is_discrete(distribution) else y)
+            values = np.choose(
+                rows.censored[fold.places] + 1, [below, values, distribution.logsf(y)]
+            )
     return np.where(np.isnan(values), -np.inf, values)
 
 

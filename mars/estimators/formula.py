@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
 from mars.arrays import Floats
 from mars.error_study import ErrorStudy
 from mars.estimators.base import EquationEstimator, fields_of
+from mars.estimators.scores import regression_score
 from mars.expressions.custom import resolve_functions
 from mars.expressions.equation import FormulaEquation, compile_tree
 from mars.expressions.functions import FUNCTIONS
@@ -24,9 +24,9 @@ from mars.expressions.parser import parse
 from mars.reading import read_dependence, read_numbers
 from mars.rows import Rows
 from mars.stats.evidence import probabilities
-from mars.stats.families import Family, resolve
+from mars.stats.families import Family, Support, resolve
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate
-from mars.symbolic.result import FormulaFit, plain_model, total_squares
+from mars.symbolic.result import FormulaFit, plain_model
 from mars.symbolic.starts import approach, explore
 from mars.tables import Schema
 from mars.threads import one_blas_thread
@@ -63,11 +63,13 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
             f"{self._output_names()[0]} = {text}\n\n{table}Family: {self.family_}   "
             f"R²: {self.rsq_:.6g}   RSS: {self.rss_:.6g}   log evidence: {self.log_evidence_:.6g}"
         )
-        return "\n".join([figures, *self._dependence_lines()])
+        return "\n".join([figures, *model.family.notes(), *self._dependence_lines()])
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """Return R² of the predictions."""
-        return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, censored: Any = None
+    ) -> float:
+        """Return R² of the predictions, or given `censored` as in `fit`, Harrell's concordance."""
+        return regression_score(y, self.predict(X, offset), sample_weight, censored)
 
     @property
     def equation_(self) -> FormulaEquation:
@@ -84,8 +86,9 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
             read.y,
             np.ones(len(read.y)) if read.weight is None else read.weight,
             offset=read.offset if about.has_offset else np.zeros(len(read.y)),
+            censored=read.censored,
         )
-        families = resolve(self.family, self.link, sample.y)
+        families = resolve(self.family, self.link, Support.of(sample.y, sample.censored))
         if self.link is None:
             families = tuple(self._on_mean_scale(family, about.has_offset) for family in families)
         dependence = read_dependence(self.dependence, about.schema)
@@ -95,7 +98,8 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
     def _on_mean_scale(self, family: Family, has_offset: bool) -> Family:
         """Let the formula be the mean itself, unless the user's own object says otherwise."""
         given = self.family if isinstance(self.family, list | tuple) else [self.family]
-        if "identity" not in family.links or any(type(item) is type(family) for item in given):
+        is_own = any(isinstance(item, Family) and item.name == family.name for item in given)
+        if is_own or "identity" not in family.links:
             return family
         if has_offset and not family.link.is_identity:
             raise ValueError(
@@ -171,7 +175,13 @@ class FormulaRegressor(FormulaEstimator):
         self._keep_parameters(locals())
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        groups: Any = None,
+        censored: Any = None,
     ) -> Self:
         """Fit the parameters.
 
@@ -185,9 +195,13 @@ class FormulaRegressor(FormulaEstimator):
             Added to the formula.
         groups : array of shape (rows,), optional
             A label for each row's subject or cluster. The model is then for new groups.
+        censored : array of shape (rows,), optional
+            True or 1 where the true value is larger than y, -1 where it is smaller, and False or 0
+            where y is exact. So it is the opposite of an event indicator. It needs the "weibull",
+            "lognormal" or "gaussian" family.
         """
         study, sample, families = self._read(
-            Rows(X, y, sample_weight, offset=offset, cluster=groups)
+            Rows(X, y, sample_weight, offset=offset, cluster=groups, censored=censored)
         )
         tree, names = self._parse(study.about.schema)
         program, prior = compile_tree(tree, len(names)), self._prior(names)
@@ -203,10 +217,10 @@ class FormulaRegressor(FormulaEstimator):
                     if family is families[-1] and not fits:
                         raise
             chances = np.nan_to_num(probabilities([fit.log_evidence for fit in fits]))
-            best, total = fits[int(chances.argmax())], total_squares(sample)
+            best = fits[int(chances.argmax())]
             equation = FormulaEquation(tree, best.params, names)
-            study = study.recognising(plain_model(equation, best, study.about), best.rsq(total))
-            result = FormulaFit.of(equation, best, total, study, 0)
+            study = study.recognising(plain_model(equation, best, study.about), best.rsq(sample))
+            result = FormulaFit.of(equation, best, sample, study, 0)
         tried = {fit.family.name: float(p) for fit, p in zip(fits, chances, strict=True)}
         self._adopt(replace(result, family_probabilities=tried))
         _warn_if_unreliable(best, names)

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 
 from mars.arrays import Floats
 from mars.estimators.parameters.docs import documented
+from mars.estimators.scores import regression_score
 from mars.estimators.splines import SplineEstimator
 from mars.partitioned import Partitioned
-from mars.reading import Description, computed, read_rows, refuse_extreme_response
+from mars.reading import Description, read_rows, refuse_extreme_response
 from mars.rows import Rows
 from mars.stats.families import Binomial, Family, Support, resolve, weights_are_trials
 
@@ -32,8 +32,9 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
     {search_parameters}
     family : str, Family, a list of these, or "auto", default="gaussian"
         The distribution of y: "gaussian", "laplace", "student_t", "gamma", "exponential",
-        "inverse_gaussian", "poisson", "negative_binomial", "tweedie", "binomial" or "quantile".
-        A list fits each and keeps the most probable; "auto" lists those that y allows.
+        "inverse_gaussian", "poisson", "negative_binomial", "tweedie", "binomial", "quantile",
+        "weibull" or "lognormal". A list fits each and keeps the most probable; "auto" lists those
+        that y allows, and the last two only if rows are censored.
     link : str, optional
         Replaces the family's own link, such as "identity" or "log". Left out, the Gaussian takes
         a log link where effects clearly multiply, and for a very skewed y becomes the gamma.
@@ -105,6 +106,7 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
         offset: Any = None,
         groups: Any = None,
         noise_groups: Any = None,
+        censored: Any = None,
     ) -> Self:
         """Find the terms and their coefficients.
 
@@ -121,9 +123,13 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
             model is for new groups. An integer `cv` splits by them.
         noise_groups : array of shape (rows,), optional
             Labels of subsamples that each have their own noise level.
+        censored : array of shape (rows,), optional
+            True or 1 where the true value is larger than y, -1 where it is smaller, and False or 0
+            where y is exact. So it is the opposite of an event indicator. It needs the "weibull",
+            "lognormal" or "gaussian" family.
         """
         given = Rows(X, y, sample_weight, offset=offset, group=noise_groups, cluster=groups)
-        return self._fit(given)
+        return self._fit(given._replace(censored=censored))
 
     def _read(self, given: Rows, **options: Any) -> tuple[Partitioned, Description]:
         trials = weights_are_trials(self.family)
@@ -135,7 +141,8 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
 
     def _families(self, rows: Partitioned, about: Any) -> tuple[Sequence[Family], Floats | None]:
         refuse_extreme_response(rows, _LARGEST_Y)
-        supports, widths = zip(*rows.gather(lambda p: (Support.of(p.y), p.y.shape[1])), strict=True)
+        found = rows.gather(lambda p: (Support.of(p.y, p.censored), p.y.shape[1]))
+        supports, widths = zip(*found, strict=True)
         families = resolve(self.family, self.link, reduce(Support.merge, supports), self.quantile)
         return families, self._importance(widths[0])
 
@@ -151,10 +158,11 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
             )
         return np.maximum(weights / weights.mean(), 1e-30)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """Return R² of the predictions."""
-        y, predicted, sample_weight = computed(y, self.predict(X, offset), sample_weight)
-        return float(r2_score(y, predicted, sample_weight=sample_weight))
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, censored: Any = None
+    ) -> float:
+        """Return R² of the predictions, or given `censored` as in `fit`, Harrell's concordance."""
+        return regression_score(y, self.predict(X, offset), sample_weight, censored)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

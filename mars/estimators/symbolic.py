@@ -18,6 +18,7 @@ from mars.estimators.formula import FormulaEstimator, FormulaRegressor, generato
 from mars.expressions.parser import parse
 from mars.expressions.printer import to_text
 from mars.rows import Rows
+from mars.stats.criteria import Criteria
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family, as_argument
 from mars.symbolic.charges import charged
@@ -26,7 +27,7 @@ from mars.symbolic.front import CRITERIA, distinct, numbered, pareto_members
 from mars.symbolic.grammar import DEFAULT_FUNCTIONS, Grammar, with_unround_constants_freed
 from mars.symbolic.hypothesis import FittedFormula
 from mars.symbolic.joint import JointSearch
-from mars.symbolic.result import FormulaFit, SearchFit, total_squares
+from mars.symbolic.result import FormulaFit, SearchFit
 from mars.symbolic.simplify import simplify
 from mars.symbolic.starts import explore
 from mars.symbolic.trees import to_form, to_tree
@@ -133,7 +134,13 @@ class SymbolicRegressor(FormulaEstimator):
         self._keep_parameters(locals())
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        groups: Any = None,
+        censored: Any = None,
     ) -> Self:
         """Search. On Ctrl-C, stop and keep the best models so far.
 
@@ -142,8 +149,13 @@ class SymbolicRegressor(FormulaEstimator):
         self._check_parameters()
         deadline = time.perf_counter() + (self.max_time or math.inf) - _WRAP_UP
         study, sample, families = self._read(
-            Rows(X, y, sample_weight, offset=offset, cluster=groups)
+            Rows(X, y, sample_weight, offset=offset, cluster=groups, censored=censored)
         )
+        if sample.censored is not None and (external := set(self.criteria) & set(Criteria._fields)):
+            raise ValueError(
+                f"criteria has {min(external)!r}, which is a squared error in y, and so cannot be "
+                "used with censored rows."
+            )
         about = study.about
         functions = DEFAULT_FUNCTIONS if self.functions is None else self.functions
         grammar = Grammar(functions, sample.matrix, self.max_size)
@@ -154,7 +166,7 @@ class SymbolicRegressor(FormulaEstimator):
             search = JointSearch(grammar, sample, families, workers, rng)
             first = self._first_models(search, about.schema, continued=earlier > 0)
             self._run(search, first, deadline, about.schema)
-            fits, study = charged(search.final_fits(deadline), study, total_squares(sample))
+            fits, study = charged(search.final_fits(deadline), study, sample)
             members = pareto_members(fits, sample, study, self.criteria)
             kept = distinct([member.model for member in members], sample, self.min_distance)
         front: list[Any] = [members[index] for index in kept]

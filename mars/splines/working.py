@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.linalg.lapack import dgeqrf, dpotrf, dtrtrs
@@ -18,7 +18,7 @@ from mars.splines.complexity import Complexity, gcv
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.settings import Settings
 from mars.stats.design import TINY, Design, row_sum
-from mars.stats.glm import fit_linear
+from mars.stats.glm import fit_linear, null_deviance
 from mars.stats.likelihood import Family
 from mars.stats.linalg import upper_triangle
 from mars.stats.sandwich import ScoreMoments, score_moments
@@ -145,6 +145,12 @@ class Working:
         """Return each output's deviance on the source rows."""
         equation = unbounded(terms, coefs, self.grid.rules)
         return self.source.total(partial(_deviance, equation, family))[0]
+
+    def null_deviance(self, family: Family) -> Floats:
+        """Return the deviance of this fit of a constant, under the shapes of another fit."""
+        if family.takes_censored:  # whose best constant moves with the scale
+            return null_deviance(self.source, family)
+        return self.deviance_of([CONSTANT], cast(SplineEquation, self.fitted).coefs, family)
 
     def deviance_like(self, other: Working) -> float:
         """Return this fit's deviance under the other's shapes and scale, for comparison."""

@@ -32,6 +32,11 @@ def with_noise_groups(families: Sequence[Family]) -> list[Family]:
     if kept := [family for family in families if family.has_dispersion and not family.shapes]:
         return kept
     names = " or ".join(family.name for family in families)
+    if all(family.takes_censored for family in families):
+        raise ValueError(
+            "noise_groups cannot be used with censored rows, or with the weibull or lognormal "
+            "family: those fits have one scale."
+        )
     raise ValueError(
         f"noise_groups needs the gaussian, gamma or inverse_gaussian family, not {names}."
     )

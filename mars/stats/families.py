@@ -12,6 +12,7 @@ from mars.stats.likelihood import ClassFamily, Family
 from mars.stats.links import Link
 from mars.stats.robust import Laplace, Quantile, StudentT
 from mars.stats.support import Support
+from mars.stats.survival import LogNormal, Tobit, Weibull
 
 FAMILIES: dict[str, type[Family]] = {
     kind.name: kind
@@ -27,6 +28,8 @@ FAMILIES: dict[str, type[Family]] = {
         Tweedie,
         Binomial,
         Quantile,
+        Weibull,
+        LogNormal,
     )
 }
 
@@ -46,6 +49,7 @@ def resolve(
     link : str, optional
         Replaces each family's own.
     y : array or Support, optional
+        If some values are censored, the Gaussian family becomes `Tobit`.
     quantile : float, optional
         The level of the "quantile" family. Alone, it turns "gaussian" or "laplace" into that one.
 
@@ -68,6 +72,8 @@ def resolve(
         raise ValueError("family must not be an empty list.")
     if quantile is not None and not any(item.name == Quantile.name for item in wanted):
         raise ValueError(f"quantile={quantile!r} needs family='quantile'.")
+    if isinstance(y, Support) and y.censored:
+        wanted = _for_censored(wanted, y)
     if y is None or (len(wanted) == 1 and wanted[0].least_squares):
         return wanted
     support = y if isinstance(y, Support) else Support.of(y)
@@ -91,7 +97,7 @@ def weights_are_trials(family: Any) -> bool:
 
 def as_argument(family: Family) -> str | Family:
     """Return the family's name, or the family itself if the name alone would not rebuild it."""
-    named = FAMILIES.get(family.name) is type(family) and type(family) is not Quantile
+    named = type(family) in (FAMILIES.get(family.name), Tobit) and type(family) is not Quantile
     return family.name if named and family.shapes == family.free_shapes else family
 
 
@@ -117,14 +123,29 @@ def _build(family: Any, link: Any, quantile: float | None) -> Family:
     return Quantile(link, float(quantile))
 
 
+def _for_censored(wanted: tuple[Family, ...], support: Support) -> tuple[Family, ...]:
+    if not support.exact:
+        raise ValueError(
+            "Every row is censored, so nothing fixes the level of y. censored is True where y is "
+            "only a bound: the opposite of an event indicator."
+        )
+    converted = (Tobit(each.link) if type(each) is Gaussian else each for each in wanted)
+    if kept := tuple(each for each in converted if each.takes_censored):
+        return kept
+    names = " or ".join(each.name for each in wanted)
+    raise ValueError(f"censored needs the weibull, lognormal or gaussian family, not {names}.")
+
+
 def _plausible(support: Support, link: Any) -> list[str]:
     """Return the families that family="auto" tries, if they can have produced the response."""
-    unsuited: list[type[Family]] = [Binomial, Quantile]
+    unsuited: list[type[Family]] = [Binomial, Quantile, Weibull, LogNormal]
     if support.whole or support.low != 0:  # Tweedie is for amounts with exact zeros
         unsuited.append(Tweedie)
     kinds = [kind for kind in FAMILIES.values() if kind not in unsuited]
     if support.binary:
         kinds = [Binomial, Gaussian, Poisson]
+    if support.censored:
+        kinds = [Weibull, LogNormal, Gaussian]
     return [kind.name for kind in kinds if link is None or Link.of(link).name in kind.links]
 
 

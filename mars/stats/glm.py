@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mars.arrays import Floats
+from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.stats.design import Design, predictor, weighted_gram
 from mars.stats.families import Family, Gaussian
@@ -88,6 +89,12 @@ def log_likelihood(design: Design, fit: LinearFit) -> Floats:
     if family.least_squares and not family.resolution:
         return -0.5 * fit.count * (np.log(2 * np.pi * dispersion) + 1)
     return design.total(lambda b: (family.log_likelihood(predictor(b, coefs), b, dispersion),))[0]
+
+
+def null_deviance(rows: Partitioned, family: Family) -> Floats:
+    """Return each output's deviance at the best constant, with the shapes held as they are."""
+    design = Design(rows, lambda part: [part._replace(matrix=np.ones((len(part.y), 1)))])
+    return fit_linear(design, replace(family, estimated=()), tol=1e-4, max_iter=300).deviance
 
 
 def _residual_sums(coefs: Floats | None, block: Rows) -> tuple:

@@ -24,7 +24,7 @@ from mars.stats.support import Support
 Shape = Any  # None until it is estimated, then a float, or a tuple with one for each output
 Distribution = tuple[Any, tuple[Any, ...]]  # one of SciPy's, not yet frozen, and its arguments
 
-_LONGEST_STEP = 8.0  # of a count's or a class's working residual, so that no one row dominates
+LONGEST_STEP = 8.0  # of a count's or a class's working residual, so that no one row dominates
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class Family(ABC):
     squared_loss: ClassVar[bool] = False  # the unit deviance is (y - mean)**2
     weights_are_trials: ClassVar[bool] = False
     weighs_by_residual: ClassVar[bool] = False  # `quadratic` bounds the deviance, as in robust IRLS
+    takes_censored: ClassVar[bool] = False  # y may be a bound, so y - mean measures no noise
+    shape_rounds: ClassVar[int] = 10  # the most times that a formula's fit updates the shapes
     least_tolerance: ClassVar[float] = 0.0  # nats: a smaller gain is not worth a step
     prior_refits: ClassVar[int] = 5  # the most refits while a prior's precision is estimated
     _redundant_outputs: ClassVar[int] = 0  # linear predictors that the others determine
@@ -143,6 +145,14 @@ class Family(ABC):
         """Return the mean at both ends of eta ± reach."""
         return [self.mean(eta - reach), self.mean(eta + reach)]
 
+    def shape_shifts(self, eta: Floats) -> tuple[Any, Any]:
+        """Return how far a standard error of the shapes moves eta, and the link of the mean."""
+        return 0.0, 0.0
+
+    def notes(self) -> list[str]:
+        """Return what a summary must add to the equation."""
+        return []
+
     def predictive(self, mean: Floats, dispersion: Any, mean_variance: Any, dof: float) -> Any:
         """Return `distribution`, frozen. The dispersion has `dof` degrees of freedom."""
         distribution, arguments = self.distribution(mean, dispersion, mean_variance)
@@ -225,6 +235,10 @@ class Family(ABC):
             return np.ones_like(deviance)
         return np.maximum(deviance / count, LEAST_DISPERSION)
 
+    def residual(self, eta: Floats, rows: Rows) -> Floats:
+        """Return a measure of each row's error that averages zero, and is not weighted."""
+        return rows.y - self.mean(eta)
+
     def pearson_residual(self, mean: Floats, rows: Rows) -> Floats:
         return (rows.y - mean) / np.sqrt(np.maximum(self.variance(mean), TINY))
 
@@ -251,7 +265,7 @@ class Family(ABC):
         weight, score, _ = self.expected(eta, rows)
         # With a mass at zero, a working weight can vanish while the score does not.
         if self.discrete or (self.atom_at_zero and self.link.is_log):
-            weight = np.maximum(weight, np.abs(score) / _LONGEST_STEP)
+            weight = np.maximum(weight, np.abs(score) / LONGEST_STEP)
         # The spline kernel takes one weight a row, so several outputs share their mean.
         shared = weight.sum(axis=1) / self.free_outputs(weight.shape[1])
         return shared, score / np.maximum(shared, TINY)[:, None]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mars.arrays import Floats
+from mars.arrays import Floats, Ints
 
 _LARGEST_WHOLE = 2.0**53  # no larger float has a fraction
 
@@ -16,9 +16,11 @@ class Support(NamedTuple):
     high: float = -np.inf
     least_positive: float = np.inf
     whole: bool = True
+    exact: bool = True  # some value is
+    censored: bool = False  # some value is
 
     @classmethod
-    def of(cls, y: Floats) -> Support:
+    def of(cls, y: Floats, censored: Ints | None = None) -> Support:
         """Describe one block of the response, which may be empty."""
         y = np.asarray(y, dtype=float)
         return cls(
@@ -26,6 +28,8 @@ class Support(NamedTuple):
             float(y.max(initial=-np.inf)),
             float(np.where(y > 0, y, np.inf).min(initial=np.inf)),
             bool(((y == np.rint(y)) & (np.abs(y) < _LARGEST_WHOLE)).all()),
+            censored is None or not censored.all(),
+            censored is not None and bool(censored.any()),
         )
 
     def merge(self, other: Support) -> Support:
@@ -35,6 +39,8 @@ class Support(NamedTuple):
             max(self.high, other.high),
             min(self.least_positive, other.least_positive),
             self.whole and other.whole,
+            self.exact or other.exact,
+            self.censored or other.censored,
         )
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 from mars.arrays import Floats
 from mars.error_study import ErrorStudy
 from mars.expressions.node import leaf_indices
+from mars.rows import Rows
 from mars.symbolic.hypothesis import FittedFormula
 from mars.symbolic.result import plain_model
 
@@ -16,19 +17,19 @@ _POSTERIOR = attrgetter("log_posterior")
 
 
 def charged(
-    formulas: Sequence[FittedFormula], study: ErrorStudy, total: float
+    formulas: Sequence[FittedFormula], study: ErrorStudy, sample: Rows
 ) -> tuple[list[FittedFormula], ErrorStudy]:
     """Rank the formulas, the best first, and find how the rows err together.
 
     An overfitted formula's residuals hide some of that. So each winner's residuals set the charges
-    anew, until it wins again. `total` is the sum of squares of y about its mean.
+    anew, until it wins again.
     """
     ranked, seen = sorted(formulas, key=_POSTERIOR, reverse=True), set()
     while id((best := ranked[0]).estimate) not in seen:
         seen.add(id(best.estimate))
         model = plain_model(best.equation, best.estimate, study.about)
         spent = _spent(best, len(model.schema.names))
-        study = study.recognising(model, best.estimate.rsq(total), spent)
+        study = study.recognising(model, best.estimate.rsq(sample), spent)
         if len(seen) == 1 and study.is_plain(model):
             break
         study = study.measuring(model)

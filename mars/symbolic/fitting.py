@@ -7,9 +7,11 @@ from scipy.linalg.lapack import dgeqrf
 
 from mars._evaluate import Program
 from mars.arrays import Bools, Floats
+from mars.partitioned import Partitioned
 from mars.rows import Rows
 from mars.stats import evidence
 from mars.stats.families import Family
+from mars.stats.glm import null_deviance
 from mars.stats.linalg import upper_triangle
 
 _BLOCK_ROWS = 4096
@@ -29,14 +31,19 @@ class Estimate(NamedTuple):
     undetermined: Bools  # the parameters that the data cannot separate from others
     dispersion: float
     residual_dof: float
-    rss: float
+    rss: float  # or the deviance, if rows are censored
     log_evidence: float
     alpha: Floats
     converged: bool
     log_likelihood: float
 
-    def rsq(self, total: float) -> float:
-        """Return R², given the sum of squares of y about its mean."""
+    def rsq(self, rows: Rows) -> float:
+        """Return R² on the rows of the fit. If some are censored, it is that of the deviance."""
+        if rows.censored is None:
+            total = float(rows.weight @ (rows.y - rows.weight @ rows.y / rows.total_weight) ** 2)
+        else:
+            whole = Partitioned([rows._replace(y=rows.y[:, None], offset=None)])
+            total = float(null_deviance(whole, self.family)[0])
         return 1 - self.rss / total if total else 1.0
 
 
@@ -145,7 +152,7 @@ class _Fitter:
     def descend(self, params: Floats, tolerance: float) -> None:
         self.point, self.converged = self.at(params), False
         tolerance = max(tolerance, self.family.least_tolerance)
-        for _ in range(10):
+        for _ in range(self.family.shape_rounds):
             self.converged |= self._descend_at_fixed_shapes(tolerance)
             if not self.family.free_shapes:
                 return
@@ -250,6 +257,7 @@ class _Fitter:
         edf = np.count_nonzero(sizes) - float(np.sum(root**2 * self.ridge))
         dof = max(self.count - edf, 1.0)
         dispersion = self._dispersion(dof)
+        rss = float(sample.weight @ (sample.y - family.mean(point.eta)) ** 2)
         return Estimate(
             family,
             point.params,
@@ -257,7 +265,7 @@ class _Fitter:
             (np.abs(axes[sizes == 0]) > 1e-6).any(axis=0),
             dispersion,
             dof,
-            float(sample.weight @ (sample.y - family.mean(point.eta)) ** 2),
+            rss if sample.censored is None else self._deviance(),
             self.log_evidence,
             self.alpha,
             self.converged,

@@ -16,7 +16,7 @@ from mars.stats.criteria import Criteria, criteria_of_predictions, pareto_front,
 from mars.stats.divergence import jensen_shannon
 from mars.symbolic.fitting import UndefinedError, estimate
 from mars.symbolic.hypothesis import FittedFormula
-from mars.symbolic.result import FormulaFit, total_squares
+from mars.symbolic.result import FormulaFit
 
 CRITERIA = ("size", "n_params", "posterior", "evidence", "rss", *Criteria._fields)
 _DISTANCE_ROWS = 48
@@ -26,7 +26,7 @@ def pareto_members(
     formulas: Sequence[FittedFormula], sample: Rows, study: ErrorStudy, criteria: Sequence[str]
 ) -> list[FormulaFit]:
     """Return the formulas that no other beats on all the criteria, in their given order."""
-    in_a, total = None, total_squares(sample)
+    in_a = None
     if set(criteria) & set(Criteria._fields) and (in_a := study.halves()) is None:
         in_a = split_rows(None, sample.matrix, sample.y)
     scores = [_criteria(formula, sample, in_a) for formula in formulas]
@@ -40,7 +40,7 @@ def pareto_members(
     for index in front:
         formula = formulas[index]
         equation = numbered(formula.tree, formula.estimate.params, study.about.schema.names)
-        member = FormulaFit.of(equation, formula.estimate, total, study, formula.choices)
+        member = FormulaFit.of(equation, formula.estimate, sample, study, formula.choices)
         members.append(replace(member, criteria=scores[index], optimism=flattered[index]))
     return members
 

@@ -22,10 +22,6 @@ def plain_model(equation: FormulaEquation, fit: Estimate, about: Description) ->
     return Model(about.schema, equation, fit.family, *noise, has_offset=about.has_offset)
 
 
-def total_squares(rows: Rows) -> float:
-    return float(rows.weight @ (rows.y - rows.weight @ rows.y / rows.total_weight) ** 2)
-
-
 @dataclass(frozen=True, eq=False)
 class FormulaFit(FitResult):
     standard_errors: Floats
@@ -36,9 +32,9 @@ class FormulaFit(FitResult):
 
     @classmethod
     def of(
-        cls, equation: FormulaEquation, fit: Estimate, total: float, study: ErrorStudy, choices: int
+        cls, equation: FormulaEquation, fit: Estimate, sample: Rows, study: ErrorStudy, choices: int
     ) -> FormulaFit:
-        """`total` is from `total_squares`, and a search picked `choices` elements."""
+        """Describe a fit to the `sample`, for which a search picked `choices` elements."""
         size = len(fit.params)
         count, every = fit.residual_dof + size, np.ones(size, bool)
         extra = search_dof(choices, size, count)
@@ -53,7 +49,7 @@ class FormulaFit(FitResult):
             model,
             study.about.response_names,
             fit.rss,
-            fit.rsq(total),
+            fit.rsq(sample),
             fit.log_evidence,
             np.where(fit.undetermined, np.inf, np.sqrt(variances)),
             fit.alpha,

@@ -6,6 +6,7 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.partitioned import Partitioned
+from mars.rows import Rows
 from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.knots.grid import KnotGrid
 from mars.splines.monotone.extrapolation import clamped_monotone
@@ -69,10 +70,19 @@ def _of_one_sign(rows: Partitioned, floor: Floats, ceiling: Floats) -> tuple[Flo
     """Keep predictions on the side of zero where every y lies."""
     if not ((floor < 0) & (ceiling > 0)).any():
         return floor, ceiling
-    ends = rows.gather(lambda p: (p.y.min(axis=0), p.y.max(axis=0), p.offset is not None))
+    ends = rows.gather(lambda p: (*_range_of(p), p.offset is not None))
     lows, highs, offsets = zip(*ends, strict=True)
     if any(offsets):
         return floor, ceiling
     least, most = reduce(np.minimum, lows), reduce(np.maximum, highs)
     floor = np.where(least >= 0, np.maximum(floor, _NEAR_ZERO * least), floor)
     return floor, np.where(most <= 0, np.minimum(ceiling, _NEAR_ZERO * most), ceiling)
+
+
+def _range_of(part: Rows) -> tuple[Floats, Floats]:
+    """Return the least and the greatest that the true values may be."""
+    low, high = part.y.min(axis=0), part.y.max(axis=0)
+    if part.censored is None:
+        return low, high
+    is_below, is_above = part.censored.min() < 0, part.censored.max() > 0
+    return np.where(is_below, -np.inf, low), np.where(is_above, np.inf, high)

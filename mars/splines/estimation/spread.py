@@ -27,7 +27,7 @@ _GAUSSIAN = Gaussian()
 
 
 class _Residuals(NamedTuple):
-    """Arrays of shape (rows, outputs). A family without a dispersion needs only the first."""
+    """Arrays of shape (rows, outputs). A family without a spread needs only the first."""
 
     rows: Rows
     eta: Floats  # less the offset
@@ -49,11 +49,16 @@ def study_residuals(
     residuals = rows.map(partial(_residuals, equation, family, Weighting(weighting.share)))
     lows, highs = zip(*residuals.gather(lambda p: (p.eta.min(0), p.eta.max(0))), strict=True)
     low, high, spread = np.min(lows, axis=0), np.max(highs, axis=0), None
-    if family.has_dispersion and len(working.grid.variables):
+    if _has_spread(family) and len(working.grid.variables):
         spread = _fit_spread(residuals, (low + high) / 2, equation, working)
-    if spread or (family.has_dispersion and weighting.typical != 1):
+    if spread or (_has_spread(family) and weighting.typical != 1):
         (deviance,) = residuals.total(partial(_deviance_under, spread, family))
     return low, high, spread, deviance
+
+
+def _has_spread(family: Family) -> bool:
+    """A censored row does not show the size of its error."""
+    return family.has_dispersion and not family.takes_censored
 
 
 def _deviance_under(spread: Spread | None, family: Family, part: _Residuals) -> tuple:
@@ -65,7 +70,7 @@ def _residuals(
     equation: SplineEquation, family: Family, weighting: Weighting, rows: Rows
 ) -> _Residuals:
     eta = np.asfortranarray(equation.evaluate(rows.matrix))  # for sums over rows
-    if not family.has_dispersion:
+    if not _has_spread(family):
         return _Residuals(rows, eta)
     mean = family.mean(rows.with_offset(eta))
     # The root of a residual's size is nearly normal, so least squares suits it.
