@@ -24,7 +24,7 @@ from mars.stats.support import Support
 Shape = Any  # None until it is estimated, then a float, or a tuple with one for each output
 Distribution = tuple[Any, tuple[Any, ...]]  # one of SciPy's, not yet frozen, and its arguments
 
-LONGEST_STEP = 8.0  # of a count's or a class's working residual, so that no one row dominates
+_LONGEST_STEP = 8.0  # of a count's or a class's working residual, so that no one row dominates
 
 
 @dataclass(frozen=True)
@@ -265,7 +265,7 @@ class Family(ABC):
         weight, score, _ = self.expected(eta, rows)
         # With a mass at zero, a working weight can vanish while the score does not.
         if self.discrete or (self.atom_at_zero and self.link.is_log):
-            weight = np.maximum(weight, np.abs(score) / LONGEST_STEP)
+            weight = np.maximum(weight, np.abs(score) / _LONGEST_STEP)
         # The spline kernel takes one weight a row, so several outputs share their mean.
         shared = weight.sum(axis=1) / self.free_outputs(weight.shape[1])
         return shared, score / np.maximum(shared, TINY)[:, None]

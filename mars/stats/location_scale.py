@@ -1,7 +1,7 @@
 """Maximum likelihood for a location and a scale together, where y may be censored.
 
 With z = (y - location) / scale, the log-likelihood is concave in 1 / scale and coefs / scale
-(Olsen, 1978). So a step (d, t) turns z into (1 + t) z - basis @ d / scale. Under heavy censoring
+(Olsen, 1978). So a step (d, t) turns z into (1 + t) z - basis @ d. Under heavy censoring
 the two are so correlated that updating them in turn would take dozens of passes.
 """
 
@@ -27,9 +27,10 @@ from mars.stats.linalg import Cholesky
 from mars.stats.solvers import Problem
 
 _LEAST_SCALE = 1e-11  # of the size of y: below it, z is mostly rounding
-_MOST_SHRINKING = 100.0  # of the scale, in one step
+_MOST_CHANGE = 100.0  # a factor on the scale, in one step
 _FAR_TOO_SMALL = 20.0  # the mean of score * z, which is at most about 1 at the best scale
 _HALVINGS = 20
+_SHORT_STEP = 0.05  # in t, and in the root mean square of z: the approximation then holds
 
 
 class Standardised(NamedTuple):
@@ -73,11 +74,11 @@ class ScaleSums(NamedTuple):
         half = (self.information - self.score) / 2
         root = np.hypot(half, np.sqrt(max(self.information, 0) * self.exact))
         if half > 0:
-            factor = (half + root) / self.information
+            factor = (half + root) / max(self.information, half / _MOST_CHANGE)
         else:
             factor = max(self.exact, 1e-3) / max(root - half, TINY)
         least = _LEAST_SCALE * np.sqrt(self.squares / self.rows) + LEAST_DISPERSION**0.5
-        return float(min(factor, _MOST_SHRINKING, scale / least)) - 1
+        return float(np.clip(min(factor, scale / least), 1 / _MOST_CHANGE, _MOST_CHANGE)) - 1
 
 
 def fit_scale(standardise: Standardise, total: RowTotal, scale: float | None, steps: int) -> float:
@@ -147,7 +148,22 @@ class Point(NamedTuple):
             )
             t = profile.best_step(self.scale)
             gain += t * (profile.exact - profile.score)
-        return (alone + t * along) * self.scale, t, float(gain)
+        return alone + t * along, t, float(gain)
+
+    def moved(self, d: Floats, t: float) -> tuple[Floats, float]:
+        """Return the coefficients and the scale after a step."""
+        return self.coefs + d * self.scale / (1 + t), self.scale / (1 + t)
+
+    def after(self, d: Floats, t: float) -> Point:
+        """Return what the approximation predicts a short step away, without a pass."""
+        gradient, sums = self.gradient - self.gram @ d + t * self.cross, self.sums
+        score = sums.score - self.cross @ d + t * sums.information
+        deviance = sums.deviance + t * (sums.score + score) - d @ (self.gradient + gradient)
+        sums = sums._replace(score=score, deviance=max(deviance, 0.0))
+        return Point(*self.moved(d, t), self.gram, gradient, self.cross, sums)
+
+    def is_short(self, d: Floats, t: float) -> bool:
+        return abs(t) < _SHORT_STEP and d @ self.gram @ d < _SHORT_STEP**2 * self.sums.exact
 
 
 @np.errstate(all="ignore")
@@ -170,10 +186,10 @@ def descend(
     for _ in range(problem.max_iter):
         (d, t, gain), height = point.step(precision, free_scale), point.objective(precision)
         rounding = 1e-13 * (abs(height) + point.sums.rows)
-        if gain <= 1e-3 * problem.tol:
-            return point, True
+        if gain <= problem.tol and point.is_short(d, t):
+            return point.after(d, t), True
         for _ in range(_HALVINGS):
-            trial = Point.at(problem, standardise, point.coefs + d / (1 + t), point.scale / (1 + t))
+            trial = Point.at(problem, standardise, *point.moved(d, t))
             if trial.objective(precision) <= height + rounding:
                 break
             d, t = d / 2, t / 2

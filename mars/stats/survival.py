@@ -18,7 +18,7 @@ from mars.expressions.node import Node, apply
 from mars.rows import Rows
 from mars.stats.continuous import Gaussian, Location, squared_cv
 from mars.stats.design import TINY, Quadratic, RowTotal, weighted
-from mars.stats.likelihood import LONGEST_STEP, Distribution, Family, Shape
+from mars.stats.likelihood import Distribution, Family, Shape
 from mars.stats.location_scale import Point, Standardised, descend, fit_scale
 from mars.stats.solvers import Problem, Solution, constant_start
 from mars.stats.support import Support
@@ -48,6 +48,7 @@ class LocationScale(Family):
     takes_censored: ClassVar[bool] = True
     shape_rounds: ClassVar[int] = 200  # under heavy censoring, each gains little
     _peak: ClassVar[float] = -_LOG_ROOT_TWO_PI  # the log of the standard density at its mode
+    _skew: ClassVar[float] = 0.0  # working weights are the information less this times the score
 
     @abstractmethod
     def _placed(self, scale: Any, eta: Floats, y: Floats) -> tuple[Floats, Floats, Any, Any]:
@@ -82,22 +83,21 @@ class LocationScale(Family):
         return Standardised(y, is_exact, deviance, score, information, by_eta, by_scale)
 
     @np.errstate(all="ignore")
-    def _quadratic(self, eta: Floats, rows: Rows, longest_step: float) -> Quadratic:
+    def _quadratic(self, eta: Floats, rows: Rows, skew: float) -> Quadratic:
         if not self.ready:
-            return self.refit(eta, rows)._quadratic(eta, rows, longest_step)
+            return self.refit(eta, rows)._quadratic(eta, rows, skew)
         scale = np.asarray(self.scale)
         each = self.standardised(scale, eta, rows)
-        information = np.maximum(each.information, np.abs(each.score) / longest_step)
+        information = each.information - skew * each.score
         score, deviance = each.score * (scale * each.by_eta), each.deviance * scale**2
         return weighted(information * each.by_eta**2, score, deviance, rows.weight)
 
     def quadratic(self, eta: Floats, rows: Rows) -> Quadratic:
-        """An early event has a score but next to no information, so its step is kept short."""
-        return self._quadratic(eta, rows, LONGEST_STEP)
+        return self._quadratic(eta, rows, self._skew)
 
     def expected(self, eta: Floats, rows: Rows) -> Quadratic:
         """The observed information stands in: its mean depends on when rows would be censored."""
-        return self._quadratic(eta, rows, np.inf)
+        return self._quadratic(eta, rows, 0.0)
 
     def working_residuals(self, eta: Floats, rows: Rows) -> tuple[Floats, Floats]:
         weight, score, _ = self.quadratic(eta, rows)
@@ -154,7 +154,7 @@ class LocationScale(Family):
         if not point.sums.deviance < np.inf:
             point = start(constant_start(design, self.link)[:, 0], family)
         if is_free and point.sums.is_far_off:
-            point = start(point.coefs, family.fit_shapes(design.at(point.coefs)))
+            point = start(point.coefs, replace(self, scale=None).fit_shapes(design.at(point.coefs)))
         point, converged = descend(problem, self.standardised, point, precision, is_free)
         family, ridge = self.with_shapes(scale=point.scale), precision * point.scale**2
         return Solution(family, point.coefs, point.expansion, np.diag(ridge), converged)
@@ -280,6 +280,9 @@ class Weibull(_FailureTime):
 
     name: ClassVar[str] = "weibull"
     _peak: ClassVar[float] = -1.0
+    # An early event has a score but next to no information, and would draw knots to itself. This
+    # averages the cumulative hazard with the event indicator, whose expectation is the same.
+    _skew: ClassVar[float] = 0.5
 
     def _log_mean(self, scale: Any) -> tuple[Any, Any]:
         return gammaln(1 + scale), scale * digamma(1 + scale)
