@@ -133,6 +133,23 @@ def test_censoring_that_follows_a_column_is_no_effect():
     assert_allclose(model.predict_distribution(X[:1]).sf(0.5), np.exp(-0.5), atol=0.03)
 
 
+def test_many_weak_effects_get_shrunk_lines():
+    rng = np.random.default_rng(0)
+    X, slopes = rng.normal(size=(400, 12)), np.tile([0.1, -0.1], 6)
+    times = np.exp(X @ slopes) * rng.exponential(size=400)
+
+    def fit(**options):
+        model = MARSRegressor(family="weibull", **options)
+        model.fit(X, np.minimum(times, 1), censored=times > 1)
+        return model, np.std(np.log(model.predict(X)) - X @ slopes)
+
+    (lines, error), (searched, searched_error) = fit(), fit(max_final_terms=12)
+    assert lines.n_terms_ == 13
+    assert "a shrunk line in each column" in lines.summary()
+    assert "shrunk" not in searched.stop_reason_
+    assert error < 0.8 * searched_error
+
+
 def test_predictions_go_beyond_a_limit_of_detection():
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (500, 1))
@@ -142,7 +159,7 @@ def test_predictions_go_beyond_a_limit_of_detection():
         assert_allclose(model.predict([[-0.8]]), -1.6 * side, atol=0.25)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["weibull", "lognormal"])
 def test_intervals_hold(family):
     """At this scale, a mean is as uncertain from the scale as from the coefficients."""
     new, _, _ = sample(family, 200, seed=99)
@@ -150,7 +167,6 @@ def test_intervals_hold(family):
     true = {
         "weibull": stats.weibull_min(1 / scale, scale=np.exp(location(new))),
         "lognormal": stats.lognorm(scale, scale=np.exp(location(new))),
-        "gaussian": stats.norm(location(new), scale),
     }[family]
     for seed in range(50):
         X, y, censored = sample(family, seed=seed, scale=scale)

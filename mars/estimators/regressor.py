@@ -14,7 +14,11 @@ from mars.estimators.splines import SplineEstimator
 from mars.partitioned import Partitioned
 from mars.reading import Description, read_rows, refuse_extreme_response
 from mars.rows import Rows
+from mars.splines.result import SplineFit
+from mars.splines.settings import Settings
+from mars.splines.shrunk_lines import or_shrunk_lines
 from mars.stats.families import Binomial, Family, Support, resolve, weights_are_trials
+from mars.tables import Schema
 
 _LARGEST_Y = 1e50
 
@@ -145,6 +149,12 @@ class MARSRegressor(RegressorMixin, SplineEstimator):
         supports, widths = zip(*found, strict=True)
         families = resolve(self.family, self.link, reduce(Support.merge, supports), self.quantile)
         return families, self._importance(widths[0])
+
+    def _search(
+        self, rows: Partitioned, schema: Schema, families: Sequence[Family], settings: Settings
+    ) -> SplineFit:
+        found = super()._search(rows, schema, families, settings)
+        return or_shrunk_lines(found, rows, schema, settings)
 
     def _importance(self, outputs: int) -> Floats | None:
         if self.response_weights is None:

@@ -72,7 +72,7 @@ class ScaleSums(NamedTuple):
     def best_step(self, scale: float) -> float:
         """Return the t that maximises the approximation, which is exact for normal noise."""
         half = (self.information - self.score) / 2
-        root = np.hypot(half, np.sqrt(max(self.information, 0) * self.exact))
+        root = float(np.hypot(half, np.sqrt(max(self.information, 0) * self.exact)))
         if half > 0:
             factor = (half + root) / max(self.information, half / _MOST_CHANGE)
         else:
@@ -85,7 +85,7 @@ def fit_scale(standardise: Standardise, total: RowTotal, scale: float | None, st
     """Return the best scale at a fixed eta, from a guess if there is one."""
     if scale is None:
         sums = _scale_sums(standardise, total, 1.0, lambda each: each._replace(score=each.by_scale))
-        scale = float(np.sqrt(sums.score / sums.rows)) or 1.0  # as if no row were censored
+        scale = (sums.score / sums.rows) ** 0.5 or 1.0  # as if no row were censored
     for _ in range(steps):
         sums = _scale_sums(standardise, total, scale)
         step = sums.best_step(scale)
