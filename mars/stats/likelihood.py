@@ -61,6 +61,8 @@ class Family(ABC):
     deviance_is_noise: ClassVar[bool] = True  # its mean is about the scores' variance, as in GCV
     weights_are_trials: ClassVar[bool] = False
     weighs_by_residual: ClassVar[bool] = False  # `quadratic` bounds the deviance, as in robust IRLS
+    takes_censored: ClassVar[bool] = False  # y may be a bound, so y - mean measures no noise
+    shape_rounds: ClassVar[int] = 10  # the most times that a formula's fit updates the shapes
     least_tolerance: ClassVar[float] = 0.0  # nats: a smaller gain is not worth a step
     prior_refits: ClassVar[int] = 5  # the most refits while a prior's precision is estimated
     _redundant_outputs: ClassVar[int] = 0  # linear predictors that the others determine
@@ -152,6 +154,14 @@ class Family(ABC):
         """Return the mean at both ends of eta ± reach."""
         return [self.mean(eta - reach), self.mean(eta + reach)]
 
+    def shape_shifts(self, eta: Floats) -> tuple[Any, Any]:
+        """Return how far a standard error of the shapes moves eta, and the link of the mean."""
+        return 0.0, 0.0
+
+    def notes(self) -> list[str]:
+        """Return what a summary must add to the equation."""
+        return []
+
     def predictive(self, mean: Floats, dispersion: Any, mean_variance: Any, dof: float) -> Any:
         """Return `distribution`, frozen. The dispersion has `dof` degrees of freedom."""
         distribution, arguments = self.distribution(mean, dispersion, mean_variance)
@@ -233,6 +243,10 @@ class Family(ABC):
         if not self.has_dispersion:
             return np.ones_like(deviance)
         return np.maximum(deviance / count, LEAST_DISPERSION)
+
+    def residual(self, eta: Floats, rows: Rows) -> Floats:
+        """Return a measure of each row's error that averages zero, and is not weighted."""
+        return rows.y - self.mean(eta)
 
     def pearson_residual(self, mean: Floats, rows: Rows) -> Floats:
         return (rows.y - mean) / np.sqrt(np.maximum(self.variance(mean), TINY))
