@@ -205,12 +205,17 @@ class Model:
             return width
         return 2 * np.arcsinh(self.family.event_power * width / 2) / self.family.event_power
 
-    def structure_variance(self, matrix: Floats, eta: Floats) -> Floats:
-        """Return the variance of eta from a choice of structure that no parameter carries."""
+    def row_variance(self, matrix: Floats, eta: Floats) -> Floats:
+        """Return the variance with which one row alone would estimate its eta."""
         with np.errstate(all="ignore"):
             information = self.family.expected(eta, Rows(matrix, self.family.mean(eta))).weight
-            of_one_row = self.family.score_variance(self.dispersion) / information
-        return self.selection_variance * np.nan_to_num(of_one_row, posinf=0)
+            return np.nan_to_num(
+                self.family.score_variance(self.dispersion) / information, posinf=0
+            )
+
+    def structure_variance(self, matrix: Floats, eta: Floats) -> Floats:
+        """Return the variance of eta from a choice of structure that no parameter carries."""
+        return self.selection_variance * self.row_variance(matrix, eta)
 
     def _total_variance(self, matrix: Floats, eta: Floats) -> Floats:
         """Return the variance of eta from the parameters, the structure and the `errors`."""
@@ -236,7 +241,9 @@ class Model:
 
     def _mean_interval(self, matrix: Floats, level: float, offset: Floats | None) -> Floats:
         eta = self._eta(matrix, offset)
-        error = np.sqrt(self._variance_to_bound(matrix, eta))
+        of_eta, of_mean = self.family.shape_shifts(eta)
+        variance = np.maximum(self._variance_to_bound(matrix, eta) - of_eta**2, 0)
+        error = np.sqrt(variance + of_mean**2)
         with np.errstate(over="ignore"):
             ends = list(
                 map(self._shaped, self.family.mean_bounds(eta, self.half_width(error, level)))

@@ -108,10 +108,10 @@ def check_companions(given: Rows, count: int, response: Response) -> tuple[Rows,
     weight, offset = check_weights(given.weight, count), check_offset(given.offset, count)
     cluster = None if given.cluster is None else group_keys(given.cluster, count)
     rows = given._replace(y=y, weight=weight, offset=offset, cluster=cluster)
-    return rows._replace(censored=_check_censored(given.censored, y)), classes, flat
+    return rows._replace(censored=check_censored(given.censored, y)), classes, flat
 
 
-def _check_censored(censored: Any, y: Floats) -> Ints | None:
+def check_censored(censored: Any, y: Floats) -> Ints | None:
     if censored is None:
         return None
     if y.ndim == 1:

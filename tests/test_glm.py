@@ -32,6 +32,8 @@ def draw(name, mean, rng):
         "inverse_gaussian": lambda: rng.wald(mean, 5),
         "tweedie": lambda: tweedie.rvs(mean, 1.5, 1.5, random_state=rng),
         "binomial": lambda: rng.random(len(mean)) < mean,
+        "weibull": lambda: mean * rng.weibull(2, len(mean)),
+        "lognormal": lambda: mean * rng.lognormal(0, 0.5, len(mean)),
     }[name]().astype(float)
 
 

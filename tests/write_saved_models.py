@@ -56,6 +56,12 @@ def _family(X, signal, family):
     return mars.MARSRegressor(max_terms=9, family=family).fit(X, y)
 
 
+def _censored(X, signal, family):
+    times, ends = np.exp(signal / 2), np.linspace(1.5, 6, len(signal))
+    model = mars.MARSRegressor(max_terms=9, family=family)
+    return model.fit(X, np.minimum(times, ends), censored=times > ends)
+
+
 def fitted(kind):
     """Return a model of this kind and its table."""
     numbers, mixed, smooth, signal = training_data()
@@ -97,6 +103,9 @@ def fitted(kind):
         ),
         "mars_smooth": lambda: mars.MARSRegressor(max_terms=15, smooth=True).fit(X, signal),
         "mars_poisson": lambda: _counts(X, signal),
+        "mars_weibull": lambda: _censored(X, signal, "weibull"),
+        "mars_lognormal": lambda: _censored(X, signal, "lognormal"),
+        "mars_tobit": lambda: _censored(X, signal, "gaussian"),
         "mars_binary": lambda: mars.MARSClassifier(max_terms=15).fit(
             X, np.where(signal > 2, "yes", "no")
         ),
@@ -123,7 +132,7 @@ KINDS = [
     *(f"mars_{family}" for family in FAMILIES),
     *("mars_quantile", "mars_cyclic", "mars_cyclic_smooth", "mars_bags", "mars_monotone"),
     *("mars_options", "mars_noise_groups", "mars_series", "mars_seasons", "mars_pooled"),
-    *("mars_score", "mars_ordinal"),
+    *("mars_score", "mars_ordinal", "mars_weibull", "mars_lognormal", "mars_tobit"),
     *("mars", "mars_responses", "mars_smooth", "mars_poisson", "mars_binary", "mars_multiclass"),
     *("formula", "symbolic", "gmdh"),
 ]

@@ -15,9 +15,12 @@ from mars.arrays import Floats
 from mars.distributed import is_dask
 from mars.estimators import loading
 from mars.explain import inference
+from mars.explain.columns import column_lines, plain_notes
+from mars.explain.drift import formula_drift
 from mars.explain.report import Report, by_output, stacked
 from mars.explain.slopes import formula_gradients
 from mars.export.readable import Training
+from mars.expressions.node import leaf_indices
 from mars.model import FitResult, Model, check_level
 from mars.plot import calibration, curves, errors
 from mars.plot.axes import MOST_POINTS
@@ -576,17 +579,25 @@ class EquationEstimator(BaseEstimator):
 
     def _parameters(self) -> list[inference.Parameter]:
         """Return the rows of `coefficients`."""
-        return list(inference.formula_parameters(self._result))
+        raise NotImplementedError
+
+    @property
+    def _chose_columns(self) -> bool:
+        """Whether a search could leave columns out of a formula or a polynomial."""
+        return False
 
     def _linearised(self) -> inference.Linearised:
-        model = self.model_
-        return inference.Linearised(model, model.equation.jacobian, self._result.covariance)
+        return inference.formula_linearised(self._result, self._chose_columns)
+
+    def _column_lines(self) -> list[str]:
+        used = leaf_indices("column", *self.model_.equation.expressions())
+        return column_lines(self._result, plain_notes(self._result, used)) * self._chose_columns
 
     def _link_gradients(self, matrix: Floats) -> Floats:
         return formula_gradients(self.model_, matrix)
 
     def _drift(self, matrix: Floats) -> Report:
-        raise NotImplementedError
+        return formula_drift(self.model_, self._result.column_summary, matrix)
 
     def _dependence_lines(self) -> list[str]:
         return [f"The {self.dependence_}."] if self.dependence_ else []

@@ -16,6 +16,7 @@ from mars.arrays import Floats
 from mars.error_study import ErrorStudy
 from mars.estimators.base import EquationEstimator, fields_of
 from mars.estimators.scores import regression_score
+from mars.explain.inference import Parameter, formula_parameters
 from mars.expressions.custom import resolve_functions
 from mars.expressions.equation import FormulaEquation, compile_tree
 from mars.expressions.functions import FUNCTIONS
@@ -23,6 +24,7 @@ from mars.expressions.node import Node, leaf_indices
 from mars.expressions.parser import parse
 from mars.reading import read_dependence, read_numbers
 from mars.rows import Rows
+from mars.splines.summary import outline
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family, Support, resolve
 from mars.symbolic.fitting import Estimate, UndefinedError, estimate
@@ -63,7 +65,9 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
             f"{self._output_names()[0]} = {text}\n\n{table}Family: {self.family_}   "
             f"R²: {self.rsq_:.6g}   RSS: {self.rss_:.6g}   log evidence: {self.log_evidence_:.6g}"
         )
-        return "\n".join([figures, *model.family.notes(), *self._dependence_lines()])
+        return "\n".join(
+            [figures, *model.family.notes(), *self._column_lines(), *self._dependence_lines()]
+        )
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, censored: Any = None
@@ -75,6 +79,10 @@ class FormulaEstimator(RegressorMixin, EquationEstimator):
     def equation_(self) -> FormulaEquation:
         """The formula's tree, with the names and values of its parameters."""
         return self._fitted().equation
+
+    def _parameters(self) -> list[Parameter]:
+        fit = self._fitted()
+        return list(formula_parameters(fit, fit.equation.names, np.isinf(fit.standard_errors)))
 
     def _read(self, given: Rows) -> tuple[ErrorStudy, Rows, tuple[Family, ...]]:
         read, about = read_numbers(given, self.weight_type)
@@ -222,7 +230,9 @@ class FormulaRegressor(FormulaEstimator):
             study = study.recognising(plain_model(equation, best, study.about), best.rsq(sample))
             result = FormulaFit.of(equation, best, sample, study, 0)
         tried = {fit.family.name: float(p) for fit, p in zip(fits, chances, strict=True)}
-        self._adopt(replace(result, family_probabilities=tried))
+        self._adopt(
+            replace(result, family_probabilities=tried, column_summary=outline(sample.matrix))
+        )
         _warn_if_unreliable(best, names)
         return self
 

@@ -1,6 +1,7 @@
 """Polynomials chosen by the group method of data handling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Self
@@ -11,6 +12,7 @@ from sklearn.utils.validation import check_scalar
 
 from mars.error_study import ErrorStudy
 from mars.estimators.base import EquationEstimator
+from mars.explain.inference import Parameter, formula_parameters
 from mars.expressions.printer import to_text
 from mars.gmdh.fit import fit_polynomial
 from mars.gmdh.front import PolynomialFit
@@ -20,6 +22,7 @@ from mars.gmdh.selection import criterion_weights
 from mars.gmdh.split import rows_with_weight, split_in_two
 from mars.reading import read_dependence, read_numbers
 from mars.rows import Rows
+from mars.splines.summary import outline
 from mars.threads import one_blas_thread
 
 _SEARCHES = ("auto", "combinatorial", "stepwise", "multilayer")
@@ -137,7 +140,8 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
 
             search = split(study)
             found = search.run(self.search, degrees) if self.terms is None else search.given()
-            return self._adopt(fit_polynomial(found, split, study))
+            fit = fit_polynomial(found, split, study)
+        return self._adopt(replace(fit, column_summary=outline(rows.matrix)))
 
     def _attributes(self, result: PolynomialFit) -> dict[str, Any]:
         equation: Any = result.model.equation
@@ -180,9 +184,17 @@ class GMDHRegressor(RegressorMixin, EquationEstimator):
                 f"Terms: {self.n_terms_}   R²: {self.rsq_:.6g}   RSS: {self.rss_:.6g}   "
                 f"log evidence: {self.log_evidence_:.6g}",
                 f"Criteria: {criteria.replace('_', ' ')}",
+                *self._column_lines(),
                 *self._dependence_lines(),
             ]
         )
+
+    @property
+    def _chose_columns(self) -> bool:
+        return bool(self._result.front.candidates)
+
+    def _parameters(self) -> list[Parameter]:
+        return list(formula_parameters(self._fitted(), ("(intercept)", *self.terms_)))
 
     def _check_parameters(self) -> None:
         for name in "max_degree", "max_layers", "max_terms":

@@ -216,6 +216,7 @@ class SplineEstimator(TransformerMixin, EquationEstimator, ABC):
                 *Summary(self._result, self._output_names(), digits, details).lines(),
                 "",
                 figures,
+                *model.family.notes(),
                 *self._dependence_lines(),
                 *column_lines(fit, fit.column_notes or plain_notes(fit, used), details),
                 *[_STEERING] * bool(self._result.steering_terms),

@@ -18,6 +18,7 @@ from mars.estimators.formula import FormulaEstimator, FormulaRegressor, generato
 from mars.expressions.parser import parse
 from mars.expressions.printer import to_text
 from mars.rows import Rows
+from mars.splines.summary import outline
 from mars.stats.criteria import Criteria
 from mars.stats.evidence import probabilities
 from mars.stats.families import Family, as_argument
@@ -178,7 +179,7 @@ class SymbolicRegressor(FormulaEstimator):
             n_evaluations=earlier + search.budget.used,
             population=tuple(numbered(tree, values, about.schema.names) for tree, values in trees),
         )
-        return self._adopt(result)
+        return self._adopt(replace(result, column_summary=outline(sample.matrix)))
 
     def _attributes(self, result: Any) -> dict[str, Any]:
         return {
@@ -198,6 +199,10 @@ class SymbolicRegressor(FormulaEstimator):
                 f"{member.equation_.text(self.model_.schema.names, 4)}"
             )
         return "\n".join(lines)
+
+    @property
+    def _chose_columns(self) -> bool:
+        return True
 
     def _check_parameters(self) -> None:
         check_scalar(self.max_size, "max_size", Integral, min_val=1, max_val=MAX_SIZE)

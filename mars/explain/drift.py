@@ -11,12 +11,14 @@ from mars.explain.decomposition import Decomposition
 from mars.explain.marginals import breaks_of, stratified_marginal
 from mars.explain.report import Report, stacked
 from mars.explain.slopes import main_effect
+from mars.expressions.node import leaf_indices
 from mars.model import Model
 from mars.splines.result import SplineFit
 from mars.splines.summary import ColumnSummary, even_ranks
 from mars.terms import used_columns
 
 _MOST_SAMPLED = 128  # values of a column, where each one's effect is a mean over draws
+_BACKGROUND = 128  # those draws, for a formula
 
 
 class Effect(NamedTuple):
@@ -53,6 +55,31 @@ def spline_drift(fit: SplineFit, matrix: Floats) -> Report:
 
     inputs = fit.model.schema.inputs(used_columns(fit.equation.terms))
     return drift(fit.model, summary, map(effect, inputs), matrix, rules.period > 0)
+
+
+def formula_drift(model: Model, summary: ColumnSummary | None, matrix: Floats) -> Report:
+    if summary is None:
+        raise ValueError(
+            "drift needs to know the training columns, which a member of a front and a file from "
+            "0.1.0 do not keep. Fit the model again."
+        )
+    used = sorted(leaf_indices("column", *model.equation.expressions()))
+    background, rng = np.zeros((_BACKGROUND, matrix.shape[1])), np.random.default_rng(0)
+    for j in used:
+        background[:, j] = rng.permutation(np.resize(summary.strata[j], _BACKGROUND))
+
+    def at(j: int, values: Floats) -> Floats:
+        table = np.tile(background, (len(values), 1))
+        table[:, j] = values.repeat(_BACKGROUND)
+        # Columns that are drawn apart may meet where the formula is undefined.
+        etas = np.ma.masked_invalid(model.equation.evaluate(table))
+        return etas.reshape(len(values), -1, 1).mean(axis=1).filled(np.nan)
+
+    effects = (
+        Effect(j, partial(at, j), x := summary.strata[j], np.full(len(x), 1 / len(x)), True)
+        for j in used
+    )
+    return drift(model, summary, effects, matrix, np.zeros(matrix.shape[1], bool))
 
 
 def drift(

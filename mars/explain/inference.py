@@ -1,24 +1,27 @@
 """Estimates with their intervals: coefficients, contrasts between rows, and knots."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy.special import stdtrit
 
 from mars.arrays import Floats
-from mars.explain.marginals import BLOCK_ROWS, training_marginal
+from mars.explain.marginals import BLOCK_ROWS, column_variance
 from mars.explain.report import Report, stacked
 from mars.explain.text import term_names
 from mars.export.readable import bare
+from mars.expressions.equation import FormulaEquation
 from mars.expressions.node import Node, leaf_indices, walk
 from mars.expressions.printer import to_text
-from mars.model import Model, check_level
+from mars.model import FitResult, Model, check_level
 from mars.splines.result import SplineFit
 from mars.splines.shapes import Shapes, free_weights
+from mars.splines.summary import ColumnSummary
 from mars.stats.errors import Errors
+from mars.tables import Schema
 
 _DROPPED = 2.0  # times a line's variance: the search drops effects of up to two standard errors
 
@@ -90,11 +93,10 @@ def _is_softmax(model: Model) -> bool:
     return model.family.free_outputs(outputs := len(model.dispersion)) < outputs
 
 
-def formula_parameters(fit: Any) -> Iterator[Parameter]:
-    """Yield a formula's parameters, or a polynomial's coefficients under the names of its terms."""
-    equation, variances = fit.model.equation, fit.model.covariance[0].diagonal()
-    names = ("(intercept)", *fit.terms) if hasattr(fit, "terms") else equation.names
-    is_redundant = np.isinf(getattr(fit, "standard_errors", 0.0))
+def formula_parameters(
+    fit: FitResult, names: Sequence[str], is_redundant: Any = False
+) -> Iterator[Parameter]:
+    equation, variances = cast(FormulaEquation, fit.model.equation), fit.covariance[0].diagonal()
     linear = added_parameters(equation.tree)
     for k, variance in enumerate(np.where(is_redundant, np.inf, variances)):
         yield Parameter(names[k], equation.params[k], variance, k in linear)
@@ -176,6 +178,20 @@ def contrast(errors: Linearised, matrix: Floats, reference: Floats, level: float
     return stacked(model, estimate=estimate, **bounded(model, estimate, error, level))
 
 
+def formula_linearised(fit: Any, is_searched: bool) -> Linearised:
+    """`fit` is that of a formula or a polynomial."""
+    model, summary = fit.model, fit.column_summary
+
+    def least(matrix: Floats, reference: Floats) -> Floats:
+        of_mean = model.row_variance(reference, model.equation.evaluate(reference)) / summary.rows
+        return of_mean * _squared_distance(model.schema, summary, matrix, reference)
+
+    has_least = is_searched and summary is not None
+    return Linearised(
+        model, model.equation.jacobian, fit.covariance, None, least if has_least else None
+    )
+
+
 def spline_linearised(fit: SplineFit) -> Linearised:
     model, equation = fit.model, fit.equation
     if (joint := fit.uncertainty) is None:
@@ -186,33 +202,34 @@ def spline_linearised(fit: SplineFit) -> Linearised:
         lambda matrix: np.hstack([shapes.jacobian(matrix), equation.jacobian(matrix)]),
         joint.covariance[None],
         joint.step,
-        lambda *pair: joint.least_variance * _squared_distance(fit, *pair)[:, None],
+        lambda *pair: (
+            joint.least_variance * _squared_distance(model.schema, fit.column_summary, *pair)
+        ),
     )
 
 
-def _squared_distance(fit: SplineFit, matrix: Floats, reference: Floats) -> Floats:
+def _squared_distance(
+    schema: Schema, summary: ColumnSummary, matrix: Floats, reference: Floats
+) -> Floats:
     """Return the variance that lines and levels would give the contrast, over that of the mean.
 
     Where the equation is flat, the search has not shown that nothing happens, only that it is too
     slight to see.
     """
-    summary, total = fit.column_summary, np.zeros(len(matrix))
-    for j in range(len(fit.model.schema.given.columns)):
+    total = np.zeros(len(matrix))
+    for j, column in enumerate(schema.given.columns):
         here, there = matrix[:, j], reference[:, j]
         if not summary.has(j) or np.array_equal(here, there, equal_nan=True):
             continue
         total += (np.isnan(here) != np.isnan(there)) * summary.rows / max(summary.missing[j], 1)
         differs = np.abs(here - there) > 0
         here, there = here[differs], there[differs]
-        if (counts := summary.level_counts[j]) is not None and not fit.equation.rules.ranks[j]:
+        if (counts := summary.level_counts[j]) is not None and column.kind == "category":
             rarity = summary.rows / np.append(counts, 1).clip(1)
             total[differs] += rarity[here.astype(int)] + rarity[there.astype(int)]
-        elif not fit.equation.rules.period[j] and summary.low[j] < summary.high[j]:
-            points, masses = training_marginal(summary, j).quadrature(np.empty(0), 0)
-            points, masses = points[~np.isnan(points)], masses[~np.isnan(points)]
-            spread = masses @ (points - np.average(points, weights=masses)) ** 2
-            total[differs] += (here - there) ** 2 / (spread or np.inf)
-    return total
+        elif summary.low[j] < summary.high[j]:
+            total[differs] += (here - there) ** 2 / (column_variance(summary, j) or np.inf)
+    return total[:, None]
 
 
 def knot_intervals(fit: SplineFit, level: float) -> Report:

@@ -15,10 +15,11 @@ from mars.expressions.node import Node, apply, param
 from mars.expressions.printer import to_text
 from mars.gmdh.factors import Subset, triangular, with_ridge
 from mars.model import FitResult, Model
+from mars.splines.summary import ColumnSummary
 from mars.stats.criteria import Criteria
 from mars.stats.evidence import Expansion, posterior
 from mars.stats.families import Gaussian
-from mars.stats.sandwich import with_score_covariance, with_selection
+from mars.stats.sandwich import with_narrow_selection, with_score_covariance, with_selection
 from mars.tables import Schema
 
 _GAUSSIAN = Gaussian()
@@ -57,6 +58,14 @@ class PolynomialFit(FitResult):
     criteria: dict[str, float]
     front: Front
     optimism: float = 0.0  # of a front's member, in nats
+    column_summary: ColumnSummary | None = None
+
+    @property
+    def covariance(self) -> Floats:
+        searched, factor = self.front.search_factor(len(self.terms) + 1)
+        (plain,) = with_selection(self.model.covariance, searched, 1 / factor)
+        coefs = cast(FormulaEquation, self.model.equation).params
+        return with_narrow_selection(plain, coefs, (factor - 1) * searched)[None]
 
     @classmethod
     def of(

@@ -14,6 +14,7 @@ from mars.distributed import is_dask
 from mars.explain.report import output_index
 from mars.model import FitResult, Model
 from mars.plot.axes import fixed_generator, plain, some_rows
+from mars.reading import check_censored
 from mars.stats.errors import Errors
 from mars.tables import Column, Schema, check_offset, check_target, check_weights, learn_schema
 from mars.tables.table import listed, open_table
@@ -250,14 +251,9 @@ def _read_response(model: Model, y: Any, n_rows: int) -> Floats:
 
 
 def _read_censored(model: Model, censored: Any, n_rows: int) -> Ints | None:
-    if censored is None:
-        return None
-    flags = np.asarray(censored)
-    if flags.ndim != 1 or not np.isin(flags, (-1, 0, 1)).all():
-        raise ValueError("censored must hold 1 or True, 0 or False, or -1 for each row.")
-    check_length(len(flags), n_rows, "censored")
-    if not flags.any():
+    flags = check_censored(censored, np.empty((n_rows, 1)))
+    if flags is None or not flags.any():
         return None
     if has_atoms(model) or len(model.dispersion) > 1:
         raise ValueError("censored needs a model of one continuous response.")
-    return flags.astype(np.int8)
+    return flags

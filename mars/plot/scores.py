@@ -6,6 +6,7 @@ from mars.arrays import Floats
 from mars.plot.outcomes import Amounts, Censored, Outcomes, Quantiles, outcomes_of
 from mars.plot.sample import Output, Sample, has_atoms
 from mars.rows import Rows
+from mars.stats.concordance import concordance
 
 
 @np.errstate(all="ignore")  # a figure that these rows leave undefined is NaN
@@ -20,6 +21,7 @@ def scores(sample: Sample, output: Output) -> dict[str, float]:
         whole = outcomes.grouped(together, 0.95)
         return {
             "share censored": _mean(outcomes.censored != 0, weight),
+            "concordance": concordance(y, mean, outcomes.censored, weight),
             f"actual {outcomes.name}": whole.actual[0],
             "expected": whole.expected[0],
             "log loss": -_mean(_log_likelihoods(sample, outcomes), weight),
@@ -39,7 +41,7 @@ def scores(sample: Sample, output: Output) -> dict[str, float]:
         found["AUC"] = _auc(outcomes)
     elif isinstance(outcomes, Amounts):
         totals = outcomes.actual * outcomes.exposure
-        found["Gini"] = 2 * _concordance(outcomes.expected, totals, outcomes.exposure) - 1
+        found["Gini"] = 2 * _outranking(outcomes.expected, totals, outcomes.exposure) - 1
     if y.min() >= 0:
         return found | {"actual / expected": (weight @ y) / (weight @ mean)}
     return found | {"mean residual": _mean(y - mean, weight)}
@@ -68,10 +70,10 @@ def _log_likelihoods(sample: Sample, outcomes: Censored) -> Floats:
 
 def _auc(outcomes: Outcomes) -> float:
     successes = outcomes.actual * outcomes.exposure
-    return _concordance(outcomes.expected, successes, outcomes.exposure - successes)
+    return _outranking(outcomes.expected, successes, outcomes.exposure - successes)
 
 
-def _concordance(ranking: Floats, higher: Floats, lower: Floats) -> float:
+def _outranking(ranking: Floats, higher: Floats, lower: Floats) -> float:
     """Return the chance that a row drawn by one weight outranks one drawn by the other.
 
     Ties count half.

@@ -27,7 +27,6 @@ from mars.stats.evidence import probabilities
 from mars.stats.families import Family
 from mars.stats.robust import without_fill_values
 from mars.tables import Schema
-from mars.terms import CONSTANT
 
 
 def fit_splines(
@@ -86,7 +85,7 @@ def _losses(best: FamilyFit, estimate: Estimate, null: float) -> tuple[float, fl
     selection, fit = best.selection, best.posterior.fit
     start, shares = selection.start, selection.working.scale**2
     if fit.family.free_shapes and start.fitted:  # the deviance depends on them, and they have moved
-        null = float(start.deviance_of([CONSTANT], start.fitted.coefs, fit.family) @ shares)
+        null = float(start.null_deviance(fit.family) @ shares)
     loss = float(estimate.deviance @ shares)
     if len(estimate.terms) == 1 and not fit.family.least_squares:
         null = loss  # two fits of a constant differ only in where they stopped

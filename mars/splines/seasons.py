@@ -158,7 +158,7 @@ def _is_in(sample: Floats, index: int, cycle: Column, period: float) -> bool:
 
 def _less(equation: SplineEquation, family: Family, part: Rows) -> Rows:
     """Work on the scale of y: a row that is fitted well may have no working weight left."""
-    return part._replace(y=family.residuals(part.with_offset(equation.evaluate(part.matrix)), part))
+    return part._replace(y=family.residual(part.with_offset(equation.evaluate(part.matrix)), part))
 
 
 def _by_hour(local: Node, part: Rows) -> Floats:

@@ -1,6 +1,6 @@
 """Order statistics of each column: all that knots, bounds and fills know of the rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from math import ceil
 
@@ -12,6 +12,7 @@ from mars.tables import Schema, refuse_nonfinite
 from mars.threads import Workers
 
 _MOST_PLAIN_LEVELS = 60
+_OUTLINED_ROWS, _SLICES = 4096, 32
 _VALUES_SORTED_AT_ONCE = 1 << 19  # by one thread, which holds a copy of them
 _VALUES_COPIED_AT_ONCE = 1 << 14  # so that they are transposed within the cache
 
@@ -52,6 +53,17 @@ class ColumnSummary:
     @property
     def median(self) -> Floats:
         return self.quantiles[:, (self.quantiles.shape[1] - 1) // 2]
+
+    def without(self, columns: Collection[int]) -> ColumnSummary:
+        """Return the summary that has forgotten these columns."""
+        blank = np.isin(np.arange(len(self.missing)), list(columns))
+        return replace(
+            self,
+            quantiles=np.where(blank[:, None], np.nan, self.quantiles),
+            missing=np.where(blank, 0, self.missing),
+            level_counts=tuple(None if blank[j] else c for j, c in enumerate(self.level_counts)),
+            strata={j: each for j, each in self.strata.items() if not blank[j]},
+        )
 
     def thinned(self, size: int) -> ColumnSummary:
         """Return the summary with at most `size` quantiles."""
@@ -163,3 +175,16 @@ def _order_statistics(
             places = np.searchsorted(cumulative * (ranks / cumulative[-1]), targets)
             places[0], places[-1] = 0, present - 1
             quantiles[j] = values[order[np.minimum(places, present - 1)]]
+
+
+def outline(matrix: Floats) -> ColumnSummary:
+    """Describe each column of a complete table by its range, and the means of its slices."""
+    rows, columns = matrix.shape
+    ordered = np.sort(matrix[:: rows // _OUTLINED_ROWS + 1], axis=0)
+    count = int(np.clip(len(ordered) // 4, 1, _SLICES))  # of too many rows to give one away
+    slices = np.array([each.mean(axis=0) for each in np.array_split(ordered, count)])
+    quantiles = np.array(
+        [matrix.min(axis=0), np.median(slices, axis=0), matrix.max(axis=0)], float
+    ).T
+    strata = dict(enumerate(slices.T.astype(float)))
+    return ColumnSummary(rows, quantiles, np.zeros(columns), (None,) * columns, strata=strata)

@@ -23,7 +23,6 @@ from mars.terms import CONSTANT, Term
 
 _BLOCK_ROWS = 2048
 _IN_SPAN = 1e-7  # of a knot's information, where the rows cannot tell its move from a coefficient's
-_NARROW = 4.0  # standard errors, up to which a term only narrowly got in
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,17 +46,6 @@ class Uncertainty:
         """Return that of new coefficients, which are `change` times the old."""
         whole = block_diag(np.eye(len(self.step) - change.shape[1]), change)
         return replace(self, covariance=whole @ self.covariance @ whole.T, step=whole @ self.step)
-
-    def after_selection(self, coefs: Floats, excess: Floats) -> Uncertainty:
-        """Widen along each term that only narrowly got in: another sample might have lacked it.
-
-        `excess` is the degrees of freedom of each term's search. A clear term is in every sample,
-        and keeps nearly its plain error.
-        """
-        moves = self.covariance[:, -len(coefs) :]
-        variances = np.maximum(self.covariance.diagonal()[-len(coefs) :], TINY)
-        shares = excess * _NARROW**2 / np.maximum(coefs**2, _NARROW**2 * variances)
-        return replace(self, covariance=self.covariance + (moves * shares) @ moves.T)
 
 
 def uncertainty_of(

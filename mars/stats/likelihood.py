@@ -117,10 +117,6 @@ class Family(ABC):
         """Return y as that of which `mean` is the mean."""
         return y
 
-    def residuals(self, eta: Floats, rows: Rows) -> Floats:
-        """Return residuals shaped like y, which no working weight has scaled."""
-        return rows.y - self.mean(eta)
-
     def mean_nodes(self, etas: Sequence[Node]) -> tuple[Node, ...]:
         """Return `mean` as an expression for each output."""
         return tuple(map(self.link.inverse_node, etas))

@@ -179,7 +179,7 @@ class Ordinal(ClassFamily):
         _, score, deviance = self.quadratic(eta, rows)
         return Quadratic(weighted(information, score, eta, rows.weight).weight, score, deviance)
 
-    def residuals(self, eta: Floats, rows: Rows) -> Floats:
+    def residual(self, eta: Floats, rows: Rows) -> Floats:
         """Return the chance of a lower class than the row's own, less that of a higher one."""
         return self.quadratic(eta, rows._replace(weight=None)).score
 

@@ -26,6 +26,7 @@ _EVEN_KURTOSIS = 4.0  # normal noise has 3
 _PLAIN_EFFECT = 1.25  # of weights on chance gains, up to which they need no correction
 _CLUSTERS_A_TERM = 5  # at which their own sums and the even errors deserve equal weight
 _BLOCK_REACHES = 8  # the length of a block of an order whose errors are summed
+_NARROW = 4.0  # standard errors, up to which a term only narrowly got in
 
 
 class ScoreMoments(NamedTuple):
@@ -156,9 +157,9 @@ def with_selection(covariance: Floats, searched: Bools, factor: float) -> Floats
     """Multiply the variance along the directions that only the `searched` columns span.
 
     `factor` is their degrees of freedom, the search's included, over their number. A column that
-    was given keeps its standard error, but for what it shares with those.
+    was given keeps its standard error, but for what it shares with those. 1 / `factor` undoes it.
     """
-    if factor <= 1 or not searched.any():
+    if factor == 1 or not searched.any():
         return covariance
     if searched.all():
         return factor * covariance
@@ -171,3 +172,14 @@ def with_selection(covariance: Floats, searched: Bools, factor: float) -> Floats
         if not failed:
             own[given[:, None], given] -= (factor - 1) * (whole[given][:, given] - cross.T @ solved)
     return result
+
+
+def with_narrow_selection(covariance: Floats, coefs: Floats, excess: Any) -> Floats:
+    """Widen along each term that only narrowly got in: another sample might have lacked it.
+
+    The `coefs` are the last parameters, and `excess` is the degrees of freedom of each one's
+    search. A clear term is in every sample, and keeps nearly its plain error.
+    """
+    own = slice(len(covariance) - len(coefs), None)
+    squares = np.maximum(coefs**2 / _NARROW**2, covariance.diagonal()[own]).clip(1e-300)
+    return covariance + (covariance[:, own] * (excess / squares)) @ covariance[own]

@@ -48,6 +48,7 @@ from mars.tables.schema import Schema
 
 _SHAPE = VALUE.optional()  # a number, or one for each output
 _QUANTILE = {"quantile": NUMBER, "sparsity": _SHAPE}
+_SCALE = {"scale": _SHAPE, "scale_errors": VALUE.optional(())}
 FAMILIES: dict[str, tuple[type, dict[str, Codec]]] = {
     "gaussian": (families.Gaussian, {}),
     "gamma": (families.Gamma, {}),
@@ -62,6 +63,9 @@ FAMILIES: dict[str, tuple[type, dict[str, Codec]]] = {
     "quantile": (families.Quantile, _QUANTILE),
     "laplace": (families.Laplace, _QUANTILE),
     "student_t": (families.StudentT, {"df": _SHAPE, "scale": _SHAPE}),
+    "weibull": (families.Weibull, _SCALE),
+    "lognormal": (families.LogNormal, _SCALE),
+    "tobit": (families.Tobit, _SCALE),
 }
 FAMILY = one_of(
     FAMILIES,
@@ -268,6 +272,7 @@ def _read_summary(data: dict[str, Any]) -> ColumnSummary:
     )
 
 
+_SUMMARY = Codec(_write_summary, _read_summary).at("column_summary")
 _FIT = {
     "model": _MODEL,
     "response_names": list_of(TEXT).optional(),
@@ -288,7 +293,7 @@ _SPLINE_FIT = _FIT | {
     "stability": ARRAY.at("feature_stability").optional(),
     "strict_columns": list_of(INTEGER).at("strict_features"),
     "shaped": FLAG.at("is_shaped"),
-    "training": Codec(_write_summary, _read_summary).at("column_summary"),
+    "training": _SUMMARY,
     "forward_path": _PATH,
     "backward_path": _PATH,
     "path_scores": _SCORES.optional(),
@@ -307,6 +312,7 @@ _FORMULA_FIT = _FIT | {
     "family_probabilities": dict_of(NUMBER),
     "criteria": dict_of(VALUE).optional(),
     "optimism": NUMBER.optional(0.0),
+    "training": _SUMMARY.optional(),
 }
 _SEARCH_FIT = _FORMULA_FIT | {
     "front": list_of(record(FormulaFit, **_FORMULA_FIT)),
@@ -317,6 +323,7 @@ _POLYNOMIAL_FIT = _FIT | {
     "terms": list_of(TEXT),
     "criteria": dict_of(NUMBER),
     "optimism": NUMBER.optional(0.0),
+    "training": _SUMMARY.optional(),
     "front": record(
         Front,
         terms=list_of(_TREE),

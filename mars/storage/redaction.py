@@ -22,6 +22,9 @@ def redacted(fit: Any) -> Any:
     """Return what is saved: a fit that predicts and explains the same, and knows little more."""
     if isinstance(fit, SplineFit):
         return _redacted_splines(fit)
+    if summary := fit.column_summary:
+        unused = set(range(len(summary.missing))) - leaf_indices("column", fit.model.equation.tree)
+        fit = replace(fit, column_summary=summary.without(unused))
     if not isinstance(fit, SearchFit):
         return fit
     used = leaf_indices("column", *(one.equation.tree for one in (fit, *fit.front)))
@@ -86,12 +89,6 @@ def _without(
         equation=replace(fit.equation, rules=rules),
         spread=Spread(replace(fit.spread, rules=rules)) if fit.spread else None,
     )
-    summary = replace(
-        summary,
-        quantiles=np.where(blank[:, None], np.nan, summary.quantiles),
-        missing=np.where(blank, 0, summary.missing),
-        level_counts=tuple(None if blank[j] else c for j, c in enumerate(summary.level_counts)),
-    )
     if scores:
         scores = scores._replace(
             features=np.where(blank[: len(scores.features.T)], 0, scores.features)
@@ -99,7 +96,7 @@ def _without(
     return replace(
         fit,
         model=model,
-        column_summary=summary,
+        column_summary=summary.without(gone),
         forward_path=paths[0],
         backward_path=paths[1],
         path_scores=scores,

@@ -11,6 +11,7 @@ from mars.expressions.equation import FormulaEquation
 from mars.model import FitResult, Model
 from mars.reading import Description
 from mars.rows import Rows
+from mars.splines.summary import ColumnSummary
 from mars.stats.errors import Errors
 from mars.stats.sandwich import with_selection
 from mars.symbolic.fitting import Estimate
@@ -29,6 +30,7 @@ class FormulaFit(FitResult):
     family_probabilities: dict[str, float]
     criteria: dict[str, float] | None  # on a search's front
     optimism: float = field(default=0.0, kw_only=True)  # of a front's member, in nats
+    column_summary: ColumnSummary | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(

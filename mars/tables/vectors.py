@@ -63,7 +63,7 @@ def check_weights(sample_weight: Any, n_rows: int, all_zero: bool = False) -> Fl
     """Return None, or one float64 a row: none negative, and unless allowed, not all zero."""
     if sample_weight is None:
         return None
-    weights = _per_row(sample_weight, n_rows, "sample_weight")
+    weights = per_row(sample_weight, n_rows, "sample_weight")
     if weights.min() < 0:
         raise ValueError(f"sample_weight must not be negative, but it holds {weights.min():g}.")
     if not (all_zero or weights.any()):
@@ -73,7 +73,7 @@ def check_weights(sample_weight: Any, n_rows: int, all_zero: bool = False) -> Fl
 
 def check_offset(offset: Any, n_rows: int) -> Floats | None:
     """Return None or one finite float64 a row."""
-    return None if offset is None else _per_row(offset, n_rows, "offset")
+    return None if offset is None else per_row(offset, n_rows, "offset")
 
 
 def distinct_labels(labels: Any, n_rows: int, name: str) -> tuple[np.ndarray, Ints]:
@@ -124,7 +124,8 @@ def _response(y: Any, n_rows: int, multi_output: bool) -> np.ndarray:
     return values
 
 
-def _per_row(data: Any, n_rows: int, name: str) -> Floats:
+def per_row(data: Any, n_rows: int, name: str) -> Floats:
+    """Return one finite float64 a row. `name` is the argument's, for messages."""
     values = as_array(data, name)
     if values.ndim == 0:
         values = np.full(n_rows, values)

@@ -31,7 +31,7 @@ from mars.stats.bayes import BayesianFit
 from mars.stats.dependence import Dependence, tame_range
 from mars.stats.design import TINY
 from mars.stats.errors import Errors
-from mars.stats.sandwich import with_selection
+from mars.stats.sandwich import with_narrow_selection, with_selection
 from mars.terms import CONSTANT, Term, used_columns
 
 # The rest of a term's charge keeps chance out, and says nothing of the error of one that got in.
@@ -195,8 +195,9 @@ def _uncertainty(best: FamilyFit, model: Model, plain: Floats, dropped: Floats) 
     model = replace(model, covariance=_completed(covariance[None], len(equation.coefs), dropped))
     is_searched = (settings.max_terms or inf) > best.selection.backward.forced
     found = uncertainty_of(model, best.rows, working.grid.summary, knots, inflation, is_searched)
-    excess = np.pad(max(factor - 1, 0) * searched, (0, len(best.effects)))
-    return found.after_selection(equation.coefs[:, 0], excess)
+    excess = np.pad((factor - 1) * searched, (0, len(best.effects)))
+    widened = with_narrow_selection(found.covariance, equation.coefs[:, 0], excess)
+    return replace(found, covariance=widened)
 
 
 def _search_of(best: FamilyFit, terms: int) -> tuple[Bools, float]:
@@ -205,7 +206,9 @@ def _search_of(best: FamilyFit, terms: int) -> tuple[Bools, float]:
     edf = path.working.complexity.counting(path.basis.terms[:size]).edf[-1]
     edf = min(max(edf, size), max(size, path.working.count / 2))
     searched = np.arange(terms) >= path.forced
-    return searched, min((edf - path.forced) / max(size - path.forced, 1), _MOST_TERM_DOF)
+    return searched, float(
+        np.clip((edf - path.forced) / max(size - path.forced, 1), 1, _MOST_TERM_DOF)
+    )
 
 
 def _times(working: Working, dependences: tuple[Dependence, ...]) -> list[int]:

@@ -131,8 +131,8 @@ def multiplicative_family(start: Working, terms: Sequence[Term]) -> Family | Non
 
 
 def logged(start: Working) -> Working | None:
-    """Return least squares on log y, if every y is positive."""
-    if not all(start.source.gather(lambda p: p.offset is None and p.y.min() > 0)):
+    """Return least squares on log y, if every y is positive and exact."""
+    if not all(start.source.gather(lambda p: p.offset is p.censored is None and p.y.min() > 0)):
         return None
     return start.restarted(start.source.map(lambda p: p._replace(y=np.log(p.y))), Gaussian())
 
