@@ -182,7 +182,9 @@ def outline(matrix: Floats) -> ColumnSummary:
     rows, columns = matrix.shape
     ordered = np.sort(matrix[:: rows // _OUTLINED_ROWS + 1], axis=0)
     count = int(np.clip(len(ordered) // 4, 1, _SLICES))  # of too many rows to give one away
-    slices = np.array([each.mean(axis=0) for each in np.array_split(ordered, count)])
+    size = -(-len(ordered) // count)
+    ranks = (np.arange(count * size) + 0.5) * len(ordered) / (count * size)
+    slices = ordered[ranks.astype(np.intp)].reshape(count, size, columns).mean(axis=1)
     quantiles = np.array(
         [matrix.min(axis=0), np.median(slices, axis=0), matrix.max(axis=0)], float
     ).T

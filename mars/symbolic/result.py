@@ -13,7 +13,7 @@ from mars.reading import Description
 from mars.rows import Rows
 from mars.splines.summary import ColumnSummary
 from mars.stats.errors import Errors
-from mars.stats.sandwich import with_selection
+from mars.stats.sandwich import with_narrow_selection, with_selection
 from mars.symbolic.fitting import Estimate
 
 
@@ -58,6 +58,14 @@ class FormulaFit(FitResult):
             family_probabilities={fit.family.name: 1.0},
             criteria=None,
         )
+
+    @property
+    def covariance(self) -> Floats:
+        """The model's covariance is the plain one times a factor for the search."""
+        (whole,), errors = self.model.covariance, self.standard_errors
+        is_known = (errors > 0) & np.isfinite(errors)
+        factor = np.max(whole.diagonal()[is_known] / errors[is_known] ** 2, initial=1.0)
+        return with_narrow_selection(whole / factor, self.equation.params, factor - 1)[None]
 
     @property
     def equation(self) -> FormulaEquation:

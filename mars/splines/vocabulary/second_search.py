@@ -21,6 +21,7 @@ from mars.splines.vocabulary.screens import (
     logged,
     multiplicative_family,
 )
+from mars.splines.working import Working
 from mars.stats.dependence import Dependence
 from mars.stats.families import Family
 from mars.tables import Column
@@ -49,7 +50,7 @@ def second_search(
 ) -> tuple[Problem, Selection, str]:
     """Return the best search and its problem, and why it stopped."""
     if not _may_search_again(first):
-        return problem, first, _stop_reason(first, False)
+        return problem, first, _stop_reason(first, _degree_binds(first))
     settings = problem.settings
     is_series = any(each.kind == "order" for each in dependences)
     gain = 0.0 if is_series else degree_gain(first.backward)
@@ -77,6 +78,16 @@ def second_search(
     return problem, first, _stop_reason(first, gain > 0 and not settings.free_degree)
 
 
+def _degree_binds(found: Selection) -> bool:
+    settings, path = found.start.settings, found.backward
+    is_open = not (settings.classic or found.forward.stop_reason.startswith("reached"))
+    return is_open and path.size > path.forced and degree_gain(path) > 0
+
+
+def _is_too_large(start: Working) -> bool:
+    return start.grid.summary.rows * len(start.grid.schema.given.columns) > _MOST_CELLS
+
+
 def _may_search_again(first: Selection) -> bool:
     """The criterion alone must set the size, and be one that can charge for weights."""
     start, settings, path = first.start, first.start.settings, first.backward
@@ -94,7 +105,7 @@ def _vocabularies(first: Selection, gain: float, is_series: bool) -> Iterator[Vo
     room = max((settings.max_final_terms or inf) - len(settings.constraints.forced) - 2, 0)
 
     def columns_for(family: Family) -> list[Column]:
-        if is_series or start.grid.summary.rows * len(start.grid.schema.columns) > _MOST_CELLS:
+        if is_series or _is_too_large(start):
             return []
         columns = proposals((logged(start) if family.link.is_log else None) or start, first)
         while sum(each.weights for each in columns) > room:
@@ -140,4 +151,6 @@ def _stop_reason(found: Selection, wants_more_factors: bool) -> str:
         reason += f" within max_degree={settings.max_degree}"
     if found.backward.wanted_size > found.backward.size:
         reason += ", and pruning was held to max_final_terms"
+    if _may_search_again(found) and _is_too_large(found.start):
+        reason += ", and X has too many cells to try logs, ratios or a score"
     return reason
