@@ -86,8 +86,8 @@ class Factor(ABC):
         """What it reads, as the kernel counts: a column, or ~column for "that one is missing"."""
         return tuple({int(record[0]) for record in self.records()})
 
-    def addends(self) -> list[tuple[Factor, int]]:
-        """Return it as a signed sum of hinges, if it has several knots that may move."""
+    def addends(self) -> list[tuple[Factor, float]]:
+        """Return it as a weighted sum of hinges, if it has several knots that may move."""
         return [(self, 1)]
 
     def with_knot(self, knot: float) -> Factor:

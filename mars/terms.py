@@ -122,30 +122,31 @@ class Hinge(Piecewise):
 
 @dataclass(frozen=True)
 class Ramp(Piecewise):
-    """How far x has gone from `start` toward `end`, which may lie below it."""
+    """0 up to `start`, 1 from `end` on, and straight between. `end` may lie below `start`."""
 
     column: int
     start: float
     end: float
 
-    notation = "ramp(x, a, b) is how far x has gone from a toward b: from 0 up to |b - a|"
+    notation = "ramp(x, a, b) goes from 0 at x = a to 1 at x = b, and is flat beyond both"
     is_polyline = True
 
     @property
     def trend(self) -> int:  # type: ignore[override]
         return 1 if self.end > self.start else -1
 
-    def addends(self) -> list[tuple[Factor, int]]:
-        hinge = Hinge(self.column, self.start, self.trend)
-        return [(hinge, 1), (hinge.with_knot(self.end), -1)]
+    def addends(self) -> list[tuple[Factor, float]]:
+        hinge, slope = Hinge(self.column, self.start, self.trend), 1 / abs(self.end - self.start)
+        return [(hinge, slope), (hinge.with_knot(self.end), -slope)]
 
     def breaks_and_cubics(self) -> Pieces:
-        height = self.end, abs(self.end - self.start), 0.0, 0.0, 0.0
-        cubics = ZERO, (self.start, 0.0, float(self.trend), 0.0, 0.0), height
+        line = self.start, 0.0, 1 / (self.end - self.start), 0.0, 0.0
+        cubics = ZERO, line, (self.end, 1.0, 0.0, 0.0, 0.0)
         return (self.start, self.end)[:: self.trend], cubics[:: self.trend]
 
     def expression(self, inputs: Inputs) -> Node:
-        return apply("min", self.addends()[0][0].expression(inputs), abs(self.end - self.start))
+        distance = self.addends()[0][0].expression(inputs)
+        return apply("min", apply("div", distance, abs(self.end - self.start)), 1)
 
     def text(self, labels: Mapping[int, Label]) -> str:
         name, write = labels[self.column]
@@ -417,9 +418,12 @@ class Term:
     def columns(self) -> tuple[int, ...]:
         return tuple([j for factor in self.factors for j in factor.columns])
 
-    def addends(self) -> list[tuple[Term, int]]:
-        """Return it as a signed sum of terms whose factors each have at most one knot."""
-        choices = product(*(factor.addends() for factor in self.factors))
+    def addends(self) -> list[tuple[Term, float]]:
+        """Return it as a weighted sum of terms whose factors each have at most one knot."""
+        parts = [factor.addends() for factor in self.factors]
+        if all(len(each) == 1 for each in parts):
+            return [(self, 1)]  # which has its program already
+        choices = product(*parts)
         return [(Term(tuple(f for f, _ in each)), prod(s for _, s in each)) for each in choices]
 
     def times(self, factor: Factor) -> Term:

@@ -25,9 +25,9 @@ from mars.model import FitResult, Model, check_level
 from mars.plot import calibration, curves, errors
 from mars.plot.axes import MOST_POINTS
 from mars.plot.page import page
-from mars.plot.sample import Sample
+from mars.plot.sample import Sample, column_of
 from mars.rows import Rows
-from mars.tables import check_offset, check_weights
+from mars.tables import Column, check_offset, check_weights
 from mars.tables.vectors import distinct_labels, group_keys
 from mars.totals import totals
 
@@ -181,12 +181,15 @@ class EquationEstimator(BaseEstimator):
         -------
         Report
             `term`, `estimate`, `std_error`, `low` and `high`. Under a logit or a log link, `ratio`,
-            `ratio_low` and `ratio_high` give the odds or rate ratio for one unit of the term.
+            `ratio_low` and `ratio_high` give the ratio of odds, rates or times for one unit.
         """
         return inference.coefficients(self._fitted().model, self._parameters(), level)
 
     def contrast(self, X: Any, reference: Any, level: float = 0.95) -> Report:
         """Estimate the difference between paired rows, on the link scale, with its interval.
+
+        A search shrinks a weak effect, or drops it and leaves 0 with a wide interval. To test one
+        that was planned, such as a treatment's, put it in `forced_terms`.
 
         Parameters
         ----------
@@ -200,9 +203,13 @@ class EquationEstimator(BaseEstimator):
         -------
         Report
             `estimate`, `low` and `high`. Under a logit or a log link, `ratio`, `ratio_low` and
-            `ratio_high` give the odds or rate ratio.
+            `ratio_high` give the ratio of odds, rates or times.
         """
         matrix, base = (self._encode(in_memory(each, "contrast")) for each in (X, reference))
+        for j, column in enumerate(self.model_.schema.given.columns):
+            if column.has_levels and not column.levels and len(base) in (1, len(matrix)):
+                # A saved model has forgotten an unused column's labels, but they still differ.
+                matrix[:, j], base[:, j] = _labels(X, j, column) != _labels(reference, j, column), 0
         return inference.contrast(self._linearised(), matrix, base, level)
 
     def plot_calibration(
@@ -624,6 +631,14 @@ def in_memory(X: Any, purpose: str) -> Any:
     if is_dask(X):
         raise TypeError(f"{purpose} needs rows in memory: compute X first.")
     return X
+
+
+def _labels(X: Any, j: int, column: Column) -> np.ndarray:
+    own, values = column_of(
+        X, column.name if hasattr(X, "columns") or isinstance(X, Mapping) else j
+    )
+    distinct, places = np.unique(values, return_inverse=True)
+    return np.array([own.format(value, 17) for value in distinct], object)[places]
 
 
 def _column_of(X: Any, name: str) -> Any:

@@ -8,17 +8,21 @@ from mars.splines.columns import NEARLY_ALL, ColumnNotes
 
 _MOST_NAMED = 12
 _REASONS = {
-    "empty": "wholly missing",
-    "constant": "constant",
-    "identifier": "an ID, whose labels hardly repeat",
-    "copy": "all but a copy of a column in use",
-    "weak": "adding too little",
+    "empty": " as wholly missing",
+    "constant": " as constant",
+    "identifier": " as an ID, whose labels hardly repeat",
+    "copy": " as all but a copy of a column in use",
+    "weak": " as adding too little",
+    "limit": " under the limit on terms",
+    "unknown": "",
 }
 
 
 def plain_notes(fit: FitResult, used: Collection[int]) -> ColumnNotes:
     """Return what the equation alone shows, for a fit that has kept no notes."""
-    reasons = tuple("" if j in used else "weak" for j in range(len(fit.model.schema.given.names)))
+    reasons = tuple(
+        "" if j in used else "unknown" for j in range(len(fit.model.schema.given.names))
+    )
     is_alone = len(used) == 1 < len(reasons) and fit.rsq >= NEARLY_ALL
     return ColumnNotes(reasons, (), min(used) if is_alone else None, fit.rsq)
 
@@ -32,7 +36,7 @@ def column_lines(fit: FitResult, notes: ColumnNotes, details: bool = False) -> l
         if own := groups.get(reason):
             shown = own if details else own[:_MOST_NAMED]
             rest = f" and {len(own) - len(shown)} more" * (len(own) > len(shown))
-            lines.append(f"Left out as {text}: {', '.join(shown)}{rest}.")
+            lines.append(f"Left out{text}: {', '.join(shown)}{rest}.")
     if notes.dominant is not None:
         loss = "variance" if fit.model.family.least_squares else "deviance"
         lines.append(

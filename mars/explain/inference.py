@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
@@ -9,7 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from mars.arrays import Floats
-from mars.explain.marginals import BLOCK_ROWS, column_variance
+from mars.explain.marginals import BLOCK_ROWS
 from mars.explain.report import Report, stacked
 from mars.explain.text import term_names
 from mars.export.readable import bare
@@ -21,9 +22,11 @@ from mars.splines.result import SplineFit
 from mars.splines.shapes import Shapes, free_weights
 from mars.splines.summary import ColumnSummary
 from mars.stats.errors import Errors
-from mars.tables import Schema
+from mars.tables.table import listed
 
-_DROPPED = 2.0  # times a line's variance: the search drops effects of up to two standard errors
+# Times a line's variance. A search drops bends of about two standard errors, and whole columns of
+# three or more, so the interval of an effect that is not in the equation must hold those.
+_FLAT, _UNUSED = 2.0, 2.5
 
 
 class Linearised(NamedTuple):
@@ -44,7 +47,7 @@ class Linearised(NamedTuple):
         own = self.variance(gradient)
         if self.least:
             is_flat = ~gradient.any(axis=1, keepdims=True)
-            own = np.maximum(own, self.least(matrix, reference) * np.where(is_flat, _DROPPED, 1))
+            own = np.maximum(own, self.least(matrix, reference) * np.where(is_flat, _FLAT, 1))
         return own + (self.model.errors or Errors()).contrast_variance(matrix, reference)
 
 
@@ -65,6 +68,7 @@ def coefficients(model: Model, parameters: list[Parameter], level: float) -> Rep
         model, term=np.array(names, object), estimate=estimate, std_error=error, **bounds
     )
     if not _is_softmax(model):
+        report.notes = ratio_notes(model) * ("ratio" in report)
         return report
     is_used = (report["estimate"] != 0) | (report["term"] == names[0])  # by that class
     return Report({name: values[is_used] for name, values in report.items()})
@@ -81,6 +85,16 @@ def bounded(
         with np.errstate(over="ignore"):
             columns |= {k: np.where(has_ratio, np.exp(x), np.nan) for k, x in named.items()}
     return columns
+
+
+def ratio_notes(model: Model, subject: str = "Ratios") -> tuple[str, ...]:
+    """Say what is multiplied, if anything is."""
+    if not model.family.link.is_unit_free or _is_softmax(model):
+        return ()
+    if model.family.link.is_log:
+        return (f"{subject} multiply the expected value of y.",)
+    event = "a higher class" if model.family.thresholds else (model.classes or ["success"])[-1]
+    return (f"{subject} multiply the odds of {event}.",)
 
 
 def critical_value(model: Model, level: float) -> float:
@@ -175,16 +189,31 @@ def contrast(errors: Linearised, matrix: Floats, reference: Floats, level: float
         rows = slice(first, first + BLOCK_ROWS)
         variance[rows] = errors.of_contrast(matrix[rows], np.ascontiguousarray(reference[rows]))
     error = np.sqrt(np.maximum(variance, 0))
-    return stacked(model, estimate=estimate, **bounded(model, estimate, error, level))
+    report = stacked(model, estimate=estimate, **bounded(model, estimate, error, level))
+    report.notes = *ratio_notes(model), *_column_notes(model, matrix, reference)
+    return report
+
+
+def _column_notes(model: Model, matrix: Floats, reference: Floats) -> Iterator[str]:
+    used, idle = _used_columns(model), []
+    for j, column in enumerate(model.schema.given.columns):
+        both = matrix[:, j], reference[:, j]
+        if j not in used and not np.array_equal(*both, equal_nan=True):
+            idle.append(column.name)
+        elif j in used and column.has_levels and (np.array(both) == len(column.levels)).any():
+            yield f"{column.name} has a label that the model has not seen."
+    if idle:
+        yield f"The rows differ in {listed(idle)}, which the model does not use."
 
 
 def formula_linearised(fit: Any, is_searched: bool) -> Linearised:
     """`fit` is that of a formula or a polynomial."""
     model, summary = fit.model, fit.column_summary
+    effects = np.full(len(model.schema.columns), (model.errors or Errors()).effect)
 
     def least(matrix: Floats, reference: Floats) -> Floats:
         of_mean = model.row_variance(reference, model.equation.evaluate(reference)) / summary.rows
-        return of_mean * _squared_distance(model.schema, summary, matrix, reference)
+        return of_mean * _of_lines(model, summary, effects, 0 * effects, matrix, reference)
 
     has_least = is_searched and summary is not None
     return Linearised(
@@ -202,34 +231,45 @@ def spline_linearised(fit: SplineFit) -> Linearised:
         lambda matrix: np.hstack([shapes.jacobian(matrix), equation.jacobian(matrix)]),
         joint.covariance[None],
         joint.step,
-        lambda *pair: (
-            joint.least_variance * _squared_distance(model.schema, fit.column_summary, *pair)
-        ),
+        partial(_of_lines, model, fit.column_summary, joint.line_variances, equation.rules.period),
     )
 
 
-def _squared_distance(
-    schema: Schema, summary: ColumnSummary, matrix: Floats, reference: Floats
+def _of_lines(
+    model: Model,
+    summary: ColumnSummary,
+    variances: Floats,
+    periods: Floats,
+    matrix: Floats,
+    reference: Floats,
 ) -> Floats:
-    """Return the variance that lines and levels would give the contrast, over that of the mean.
+    """Return the variance that a line or levels in each column would give the contrast.
 
     Where the equation is flat, the search has not shown that nothing happens, only that it is too
-    slight to see.
+    slight to see. `variances` are those of slopes per standard deviation.
     """
-    total = np.zeros(len(matrix))
-    for j, column in enumerate(schema.given.columns):
+    total, used, spreads = np.zeros(len(matrix)), _used_columns(model), summary.rough_variances()
+    for j, column in enumerate(model.schema.given.columns):
         here, there = matrix[:, j], reference[:, j]
-        if not summary.has(j) or np.array_equal(here, there, equal_nan=True):
+        if not variances[j] or np.array_equal(here, there, equal_nan=True):
             continue
-        total += (np.isnan(here) != np.isnan(there)) * summary.rows / max(summary.missing[j], 1)
-        differs = np.abs(here - there) > 0
-        here, there = here[differs], there[differs]
-        if (counts := summary.level_counts[j]) is not None and column.kind == "category":
+        gaps, counts = np.nan_to_num(np.abs(here - there)), summary.level_counts[j]
+        gaps = np.minimum(gaps % periods[j], -gaps % periods[j]) if periods[j] else gaps
+        if not column.has_levels or (j in used and column.kind == "ordered"):
+            distance = gaps**2 / (spreads[j] or np.inf)
+        elif j in used and counts is not None:
             rarity = summary.rows / np.append(counts, 1).clip(1)
-            total[differs] += rarity[here.astype(int)] + rarity[there.astype(int)]
-        elif summary.low[j] < summary.high[j]:
-            total[differs] += (here - there) ** 2 / (column_variance(summary, j) or np.inf)
+            distance = (gaps > 0) * sum(rarity[np.nan_to_num(x).astype(int)] for x in (here, there))
+        else:  # a saved fit has forgotten the counts, so take two even halves
+            distance = 4.0 * (gaps > 0)
+        rows = max(summary.missing[j], 1) if j in used else summary.rows / 4
+        distance += (np.isnan(here) != np.isnan(there)) * summary.rows / rows
+        total += distance * variances[j] * (1 if j in used else _UNUSED)
     return total[:, None]
+
+
+def _used_columns(model: Model) -> list[int]:
+    return model.schema.sources(leaf_indices("column", *model.equation.expressions()))
 
 
 def knot_intervals(fit: SplineFit, level: float) -> Report:

@@ -167,15 +167,6 @@ def stratified_marginal(summary: ColumnSummary, column: int) -> Marginal:
     return Marginal.of_points(np.append(means, np.nan), np.append(masses, missing))
 
 
-def column_variance(summary: ColumnSummary, column: int) -> float:
-    """Return the variance of a column's values, with missing ones taken to be at the mean."""
-    is_outline = column in summary.strata and column not in summary.quadrature
-    marginal = (stratified_marginal if is_outline else training_marginal)(summary, column)
-    points, masses = marginal.quadrature(np.empty(0), 0)
-    points, masses = points[~np.isnan(points)], masses[~np.isnan(points)]
-    return float(masses @ (points - np.average(points, weights=masses)) ** 2)
-
-
 def sample_marginal(values: Floats) -> Marginal:
     """Return the distribution of some rows' values in a numeric column."""
     present = np.sort(values[~np.isnan(values)])

@@ -18,17 +18,18 @@ from mars.explain.bands import (
     round_cuts,
     slice_means,
 )
-from mars.explain.inference import Linearised, critical_value, spline_linearised
+from mars.explain.inference import Linearised, critical_value, ratio_notes, spline_linearised
 from mars.explain.marginals import BLOCK_ROWS
 from mars.explain.report import Report, group_name
 from mars.explain.sums import addends_of, sum_of
 from mars.expressions.equation import evaluate
 from mars.splines.result import SplineFit
 from mars.splines.summary import wrapped
+from mars.stats.errors import Errors
 
 _MOST_CELLS = 200_000
 _SETTINGS = 32  # rows of X, along which a feature's effect is traced
-_LEAST_GAIN = 5e-4  # of the variance of eta, for one more band
+_LEAST_GAIN = 0.05  # of the variance of eta, over the most bands squared: what one more must save
 _USUAL_SCALE = 600.0, 50.0  # a score, and the odds against the event at it
 
 
@@ -38,23 +39,12 @@ class RatingTable(Report):
     Attributes
     ----------
     mean_departure, max_departure : float
-        The exposure-weighted mean and the largest size of the difference: as a share of the rate
-        or the odds under a log or a logit link, and otherwise on the link scale.
+        The exposure-weighted mean and the largest size of the difference: in points for a
+        scorecard, as a share under a log or a logit link, and otherwise on the link scale.
     """
 
     mean_departure = max_departure = np.nan
-    _are_shares = False
-
-    def _note(self) -> str:
-        form = "{:.1%}" if self._are_shares else "{:.3g}"
-        mean, most = map(form.format, (self.mean_departure, self.max_departure))
-        return f"The table departs from the model by {mean} on average, and by at most {most}."
-
-    def __repr__(self) -> str:
-        return f"{super().__repr__()}\n{self._note()}"
-
-    def _repr_html_(self) -> str:
-        return f"{super()._repr_html_()}<p>{self._note()}</p>"
+    _most_rows = 500
 
 
 class _Rater:
@@ -76,7 +66,7 @@ class _Rater:
         eta = self._free.evaluate(matrix)[:, 0]
         spread = np.average((eta - np.average(eta, weights=weight)) ** 2, weights=weight)
         self.bands = {
-            j: self._bands(j, matrix[:, j], most_bands, _LEAST_GAIN * spread)
+            j: self._bands(j, matrix[:, j], most_bands, _LEAST_GAIN * spread / most_bands**2)
             for (j,) in (each for each in parts if len(each) == 1)
         }
         self._base = fit.equation.rules.fill.copy()
@@ -130,11 +120,20 @@ class _Rater:
                 corners.append(self._completed(rows))
             value = _differenced([self._free.evaluate(rows) for rows in corners])
             if len(columns) == 1:
-                yield np.hstack([value, errors.of_contrast(*corners)])
+                variance = errors.of_contrast(*corners)
             else:
-                yield np.hstack(
-                    [value, errors.variance(_differenced([*map(errors.jacobian, corners)]))]
-                )
+                variance = errors.variance(_differenced([*map(errors.jacobian, corners)]))
+            yield np.hstack([value, variance])
+
+    def base_shift(self) -> tuple[float, float]:
+        """Return what the base has beyond the equation, on the link scale, and its variance."""
+        model = self._fit.model
+        family, variance = model.family, (model.errors or Errors()).eta_variance(self._base[None])
+        if model.threshold_errors:
+            return -family.thresholds[0], float(np.sum(variance) + model.threshold_errors.own[0, 0])
+        # The equation of a time is its location, which lies some way from its log mean.
+        shift = np.log(family.mean(np.zeros((1, 1)))).item() if family.link.is_log else 0.0
+        return shift, float(np.sum(variance))
 
     def cells_of_rows(self, columns: tuple[int, ...]) -> np.ndarray:
         if not columns:
@@ -167,9 +166,11 @@ def rating_table(
             f"The table would have {cells:,} rows, and the limit is {_MOST_CELLS:,}. Lower bands, "
             "or fit with a lower max_degree."
         )
-    rated, parts = np.zeros(len(matrix)), []
+    rated, parts, (shift, of_shift) = np.zeros(len(matrix)), [], rater.base_shift()
     for columns in rater.components:
         value, variance = np.vstack([*rater.relativities(columns, errors)]).T
+        if not columns:
+            value, variance = value + shift, variance + of_shift
         cell, half = rater.cells_of_rows(columns), reach * np.sqrt(np.maximum(variance, 0))
         own = _named_cells(rater, columns, group_name(model.schema, columns))
         own |= {"relativity": value, "low": value - half, "high": value + half}
@@ -181,13 +182,22 @@ def rating_table(
         rated += value[cell]
         parts.append(own)
     table = RatingTable({name: np.concatenate([own[name] for own in parts]) for name in parts[0]})
-    gaps = rated - model.equation.evaluate(matrix)[:, 0]
+    if model.class_order:
+        table["band"][0] = f"above {model.class_order[0]}"
+    gaps = rated - shift - model.equation.evaluate(matrix)[:, 0]
+    form = "{:.3g}"
     with np.errstate(over="ignore"):
         if model.family.link.is_unit_free:
             table.update({name: np.exp(table[name]) for name in ("relativity", "low", "high")})
-            gaps, table._are_shares = np.expm1(gaps), True
+            gaps, form = (gaps * scale[1], "{:.1f} points") if scale else (np.expm1(gaps), "{:.1%}")
     table.mean_departure = float(np.average(np.abs(gaps), weights=weight))
     table.max_departure = float(np.abs(gaps[weight > 0]).max())
+    mean, most = map(form.format, (table.mean_departure, table.max_departure))
+    table.notes = (
+        *ratio_notes(model, "Relativities"),
+        *([f"More points mean {'lower' if scale[1] < 0 else 'higher'} odds."] if scale else []),
+        f"The table departs from the model by {mean} on average, and by at most {most}.",
+    )
     return table
 
 

@@ -11,7 +11,6 @@ from mars.model import Model
 from mars.tables import Schema
 from mars.tables.table import listed
 
-_MOST_ROWS_SHOWN = 60
 _ROWS_AT_EACH_END = 5
 
 
@@ -20,7 +19,15 @@ class Report(dict[str, np.ndarray]):
 
     It prints as a table. `pandas.DataFrame(report)`, `polars.DataFrame(report)` and
     `numpy.asarray(report)` convert it.
+
+    Attributes
+    ----------
+    notes : tuple of str
+        What is printed below the table.
     """
+
+    notes: tuple[str, ...] = ()
+    _most_rows = 60  # that are printed
 
     @classmethod
     def from_columns(cls, names: Iterable[str], columns: Iterable[np.ndarray]) -> Report:
@@ -44,17 +51,19 @@ class Report(dict[str, np.ndarray]):
     def __repr__(self) -> str:
         numeric = [values.dtype.kind in "fiu" for values in self.values()]
         text = text_table(list(self), self._rows(), numeric)
-        return text + f"\n[{self.shape[0]} rows]" * (self.shape[0] > _MOST_ROWS_SHOWN)
+        text += f"\n[{self.shape[0]} rows]" * (self.shape[0] > self._most_rows)
+        return "\n".join([text, *self.notes])
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
 
     def _repr_html_(self) -> str:
-        return html_table(list(self), self._rows())
+        notes = "".join(f"<p>{html_text(note)}</p>" for note in self.notes)
+        return html_table(list(self), self._rows()) + notes
 
     def _rows(self) -> list[tuple[str, ...]]:
         def shown(values: np.ndarray) -> list[Any]:
-            if len(values) <= _MOST_ROWS_SHOWN:
+            if len(values) <= self._most_rows:
                 return values.tolist()
             ends = values[:_ROWS_AT_EACH_END].tolist(), values[-_ROWS_AT_EACH_END:].tolist()
             return [*ends[0], "...", *ends[1]]

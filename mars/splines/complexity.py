@@ -103,12 +103,10 @@ class Complexity:
             return 1.0
         kind = _kind(term)
         # Whichever term first holds a subset pays for it: the one that found it may be pruned.
-        new = (
-            term.factors[-1:]
-            if self._classic
-            else [f for f in _chosen(term) if self._count_new([f])]
-        )
-        cost = self._weight * sum(f.log_choices for f in new)
+        cost = 0.0
+        for factor in term.factors[-1:] if self._classic else term.factors:
+            if factor.log_choices and (self._classic or self._count_new([factor])):
+                cost += self._weight * factor.log_choices
         if self.per_column:
             cost += self.per_column * self._count_new(term.columns)
         for j in term.columns if self.entry_costs else ():

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mars import _core
 from mars.arrays import Floats
 from mars.expressions.equation import compile_tree
 from mars.expressions.node import Node, apply, param
 from mars.factors import Knot
-from mars.spline_equation import SplineEquation, evaluate_terms
+from mars.spline_equation import SplineEquation
 from mars.splines.summary import ColumnSummary
 from mars.tables import Schema
 from mars.terms import Term, used_columns
@@ -22,6 +23,12 @@ class Weights(NamedTuple):
     column: int
     tree: Node
     values: list[float]
+
+    def derivatives(self, matrix: Floats, typical: Floats) -> Floats:
+        """A score stays put on the `typical` row, or its knots' errors would go by its origin."""
+        program, values = compile_tree(self.tree, len(self.values)), np.array(self.values)
+        origin = program.linearise(typical[None], values)[1] if self.tree.op == "add" else 0.0
+        return program.linearise(matrix, values)[1] - origin
 
 
 def free_weights(schema: Schema, equation: SplineEquation) -> list[Weights]:
@@ -69,44 +76,66 @@ class Shapes:
         summary: ColumnSummary,
         knots: Sequence[Knot],
     ) -> None:
-        self._weights, self._rules = free_weights(schema, equation), equation.rules
+        weights, self._rules = free_weights(schema, equation), equation.rules
         corners = [(j, "round") for j in dict.fromkeys(j for j, _ in knots)]
-        keys = [*knots, *corners, *(each.column for each in self._weights)]
+        keys = [*knots, *corners, *(each.column for each in weights)]
         places: dict[Hashable, int] = {key: k for k, key in enumerate(keys)}
-        sums = defaultdict[Term, Floats](lambda: np.zeros(len(keys)))
+        programs: dict[bytes, int] = {}  # which are quicker to compare than terms
+        entries = [
+            (programs.setdefault(term.program, len(programs)), places[key], m, sign)
+            for m, key, term, sign in _derivatives(equation, summary, places)
+        ]
+        *numbers, sign = np.reshape(entries, (-1, 4)).T
+        addend, key, m = np.array(numbers, np.intp)
+        sums = np.zeros((len(programs), len(keys)))
+        np.add.at(sums, (addend, key), sign * equation.coefs[m, 0])
         owners = np.zeros((len(keys), len(equation.coefs)), bool)
-        for m, key, term, sign in _derivatives(equation, summary, places):
-            sums[term][places[key]] += sign * equation.coefs[m, 0]
-            owners[places[key], m] = True
-        self._terms, self._sums = list(sums), np.reshape([*sums.values()], (len(sums), len(keys)))
-        counts = [len(each.values) for each in self._weights]
-        self.owners = owners.repeat([1] * (len(knots) + len(corners)) + counts, axis=0)
+        owners[key, m] = True
+        own, counts = len(knots) + len(corners), [len(each.values) for each in weights]
+        self._program, self._weights = b"".join(programs), weights
+        self._slopes = sums[:, own:]  # of the equation, along each column that has weights
+        self.sums = np.zeros((len(sums) + sum(counts), own + sum(counts)))
+        self.sums[: len(sums), :own], self.sums[len(sums) :, own:] = (
+            sums[:, :own],
+            np.eye(sum(counts)),
+        )
+        self.owners = owners.repeat([1] * own + counts, axis=0)  # the terms behind each shape
         self.is_roundness = np.repeat([False, True, False], [len(knots), len(corners), sum(counts)])
         # A knot is known at least to lie within its column's range.
         prior = [12 / (summary.high[j] - summary.low[j]) ** 2 for j, _ in knots]
-        self.precisions = np.pad(np.array(prior, float), (0, len(corners) + sum(counts)))
+        self.precisions = np.array(prior + [0.0] * (len(corners) + sum(counts)))
+
+    def addends(self, matrix: Floats) -> Floats:
+        """Return the columns that `sums` turns into the derivatives."""
+        if not self._program:
+            return np.zeros((len(matrix), len(self.sums)))
+        table = _core.Table(matrix, self._rules.table)
+        values = _core.Basis(self._program).evaluate(table, 0, len(matrix))
+        by_weight = [
+            (values @ slope)[:, None] * each.derivatives(matrix, self._rules.fill)
+            for slope, each in zip(self._slopes.T, self._weights, strict=True)
+        ]
+        return np.hstack([values, *by_weight]) if by_weight else values
 
     def jacobian(self, matrix: Floats) -> Floats:
-        if not self._terms:
-            return np.zeros((len(matrix), len(self.owners)))
-        slopes = evaluate_terms(self._terms, self._rules, matrix) @ self._sums
-        first = slopes.shape[1] - len(self._weights)
-        by_weight = [
-            slopes[:, [k]] * compile_tree(tree, len(values)).linearise(matrix, np.array(values))[1]
-            for k, (_, tree, values) in enumerate(self._weights, first)
-        ]
-        return np.hstack([slopes[:, :first], *by_weight]) if by_weight else slopes
+        return self.addends(matrix) @ self.sums
 
 
 def _derivatives(
     equation: SplineEquation, summary: ColumnSummary, wanted: dict[Hashable, int]
-) -> Iterator[tuple[int, Hashable, Term, int]]:
-    """Yield a term's number, a parameter, and a signed addend of its derivative by that."""
+) -> Iterator[tuple[int, Hashable, Term, float]]:
+    """Yield a term's number, a parameter, and a weighted addend of its derivative by that."""
     addends = [(m, *each) for m, term in enumerate(equation.terms, 1) for each in term.addends()]
     neighbours = defaultdict[Hashable, dict[int, set[float]]](lambda: defaultdict(set))
     for term in equation.terms:
         for j, place in (knot for factor in term.factors for knot in factor.knots):
             neighbours[frozenset(term.columns)][j].add(place)
+    for m, term in enumerate(equation.terms, 1):
+        for ends in (parts for factor in term.factors if len(parts := factor.addends()) == 2):
+            for hinge, rate in ends:  # a ramp keeps its height, so its slope goes with its width
+                if hinge.free_knot in wanted:
+                    yield m, hinge.free_knot, term, rate * hinge.trend
+    lows, highs = 2 * summary.low, 2 * summary.high
     for m, term, sign in addends:
         for position, factor in enumerate(term.factors):
             j, knot = factor.columns[0], factor.sharpened().free_knot
@@ -117,11 +146,13 @@ def _derivatives(
                 yield m, knot, term.with_factor(position, slope), -sign
                 own = neighbours[frozenset(term.columns)]
                 # Rounding goes halfway to the next knot, and so now right to the column's ends.
-                low, high = 2 * summary.low - min(own[j]), 2 * summary.high - max(own[j])
+                low, high = lows - min(own[j]), highs - max(own[j])
+                sharp = factor.sharpened()  # a smooth model's other choice is a corner
+                other = factor.rounded(own, low, high) if sharp is factor else sharp
                 yield (
                     m,
                     (j, "round"),
-                    term.with_factor(position, factor.rounded(own, low, high)),
+                    term.with_factor(position, other),
                     sign,
                 )
                 yield m, (j, "round"), term, -sign

@@ -32,6 +32,7 @@ class ColumnSummary:
     # In a saved fit, by column: points and weights that integrate its factors as the rows would.
     quadrature: Mapping[int, Floats] = field(default_factory=dict)
     strata: Mapping[int, Floats] = field(default_factory=dict)  # and values to draw, if need be
+    variances: Floats | None = None  # from `rough_variances`, once the quantiles no longer give it
 
     def identifiers(self) -> set[int]:
         """Return the columns of so many levels that those may be names or addresses."""
@@ -54,6 +55,12 @@ class ColumnSummary:
     def median(self) -> Floats:
         return self.quantiles[:, (self.quantiles.shape[1] - 1) // 2]
 
+    def rough_variances(self) -> Floats:
+        """Return each column's, rounded up to a power of two: that gives no row away."""
+        if self.variances is not None:
+            return self.variances
+        return rough_variances(self.quantiles)
+
     def without(self, columns: Collection[int]) -> ColumnSummary:
         """Return the summary that has forgotten these columns."""
         blank = np.isin(np.arange(len(self.missing)), list(columns))
@@ -69,7 +76,12 @@ class ColumnSummary:
         """Return the summary with at most `size` quantiles."""
         count = self.quantiles.shape[1]
         quantiles = self.quantiles[:, even_ranks(count, min(size, count))]
-        return replace(self, quantiles=quantiles)
+        return replace(self, quantiles=quantiles, variances=self.rough_variances())
+
+
+def rough_variances(columns: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(2 ** np.ceil(np.log2(columns.var(axis=1))))
 
 
 def even_ranks(rows: float, size: int) -> Ints:
@@ -189,4 +201,12 @@ def outline(matrix: Floats) -> ColumnSummary:
         [matrix.min(axis=0), np.median(slices, axis=0), matrix.max(axis=0)], float
     ).T
     strata = dict(enumerate(slices.T.astype(float)))
-    return ColumnSummary(rows, quantiles, np.zeros(columns), (None,) * columns, strata=strata)
+    return ColumnSummary(
+        rows,
+        quantiles,
+        np.zeros(columns),
+        (None,) * columns,
+        {},
+        strata,
+        rough_variances(ordered.T.astype(float)),
+    )

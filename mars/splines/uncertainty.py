@@ -8,20 +8,22 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import expit
 
+from mars import _core
 from mars.arrays import Bools, Floats
 from mars.factors import Knot
 from mars.model import Model
 from mars.partitioned import Partitioned, add_up
 from mars.residuals import residual_rows
 from mars.rows import Rows
-from mars.spline_equation import SplineEquation, evaluate_terms
+from mars.spline_equation import ColumnRules, SplineEquation
 from mars.splines.shapes import Shapes
 from mars.splines.summary import ColumnSummary
-from mars.stats.design import TINY, weighted_gram
+from mars.stats.design import TINY
 from mars.stats.linalg import Cholesky
-from mars.terms import CONSTANT, Term
+from mars.terms import CONSTANT, Term, compile_terms
 
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS = 1024
+_GRAM_ROWS = 4096  # of each part
 _IN_SPAN = 1e-7  # of a knot's information, where the rows cannot tell its move from a coefficient's
 
 
@@ -36,7 +38,8 @@ class Uncertainty:
     knots: tuple[Knot, ...]
     covariance: Floats
     step: Floats  # Gauss-Newton's: the search leaves knots short of their best places
-    least_variance: float  # of the mean eta, if a search could have dropped a column; or 0
+    # By column: the variance of a line's slope, per standard deviation. 0 without a search.
+    line_variances: Floats
 
     def __post_init__(self) -> None:
         # Exactly symmetric, so that the triangle which is saved gives the same intervals.
@@ -54,28 +57,32 @@ def uncertainty_of(
     summary: ColumnSummary,
     knots: list[Knot],
     inflation: Floats,
-    is_searched: bool,
+    line_inflations: Floats,
 ) -> Uncertainty:
     """Free the shapes, by variable projection: the coefficients follow them.
 
     `model.covariance` is that of the coefficients given the shapes. `inflation` is each fitted
     one's variance over that for even, independent noise, and passes to the shapes of its term.
+    `line_inflations` says the same of a line in each column.
     """
     equation, noise = cast(SplineEquation, model.equation), model.score_variance
     size, shapes = len(inflation), Shapes(model.schema, equation, summary, knots)
     residuals = rows.map(partial(residual_rows, equation, model.family, noise))
     terms, count = (CONSTANT, *equation.terms[: size - 1]), len(shapes.precisions)
-    gram = residuals.total(partial(_gram, terms, equation, shapes))[0] / noise
-    following = Cholesky(gram[:size, :size]).solve(gram[:size, size:-1])
-    left = gram[size:, size:-1] - gram[size:, :size] @ following
-    is_seen = left.diagonal() > _IN_SPAN * gram.diagonal()[size:-1]
+    gram, scores = residuals.total(partial(_sums, terms, equation.rules, shapes))
+    gram, scores = gram / noise, scores / np.sqrt(noise)
+    following = Cholesky(gram[:size, :size]).solve(gram[:size, size:])
+    left = gram[size:, size:] - gram[size:, :size] @ following
+    is_seen = left.diagonal() > _IN_SPAN * gram.diagonal()[size:]
     scales = np.sqrt(shapes.owners[:, :size] @ inflation / shapes.owners.sum(axis=1).clip(1))
-    own, step = _of_shapes(shapes, is_seen, left[:-1], left[-1] * np.sqrt(noise), scales)
+    own, step = _of_shapes(shapes, is_seen, left, scores[size:] - scores[:size] @ following, scales)
     moves = np.zeros((count + len(equation.coefs), count))
     moves[: count + size] = np.vstack([np.eye(count), -following])
     covariance = moves @ own @ moves.T
     covariance[count:, count:] += model.covariance[0]
-    return Uncertainty(tuple(knots), covariance, moves @ step, is_searched / max(gram[0, 0], TINY))
+    return Uncertainty(
+        tuple(knots), covariance, moves @ step, line_inflations / max(gram[0, 0], TINY)
+    )
 
 
 def _of_shapes(
@@ -94,12 +101,27 @@ def _of_shapes(
     return inverse * scales * scales[:, None] + rounding * chances @ rounding.T, inverse @ scores
 
 
-def _gram(terms: tuple[Term, ...], equation: SplineEquation, shapes: Shapes, part: Rows) -> tuple:
-    def sums(first: int) -> tuple:
-        block = part.take(slice(first, first + _BLOCK_ROWS))
-        basis = evaluate_terms(terms, equation.rules, block.matrix)
-        return (
-            weighted_gram(np.hstack([basis, shapes.jacobian(block.matrix), block.y]), block.weight),
-        )
+def _sums(terms: tuple[Term, ...], rules: ColumnRules, shapes: Shapes, part: Rows) -> tuple:
+    """Return the Gram matrix of the terms and the shapes, and their scores.
 
-    return add_up(map(sums, range(0, len(part.y), _BLOCK_ROWS)))
+    The scores need every row. For the Gram matrix, which costs far more, a sample will do.
+    """
+    count, basis = len(part.y), compile_terms(terms)
+    weight = np.ones(count) if part.weight is None else part.weight
+    share = min(_GRAM_ROWS / count, 1.0)
+    is_drawn = np.random.default_rng(0).random(count) < share if share < 1 else None
+
+    def of_block(first: int) -> tuple:
+        rows = slice(first, first + _BLOCK_ROWS)
+        matrix, own = part.matrix[rows], weight[rows]
+        values = basis.evaluate(_core.Table(matrix, rules.table), 0, len(own))
+        addends, scores = shapes.addends(matrix), own * part.y[rows, 0]
+        totals = np.append(scores @ values, scores @ addends @ shapes.sums)
+        if is_drawn is not None:
+            drawn = np.flatnonzero(is_drawn[rows])
+            values, addends, own = (x.T.take(drawn, axis=-1).T for x in (values, addends, own))
+        columns = np.vstack([values.T, shapes.sums.T @ addends.T])  # each stays contiguous
+        columns *= np.sqrt(own / share)
+        return columns @ columns.T, totals
+
+    return add_up(map(of_block, range(0, count, _BLOCK_ROWS)))

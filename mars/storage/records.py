@@ -242,7 +242,7 @@ _UNCERTAINTY = record(
     ),
     covariance=through(SYMMETRIC, lambda matrix: matrix[None], itemgetter(0)),
     step=ARRAY,
-    least_variance=NUMBER,
+    line_variances=ARRAY,
 )
 
 
@@ -254,7 +254,8 @@ def _write_summary(summary: ColumnSummary) -> dict[str, Any]:
         own |= {"strata": summary.strata.get(j)}
         kept = {key: x for key, x in own.items() if x is not None and summary.has(j)}
         columns.append({key: ARRAY.write(np.asarray(x)) for key, x in kept.items()})
-    return {"rows": NUMBER.write(summary.rows), "columns": columns}
+    variances = {} if summary.variances is None else {"variances": ARRAY.write(summary.variances)}
+    return {"rows": NUMBER.write(summary.rows), "columns": columns, **variances}
 
 
 def _read_summary(data: dict[str, Any]) -> ColumnSummary:
@@ -265,10 +266,9 @@ def _read_summary(data: dict[str, Any]) -> ColumnSummary:
         np.array([own.get("quantiles", blank) for own in columns]),
         np.array([own.get("missing", 0.0) for own in columns]),
         tuple(own.get("counts") for own in columns),
-        *(
-            {j: own[key] for j, own in enumerate(columns) if key in own}
-            for key in ("quadrature", "strata")
-        ),
+        {j: own["quadrature"] for j, own in enumerate(columns) if "quadrature" in own},
+        {j: own["strata"] for j, own in enumerate(columns) if "strata" in own},
+        ARRAY.read(data["variances"]) if "variances" in data else None,
     )
 
 

@@ -115,7 +115,9 @@ def result_of(best: FamilyFit, estimate: Estimate, sample: Rows, **of_search: An
             j for j, mode in enumerate(settings.extrapolation) if mode == "error"
         ),
         uncertainty=uncertainty,
-        column_notes=column_notes(working, estimate.terms, of_search["backward_path"]),
+        column_notes=column_notes(
+            working, estimate.terms, of_search["backward_path"], of_search["stop_reason"]
+        ),
         is_shaped=settings.smooth or bool(settings.constraints.monotone),
         **of_search,
     )
@@ -154,7 +156,7 @@ def _model_of(
     dropped = best.selection.backward.dropped_variance() + wandering_variance(best.selection)
     uncertainty = None
     if len(dropped) == 1 and (settings.n_bags == 1 or best.pooled):
-        uncertainty = _uncertainty(best, model, covariance[0], dropped)
+        uncertainty = _uncertainty(best, model, covariance[0], dropped, searched, factor)
     # In a band it also bears that from the weights of scores, averaged over the rows.
     weights = grid.schema.weights(used_columns(terms)) * _WEIGHT_DOF
     dropped = dropped + weights * model.score_variance / working.weight
@@ -177,11 +179,13 @@ def _completed(covariance: Floats, size: int, of_intercept: Floats) -> Floats:
     return whole
 
 
-def _uncertainty(best: FamilyFit, model: Model, plain: Floats, dropped: Floats) -> Uncertainty:
+def _uncertainty(
+    best: FamilyFit, model: Model, plain: Floats, dropped: Floats, searched: Bools, factor: float
+) -> Uncertainty:
     """`plain` is the model's covariance for even, independent noise."""
     equation, working = cast(SplineEquation, model.equation), best.selection.working
     settings, given, own = working.settings, working.settings.constraints, len(plain)
-    covariance, (searched, factor) = model.covariance[0], _search_of(best, own)
+    covariance = model.covariance[0]
     if best.pooled:
         covariance = covariance + best.pooled.between_levels((CONSTANT, *equation.terms[: own - 1]))
     inflation = covariance.diagonal() / np.maximum(plain.diagonal(), TINY)
@@ -194,7 +198,9 @@ def _uncertainty(best: FamilyFit, model: Model, plain: Floats, dropped: Floats) 
         ]
     model = replace(model, covariance=_completed(covariance[None], len(equation.coefs), dropped))
     is_searched = (settings.max_terms or inf) > best.selection.backward.forced
-    found = uncertainty_of(model, best.rows, working.grid.summary, knots, inflation, is_searched)
+    lines = np.full(len(model.schema.given.columns), working.level * is_searched)
+    lines *= working.charges.effects[: len(lines)] if working.charges.dependences else 1
+    found = uncertainty_of(model, best.rows, working.grid.summary, knots, inflation, lines)
     excess = np.pad((factor - 1) * searched, (0, len(best.effects)))
     widened = with_narrow_selection(found.covariance, equation.coefs[:, 0], excess)
     return replace(found, covariance=widened)

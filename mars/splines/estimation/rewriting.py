@@ -29,6 +29,10 @@ class _Rewriting:
         for values in self.coefs, self.change:
             values[target] += share * values[source]
 
+    def scale(self, term: int, factor: float) -> None:
+        for values in self.coefs, self.change:
+            values[term] *= factor
+
 
 def rewritten(estimate: Estimate, grid: KnotGrid, settings: Settings, sample: Floats) -> Estimate:
     """`sample` holds some typical rows. The constant is the first term."""
@@ -94,17 +98,18 @@ def _ramps(state: _Rewriting, grid: KnotGrid, forced: set[Factor], sample: Float
 
     A giant varies more than the whole equation.
     """
-    coefs = state.coefs[:, 0]
-    pairs = [pair for pair in _neighbours(state.terms, forced) if coefs[[*pair[:2]]].prod() < 0]
-    if not pairs:
+    coefs, pairs = state.coefs[:, 0], list(_neighbours(state.terms, forced))
+    if not any(coefs[inner] * coefs[outer] < 0 for inner, outer, *_ in pairs):
         return
-    values = evaluate_terms(state.terms, grid.rules, sample) * coefs
-    is_giant = values.std(axis=0) > values.sum(axis=1).std()
+    values = evaluate_terms(state.terms, grid.rules, sample)
+    sizes = values.std(axis=0) / max((values @ coefs).std(), 1e-300)
     for inner, outer, position, ramp in pairs:
-        if is_giant[inner] and is_giant[outer]:
+        first, second = coefs[[inner, outer]] * sizes[[inner, outer]]
+        if first * second < 0 and min(abs(first), abs(second)) > 1:
             state.terms[inner] = state.terms[inner].with_factor(position, ramp)
             state.move(inner, outer, 1.0)
-            is_giant[[inner, outer]] = False
+            state.scale(inner, abs(ramp.end - ramp.start))
+            sizes[inner] = 0  # it no longer pairs with a hinge
 
 
 def _neighbours(terms: list[Term], forced: set[Factor]) -> Iterator[tuple[int, int, int, Ramp]]:

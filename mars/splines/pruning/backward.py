@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
@@ -26,8 +27,10 @@ class Backward:
     size: int  # the chosen one
     inflation: Floats  # what chance gives each term, over what even, independent noise would
 
-    def __post_init__(self) -> None:
-        self.edf = self.edf_along(self.basis.terms)  # C of GCV
+    @cached_property
+    def edf(self) -> Floats:
+        """C of GCV."""
+        return self.edf_along(self.basis.terms)
 
     def edf_along(self, terms: Sequence[Term]) -> Floats:
         """Return C at each size, for these terms in the places of the path's own."""
