@@ -1,4 +1,4 @@
-"""What the example scripts share: their command line, figures and data files."""
+"""What the example scripts share: their command line, figures, reports and data files."""
 
 import argparse
 from pathlib import Path
@@ -12,11 +12,11 @@ DOTS = {"color": "0.55", "s": 6, "linewidths": 0}
 
 
 def command_line(description: str | None, data: str | None = None) -> argparse.Namespace:
-    """Read the folder for figures, after the path of a file if `data` describes one."""
+    """Read the folder for output, after the path of a file if `data` describes one."""
     parser = argparse.ArgumentParser(description=description)
     if data:
         parser.add_argument("data", type=Path, help=data)
-    parser.add_argument("folder", type=Path, help="where to write the figures")
+    parser.add_argument("folder", type=Path, help="where to write the figures and reports")
     return parser.parse_args()
 
 
@@ -28,6 +28,12 @@ def save(figure: Figure, folder: Path, name: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     figure.savefig(folder / f"{name}.png", dpi=110)
     print(f"Wrote {folder / name}.png")
+
+
+def write(text: str, folder: Path, name: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text(text, encoding="utf-8")
+    print(f"Wrote {folder / name}")
 
 
 def read_ecg(path: Path, rows: int) -> tuple[np.ndarray, np.ndarray]:
