@@ -49,7 +49,8 @@ def main(folder: Path) -> None:
     )
 
     title = "Electricity in Victoria: August to December against the baseline"
-    page = model.to_html(after[FEATURES], after["gwh"], title=title, points=True)
+    shown = {"Baseline GWh by month, with 90% bounds": totals}
+    page = model.to_html(after[FEATURES], after["gwh"], title=title, points=True, tables=shown)
     write(page, folder, "energy_baseline.html")
 
 

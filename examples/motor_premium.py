@@ -49,14 +49,15 @@ def main(folder: Path) -> None:
     frequency = mars.MARSRegressor(family="poisson").fit(**counts(train))
     severity = mars.MARSRegressor(family="gamma", link="log").fit(**sizes(train))
 
+    tables = {}
     for name, model in ("frequency", frequency), ("severity", severity):
-        table = model.rating_table(train[FEATURES], train["years"])
+        table = tables[name] = model.rating_table(train[FEATURES], train["years"])
         print(f"Claim {name}", model.summary(), table, sep="\n\n")
         write(pd.DataFrame(table).to_csv(index=False), folder, f"motor_{name}.csv")
         print()
 
     X = held_out[FEATURES]
-    premium = frequency.predict(X, offset=np.zeros(len(X))) * severity.predict(X)  # for one year
+    premium = frequency.predict(X, offset=0.0) * severity.predict(X)  # for one year
     book = held_out.assign(premium=premium * held_out["years"])
     fifth = pd.qcut(premium, 5, labels=range(1, 6))
     totals = book.groupby(fifth)[["years", "premium", "cost"]].sum()
@@ -66,10 +67,10 @@ def main(folder: Path) -> None:
     error = abs(premium / held_out["true_premium"] - 1).mean()
     print(f"Mean error against the true premium: {error:.1%}")
 
-    page = frequency.to_html(**counts(held_out), title="Claim frequency: held-out policies")
-    write(page, folder, "motor_frequency.html")
-    page = severity.to_html(**sizes(held_out), title="Claim severity: held-out policies")
-    write(page, folder, "motor_severity.html")
+    for name, model, rows in ("frequency", frequency, counts), ("severity", severity, sizes):
+        title, shown = f"Claim {name}: held-out policies", {"Rating table": tables[name]}
+        page = model.to_html(**rows(held_out), title=title, tables=shown)
+        write(page, folder, f"motor_{name}.html")
 
 
 if __name__ == "__main__":

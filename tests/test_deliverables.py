@@ -126,11 +126,9 @@ def test_a_polynomial_has_drift_and_saves_nothing_of_an_unused_column():
 def test_the_summary_says_why_columns_were_left_out_and_points_out_a_leak():
     rng = np.random.default_rng(0)
     minutes = rng.uniform(0, 100, 500)
-    X = pd.DataFrame({"minutes": minutes, "charge": (0.17 * minutes).round(1), "plan": 1})
+    X = pd.DataFrame({"minutes": minutes, "charge": 0.17 * minutes, "plan": 1})
     X = X.assign(note=np.nan, id=[f"c{k}" for k in range(500)], noise=rng.normal(size=500))
-    model = MARSRegressor(max_degree=1, linear_features=["minutes"]).fit(
-        X, minutes + rng.normal(size=500)
-    )
+    model = MARSRegressor().fit(X, minutes + rng.normal(size=500))
     text = pickle.loads(pickle.dumps(model)).summary()
     assert text == model.summary()
     for phrase in (

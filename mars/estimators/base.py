@@ -342,6 +342,7 @@ class EquationEstimator(BaseEstimator):
         title: str | None = None,
         level: float = 0.95,
         points: bool = False,
+        tables: Mapping[str, Report] | None = None,
     ) -> str:
         """Write a report as one HTML page, with inline SVG, no script and no link.
 
@@ -357,9 +358,14 @@ class EquationEstimator(BaseEstimator):
             The probability of the bands and intervals.
         points : bool
             Draw up to 500 single rows in a plot. By default the page shows only groups of rows.
+        tables : dict, optional
+            More `Report`s to show, by heading, such as a rating table or monthly totals.
         """
         sample = Sample.of(self._fitted(), X, y, sample_weight, offset, censored)
-        about = type(self).__name__, self.summary(), self._output_names(), self._tables(level)
+        shown = self._tables(level) | dict(tables or {})
+        if not all(isinstance(each, Report) for each in shown.values()):
+            raise TypeError("tables must be a dict from heading to Report.")
+        about = type(self).__name__, self.summary(), self._output_names(), shown
         return page(sample, *about, title=title, level=level, points=points)
 
     def _tables(self, level: float) -> dict[str, Report]:
@@ -634,9 +640,8 @@ def in_memory(X: Any, purpose: str) -> Any:
 
 
 def _labels(X: Any, j: int, column: Column) -> np.ndarray:
-    own, values = column_of(
-        X, column.name if hasattr(X, "columns") or isinstance(X, Mapping) else j
-    )
+    is_named = hasattr(X, "columns") or isinstance(X, Mapping)
+    own, values = column_of(X, column.name if is_named else j, is_category=True)
     distinct, places = np.unique(values, return_inverse=True)
     return np.array([own.format(value, 17) for value in distinct], object)[places]
 

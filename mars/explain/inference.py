@@ -27,6 +27,7 @@ from mars.tables.table import listed
 # Times a line's variance. A search drops bends of about two standard errors, and whole columns of
 # three or more, so the interval of an effect that is not in the equation must hold those.
 _FLAT, _UNUSED = 2.0, 2.5
+_JAGGED = 1.1  # times a knot's standard error: the loss has a corner at every row, and local dips
 
 
 class Linearised(NamedTuple):
@@ -35,12 +36,14 @@ class Linearised(NamedTuple):
     model: Model
     jacobian: Callable[[Floats], Floats]
     covariance: Floats  # (outputs, parameters, parameters)
-    step: Floats | None = None  # as in `Uncertainty`
+    misses: Floats | None = None  # as in `Uncertainty`
     least: Callable[[Floats, Floats], Floats] | None = None  # variance of any contrast
 
     def variance(self, gradient: Floats) -> Floats:
         own = np.vecdot(gradient @ self.covariance, gradient).T
-        return own if self.step is None else own + (gradient @ self.step)[:, None] ** 2
+        if self.misses is None:
+            return own
+        return own + ((gradient @ self.misses) ** 2).sum(axis=1, keepdims=True)
 
     def of_contrast(self, matrix: Floats, reference: Floats) -> Floats:
         gradient = self.jacobian(matrix) - self.jacobian(reference)
@@ -230,7 +233,7 @@ def spline_linearised(fit: SplineFit) -> Linearised:
         model,
         lambda matrix: np.hstack([shapes.jacobian(matrix), equation.jacobian(matrix)]),
         joint.covariance[None],
-        joint.step,
+        joint.misses,
         partial(_of_lines, model, fit.column_summary, joint.line_variances, equation.rules.period),
     )
 
@@ -287,8 +290,11 @@ def knot_intervals(fit: SplineFit, level: float) -> Report:
     for row, (j, x) in zip(bounds, knots, strict=True):
         row[0] = x
         if (j, x) in joint.knots and joint.covariance[(k := joint.knots.index((j, x))), k]:
-            best, error = x + joint.step[k], np.sqrt(joint.covariance[k, k])
+            best, error = x + joint.misses[k, 0], _JAGGED * np.sqrt(joint.covariance[k, k])
             row[1:] = min(best - reach * error, x), max(best + reach * error, x)
             row[1:] = row[1:].clip(summary.low[j], summary.high[j])
     names = np.array([model.schema.names[j] for j, _ in knots], object)
-    return Report(feature=names, **dict(zip(("knot", "low", "high"), bounds.T, strict=True)))
+    report = Report(feature=names, **dict(zip(("knot", "low", "high"), bounds.T, strict=True)))
+    if np.isnan(bounds).any():
+        report.notes = ("A knot has no bounds if it was given, is a peak, or rests on one value.",)
+    return report

@@ -93,7 +93,8 @@ def leading_columns(fit: SplineFit, count: int | None = None) -> list[int]:
     """Return the most important columns: by default those that matter, up to 12."""
     importances = column_importances(fit)
     count = count or int(np.clip(np.count_nonzero(importances), 1, MOST_PANELS))
-    return np.argsort(-importances, kind="stable")[:count].tolist()
+    order = np.argsort(-importances, kind="stable").tolist()
+    return [j for j in order if fit.column_summary.has(j)][:count]
 
 
 def working_residuals(sample: Sample, equation: int, averaged: bool = False) -> Rows:
@@ -123,6 +124,8 @@ def effects(
     """Draw a panel for each column, on one vertical scale."""
     if level is not None:
         check_level(level)
+    if not columns:
+        raise ValueError("The model is a constant, so it has no effects to plot.")
     if ax is None:
         across = min(len(columns), 2 if len(columns) == 4 else _PANELS_ACROSS)
         down = -(-len(columns) // across)

@@ -24,7 +24,7 @@ _MOST_OUTPUTS = 6
 _MOST_CHECKED = 6  # features with a plot of actual against expected
 _LEAST_PANELS = 3  # of each output, however many share the page
 _MOST_POINTS = 500
-_MOST_ROWS = 300  # of a table
+_MOST_ROWS = 500  # of a table
 _BINS = 10
 _STYLE = """
 :root { color-scheme: light }
@@ -53,7 +53,7 @@ td.text span { display: inline-block; width: max-content; max-width: min(36em, 3
 svg { display: block; width: 100%; break-inside: avoid; stroke-linejoin: round;
   font-family: "DejaVu Sans", Verdana, sans-serif }
 @media (max-width: 500px) {
-  pre { font-size: 11px; padding: 8px }
+  pre { font-size: 11px; padding: 8px; white-space: pre-wrap }
   table { font-size: 12px }
   th, td { padding: 3px 5px }
   dl div { flex: auto; padding: 6px 10px }
@@ -125,14 +125,13 @@ class _Plots:
         sample, fit, band = self._sample, self._sample.fit, f"{100 * self._level:g}% band"
         share = effects.MOST_PANELS // len(self._equations)
         columns = self._columns[: max(share, _LEAST_PANELS)]
+        if not columns:
+            return
         if not isinstance(fit, SplineFit):
-            if columns:
-                held = " Other inputs are held at their medians." * (len(self._columns) > 1)
-                yield _note(f"The fitted curve with its {band}, and the data about it.{held}")
-                options = self._level, "mean", None, self._points
-                yield self._grid(
-                    [curves.fitted_curve(sample, j, *options, panel()) for j in columns]
-                )
+            held = " Other inputs are held at their medians." * (len(self._columns) > 1)
+            yield _note(f"The fitted curve with its {band}, and the data about it.{held}")
+            options = self._level, "mean", None, self._points
+            yield self._grid([curves.fitted_curve(sample, j, *options, panel()) for j in columns])
             return
         yield _note(
             f"The prediction along each feature, with the equation averaged over the others, and "
@@ -156,9 +155,9 @@ class _Plots:
         sample, level = self._sample, self._level
         yield _note(
             f"Rows are grouped by their prediction. Bars are {100 * level:g}% intervals for "
-            "independent rows. A good model keeps to the dashed line, and its residuals to zero."
+            "independent rows. In a good model, actual keeps to expected and residuals to zero."
             if sample.censored is None
-            else "Rows are grouped by their predicted risk. A censored row's residual is drawn at "
+            else "Rows are grouped by their prediction. A censored row's residual is drawn at "
             "random from beyond its limit."
         )
         if self._total > len(self.outputs):
@@ -229,7 +228,9 @@ def with_written_knots(knots: Report, schema: Schema) -> Report:
         pairs = zip(columns, values.tolist(), strict=True)
         return np.array(["" if np.isnan(value) else own.format(value) for own, value in pairs], str)
 
-    return Report(knots | {name: written(knots[name]) for name in ("knot", "low", "high")})
+    report = Report(knots | {name: written(knots[name]) for name in ("knot", "low", "high")})
+    report.notes = knots.notes
+    return report
 
 
 def _table(report: Report) -> list[str]:
@@ -248,7 +249,7 @@ def _table(report: Report) -> list[str]:
     rows = "\n".join(f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
     table = f"<table><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>"
     rest = [_note(f"The first {_MOST_ROWS} of {length:,} rows.")] * (length > _MOST_ROWS)
-    return [f'<div class="table">{table}</div>', *rest]
+    return [f'<div class="table">{table}</div>', *rest, *map(_note, report.notes)]
 
 
 def _section(heading: str, lines: Sequence[str]) -> list[str]:

@@ -23,7 +23,7 @@ def scores(sample: Sample, output: Output) -> dict[str, float]:
             "share censored": _mean(outcomes.censored != 0, weight),
             "concordance": concordance(y, mean, outcomes.censored, weight),
             f"actual {outcomes.name}": whole.actual[0],
-            "expected": whole.expected[0],
+            f"expected {outcomes.name}": whole.expected[0],
             "log loss": -_mean(_log_likelihoods(sample, outcomes), weight),
         }
     if isinstance(outcomes, Quantiles):

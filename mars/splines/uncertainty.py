@@ -24,6 +24,7 @@ from mars.terms import CONSTANT, Term, compile_terms
 
 _BLOCK_ROWS = 1024
 _GRAM_ROWS = 4096  # of each part
+_HIDDEN = 2.5  # times a rounding: the search placed the knots where they best hide a curve
 _IN_SPAN = 1e-7  # of a knot's information, where the rows cannot tell its move from a coefficient's
 
 
@@ -37,7 +38,9 @@ class Uncertainty:
 
     knots: tuple[Knot, ...]
     covariance: Floats
-    step: Floats  # Gauss-Newton's: the search leaves knots short of their best places
+    # Errors of form, a column each, which a contrast bears but the coefficients as written do not.
+    # First comes the Gauss-Newton step to the knots' best places, then each column's rounding.
+    misses: Floats
     # By column: the variance of a line's slope, per standard deviation. 0 without a search.
     line_variances: Floats
 
@@ -47,8 +50,10 @@ class Uncertainty:
 
     def with_coefs(self, change: Floats) -> Uncertainty:
         """Return that of new coefficients, which are `change` times the old."""
-        whole = block_diag(np.eye(len(self.step) - change.shape[1]), change)
-        return replace(self, covariance=whole @ self.covariance @ whole.T, step=whole @ self.step)
+        whole = block_diag(np.eye(len(self.misses) - change.shape[1]), change)
+        return replace(
+            self, covariance=whole @ self.covariance @ whole.T, misses=whole @ self.misses
+        )
 
 
 def uncertainty_of(
@@ -75,20 +80,22 @@ def uncertainty_of(
     left = gram[size:, size:] - gram[size:, :size] @ following
     is_seen = left.diagonal() > _IN_SPAN * gram.diagonal()[size:]
     scales = np.sqrt(shapes.owners[:, :size] @ inflation / shapes.owners.sum(axis=1).clip(1))
-    own, step = _of_shapes(shapes, is_seen, left, scores[size:] - scores[:size] @ following, scales)
+    own, misses = _of_shapes(
+        shapes, is_seen, left, scores[size:] - scores[:size] @ following, scales
+    )
     moves = np.zeros((count + len(equation.coefs), count))
     moves[: count + size] = np.vstack([np.eye(count), -following])
     covariance = moves @ own @ moves.T
     covariance[count:, count:] += model.covariance[0]
     return Uncertainty(
-        tuple(knots), covariance, moves @ step, line_inflations / max(gram[0, 0], TINY)
+        tuple(knots), covariance, moves @ misses, line_inflations / max(gram[0, 0], TINY)
     )
 
 
 def _of_shapes(
     shapes: Shapes, is_seen: Bools, information: Floats, scores: Floats, scales: Floats
 ) -> tuple[Floats, Floats]:
-    """Return the covariance of the shapes, and their step. What the rows cannot see stays put."""
+    """Return the covariance of the shapes, and their misses. What the rows cannot see stays put."""
     free, inverse = np.flatnonzero(is_seen & ~shapes.is_roundness), np.zeros(information.shape)
     if len(free):
         block = np.ix_(free, free)
@@ -98,7 +105,8 @@ def _of_shapes(
     rounding = (np.eye(len(scores)) - inverse @ information)[:, corners]
     gains = scores @ rounding - np.vecdot(rounding, information @ rounding, axis=0) / 2
     chances = expit(gains / np.maximum(scales[corners] ** 2, TINY))
-    return inverse * scales * scales[:, None] + rounding * chances @ rounding.T, inverse @ scores
+    misses = np.column_stack([inverse @ scores, _HIDDEN * rounding * np.sqrt(chances)])
+    return inverse * scales * scales[:, None], misses
 
 
 def _sums(terms: tuple[Term, ...], rules: ColumnRules, shapes: Shapes, part: Rows) -> tuple:

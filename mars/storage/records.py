@@ -241,7 +241,7 @@ _UNCERTAINTY = record(
         )
     ),
     covariance=through(SYMMETRIC, lambda matrix: matrix[None], itemgetter(0)),
-    step=ARRAY,
+    misses=ARRAY,
     line_variances=ARRAY,
 )
 
