@@ -61,6 +61,9 @@ class _Reader:
                 self.input(found[1]),
             )
             return np.interp(x % period, [0, float(found[2]), period], [0, 1, 0])
+        if found := re.fullmatch(r"ramp\((.*), (.*), (.*)\)", text):
+            start, end = (self.number(found[1], each) for each in found.groups()[1:])
+            return np.clip((self.input(found[1]) - start) / (end - start), 0, 1)
         if text in self.table or self.generated(text) is not None:
             return self.input(text)
         sides = r"([hs]?)\((sin\(.*\)|.*?) ([-+]) (.*)\)"

@@ -11,7 +11,7 @@ from scipy.optimize import curve_fit
 from scipy.special import expit
 
 from mars import FormulaRegressor, GMDHRegressor, MARSClassifier, MARSRegressor
-from mars.splines.estimation import description
+from mars.splines.estimation import constrained
 from mars.terms import Ramp
 
 FORCED = {"forced_terms": ["bmi", "treated", ("age", "above", 60)], "max_terms": 4}
@@ -113,7 +113,7 @@ def test_a_dropped_column_is_not_known_to_have_no_effect():
     assert found["high"][0] == pytest.approx(1.96 * np.sqrt(5 / len(X)), rel=0.3)
     assert "differ in 'other', which" in repr(found)
     loaded = pickle.loads(pickle.dumps(model))  # which has forgotten the column
-    assert loaded.contrast(patient(other=1.0), patient())["high"] == found["high"][0]
+    assert loaded.contrast(patient(other=1.0), patient())["high"] > found["high"][0]
 
 
 def test_the_weights_of_a_score_have_errors_and_survive_saving():
@@ -198,11 +198,11 @@ def test_terms_that_would_cancel_are_rewritten_without_changing_a_prediction(sha
         parts = model.transform(X) * model.term_coefs_
         return parts.std(axis=0).max() / parts.sum(axis=1).std()
 
-    model = MARSRegressor(max_degree=1 + (shape == "product")).fit(X, y)
-    monkeypatch.setattr(description, "rewritten", lambda estimate, *_: estimate)
-    plain = MARSRegressor(max_degree=1 + (shape == "product")).fit(X, y)
+    model = MARSRegressor(max_degree=1 + (shape == "product"), prior=None).fit(X, y)
+    monkeypatch.setattr(constrained, "without_cancelling", lambda working, basis: basis)
+    plain = MARSRegressor(max_degree=1 + (shape == "product"), prior=None).fit(X, y)
     assert overshoot(model) < 1.1 and overshoot(plain) > 2
-    assert_allclose(model.predict_interval(2 * X), plain.predict_interval(2 * X), 1e-5, 1e-6)
+    assert_allclose(model.predict(2 * X), plain.predict(2 * X), 1e-5, 1e-6)
     assert (shape == "step") == any(type(f) is Ramp for t in model.terms_ for f in t.factors)
     namespace = {}
     exec(pickle.loads(pickle.dumps(model)).to_python(), namespace)

@@ -97,6 +97,9 @@ def fitted(kind):
         "mars_seasons": lambda: mars.MARSRegressor(max_terms=21).fit(X, signal + season),
         "mars_pooled": lambda: mars.MARSRegressor().fit(X, signal + np.sin(shops)),
         "mars_score": lambda: mars.MARSRegressor().fit(X, 9 * np.maximum(oblique, 0) + signal / 9),
+        "mars_ramp": lambda: mars.MARSRegressor(max_degree=1).fit(
+            X, signal + 20 * (numbers["x"] > 1.5)
+        ),
         "mars": lambda: mars.MARSRegressor(max_terms=15).fit(X, signal),
         "mars_responses": lambda: mars.MARSRegressor(max_terms=15).fit(
             X, np.column_stack([signal, smooth])
@@ -132,7 +135,7 @@ KINDS = [
     *(f"mars_{family}" for family in FAMILIES),
     *("mars_quantile", "mars_cyclic", "mars_cyclic_smooth", "mars_bags", "mars_monotone"),
     *("mars_options", "mars_noise_groups", "mars_series", "mars_seasons", "mars_pooled"),
-    *("mars_score", "mars_ordinal", "mars_weibull", "mars_lognormal", "mars_tobit"),
+    *("mars_score", "mars_ramp", "mars_ordinal", "mars_weibull", "mars_lognormal", "mars_tobit"),
     *("mars", "mars_responses", "mars_smooth", "mars_poisson", "mars_binary", "mars_multiclass"),
     *("formula", "symbolic", "gmdh"),
 ]

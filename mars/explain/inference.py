@@ -258,14 +258,14 @@ def _of_lines(
             continue
         gaps, counts = np.nan_to_num(np.abs(here - there)), summary.level_counts[j]
         gaps = np.minimum(gaps % periods[j], -gaps % periods[j]) if periods[j] else gaps
-        if not column.has_levels or (j in used and column.kind == "ordered"):
-            distance = gaps**2 / (spreads[j] or np.inf)
-        elif j in used and counts is not None:
+        rows = max(summary.missing[j], 1)
+        if not summary.has(j):  # a saved fit has forgotten it, so take two even halves
+            distance, rows = 4.0 * (gaps > 0), summary.rows / 4
+        elif counts is not None and column.kind == "category":
             rarity = summary.rows / np.append(counts, 1).clip(1)
             distance = (gaps > 0) * sum(rarity[np.nan_to_num(x).astype(int)] for x in (here, there))
-        else:  # a saved fit has forgotten the counts, so take two even halves
-            distance = 4.0 * (gaps > 0)
-        rows = max(summary.missing[j], 1) if j in used else summary.rows / 4
+        else:
+            distance = gaps**2 / (spreads[j] or np.inf)
         distance += (np.isnan(here) != np.isnan(there)) * summary.rows / rows
         total += distance * variances[j] * (1 if j in used else _UNUSED)
     return total[:, None]

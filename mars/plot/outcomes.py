@@ -14,7 +14,6 @@ from mars.arrays import Floats, Ints
 from mars.plot.bins import means_by, members
 from mars.plot.sample import Output, Sample
 from mars.plot.survival import Survival, kaplan_meier
-from mars.stats.robust import Quantile
 
 _POOLED_ROWS = 4  # the worth of all groups' variance to one group's, so that a lone row has one
 _TIE = 1e-7  # of the residuals' size: a quantile fit passes through rows only this exactly
@@ -158,9 +157,9 @@ def outcomes_of(sample: Sample, output: Output, horizon: float | None = None) ->
     expected, exposure = sample.rates(output.place)
     if sample.has_exposure:
         name, actual = f"{name} per exposure", actual * weight / exposure
-    if isinstance(family, Quantile):
-        name = f"{family.quantile:g} quantile of {name}"
-        return Quantiles(name, actual, expected, weight, sample.observations, family.quantile)
+    if quantile := family.predicted_quantile:
+        name = f"{quantile:g} quantile of {name}"
+        return Quantiles(name, actual, expected, weight, sample.observations, quantile)
     variance = weight * family.output(output.place).variance(mean)
     kind = Amounts if family.positive and actual.min() >= 0 else Means
     return kind(name, actual, expected, exposure, sample.observations, variance)
@@ -169,8 +168,8 @@ def outcomes_of(sample: Sample, output: Output, horizon: float | None = None) ->
 def residuals_of(sample: Sample, residuals: Floats, weight: Floats) -> Outcomes:
     """Return outcomes whose centre, as the model's family means it, should be zero."""
     fields = "residual", residuals, np.zeros(len(weight)), weight, sample.observations
-    if isinstance(family := sample.model.family, Quantile) and sample.censored is None:
-        return Quantiles(*fields, family.quantile)
+    if (quantile := sample.model.family.predicted_quantile) and sample.censored is None:
+        return Quantiles(*fields, quantile)
     return Means(*fields, weight)
 
 

@@ -70,6 +70,9 @@ class ColumnSummary:
             missing=np.where(blank, 0, self.missing),
             level_counts=tuple(None if blank[j] else c for j, c in enumerate(self.level_counts)),
             strata={j: each for j, each in self.strata.items() if not blank[j]},
+            variances=self.variances
+            if self.variances is None
+            else np.where(blank, 0, self.variances),
         )
 
     def thinned(self, size: int) -> ColumnSummary:

@@ -146,6 +146,11 @@ class Family(ABC):
         """Whether predictions add up to a total, as an outer quantile's do not."""
         return True
 
+    @property
+    def predicted_quantile(self) -> float | None:
+        """The level of the quantile that the prediction is, if it is one."""
+        return None
+
     def mean_bounds(self, eta: Floats, reach: Floats) -> list[Floats]:
         """Return the mean at both ends of eta ± reach."""
         return [self.mean(eta - reach), self.mean(eta + reach)]

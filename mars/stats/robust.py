@@ -114,6 +114,10 @@ class Quantile(_Robust):
         return 1  # the sparsity is no part of the likelihood
 
     @property
+    def predicted_quantile(self) -> float:
+        return self.quantile
+
+    @property
     def predicts_centre(self) -> bool:
         return self.quantile == 0.5
 

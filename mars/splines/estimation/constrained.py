@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from mars.splines.estimation.coefficients import fit_coefficients
+from mars.splines.estimation.rewriting import without_cancelling
 from mars.splines.monotone.face import MonotoneFit, fit_monotone, overdispersion
 from mars.splines.monotone.reselection import reselect_terms
 from mars.splines.working import Factored, Working
@@ -19,6 +20,7 @@ def fit_shaped(working: Working, basis: Factored) -> tuple[tuple[Term, ...], Bay
     """Return the final terms, the constant first, and their fit."""
     if not working.directions:
         basis = _smoothed(working, basis.terms) if working.settings.smooth else basis
+        basis = without_cancelling(working, basis)
         return basis.terms, fit_coefficients(working, basis, working.design(basis.terms))
     found = _reselected_fit(working, basis)
     if working.settings.smooth:

@@ -17,7 +17,7 @@ from mars.splines.columns import column_notes
 from mars.splines.estimation.bagging import Estimate
 from mars.splines.estimation.bounds import with_bounds
 from mars.splines.estimation.forecast import continued, horizon_of, steering
-from mars.splines.estimation.rewriting import rewritten
+from mars.splines.estimation.rewriting import with_plain_lines
 from mars.splines.estimation.spread import study_residuals
 from mars.splines.pruning.levels import Levels
 from mars.splines.pruning.pooling import Pooled
@@ -130,7 +130,7 @@ def _model_of(
     family, grid, settings = fit.family, working.grid, working.settings
     if estimate.thresholds is not None:
         family = family.with_thresholds(estimate.thresholds)
-    terms, coefs, unscaled = rewritten(estimate, grid, settings, sample.matrix)[:3]
+    terms, coefs, unscaled = with_plain_lines(*estimate[:3], grid)
     equation = unbounded(terms, coefs, grid.rules)
     weighting = weighting_of(sample, equation, family, settings.weight_unit, settings.frequencies)
     low, high, spread, deviance = study_residuals(

@@ -1,5 +1,6 @@
-"""Writing the same equation in terms that do not cancel each other. No prediction changes."""
+"""Writing the same equation in terms that span the same, and do not cancel each other."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -8,10 +9,8 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.factors import Factor
-from mars.spline_equation import evaluate_terms
-from mars.splines.estimation.bagging import Estimate
 from mars.splines.knots.grid import KnotGrid
-from mars.splines.settings import Settings
+from mars.splines.working import Factored, Working, triangulated
 from mars.terms import Linear, Ramp, Term
 
 _FAR = 100  # ranges from zero, where the intercept would cancel a line through it
@@ -20,9 +19,8 @@ _FAR = 100  # ranges from zero, where the intercept would cancel a line through 
 class _Rewriting:
     """The terms so far, and the matrix that gives their coefficients from the first ones."""
 
-    def __init__(self, estimate: Estimate) -> None:
-        self.terms, self.coefs = list(estimate.terms), estimate.coefs.copy()
-        self.change = np.eye(len(self.terms))
+    def __init__(self, terms: tuple[Term, ...], coefs: Floats) -> None:
+        self.terms, self.coefs, self.change = list(terms), coefs.copy(), np.eye(len(terms))
 
     def move(self, source: int, target: int, share: float) -> None:
         """Add a share of one term's coefficient to another's."""
@@ -34,21 +32,30 @@ class _Rewriting:
             values[term] *= factor
 
 
-def rewritten(estimate: Estimate, grid: KnotGrid, settings: Settings, sample: Floats) -> Estimate:
-    """`sample` holds some typical rows. The constant is the first term."""
-    state, given = _Rewriting(estimate), settings.constraints
-    _lines_from_zero(state, grid)
-    if state.coefs.shape[1] == settings.n_bags == 1 and not (settings.classic or given.monotone):
-        _centred_products(state, grid, {frozenset(term.columns) for term in given.forced})
-        _ramps(state, grid, {f for term in given.forced for f in term.factors}, sample)
-    if (terms := tuple(state.terms)) == estimate.terms:
-        return estimate
-    covariance = state.change @ estimate.unscaled_covariance @ state.change.T
-    return estimate._replace(terms=terms, coefs=state.coefs, unscaled_covariance=covariance)
+def without_cancelling(working: Working, basis: Factored) -> Factored:
+    """Centre products, and join hinges into ramps. The prior then shrinks the terms as written."""
+    settings, forced = working.settings, working.settings.constraints.forced
+    if len(working.scale) > 1 or settings.n_bags > 1 or settings.classic:
+        return basis
+    state = _Rewriting(basis.terms, basis.solve())
+    _centred_products(state, working.grid, {frozenset(term.columns) for term in forced})
+
+    def root() -> Floats:
+        return np.linalg.solve(state.change.T, basis.factor)
+
+    if pairs := list(_neighbours(state.terms, {f for term in forced for f in term.factors})):
+        spread = max(np.linalg.norm(basis.projections[1:]), 1e-300)
+        _ramps(state, pairs, np.linalg.norm(root()[:, 1:], axis=1) / spread)
+    if all(map(operator.is_, state.terms, basis.terms, strict=True)):
+        return basis
+    return triangulated(state.terms, root(), basis.projections)
 
 
-def _lines_from_zero(state: _Rewriting, grid: KnotGrid) -> None:
-    """Write a * (x - origin) as a * x."""
+def with_plain_lines(
+    terms: tuple[Term, ...], coefs: Floats, covariance: Floats, grid: KnotGrid
+) -> tuple[tuple[Term, ...], Floats, Floats]:
+    """Write a * (x - origin) as a * x. Return the terms, coefficients and covariance."""
+    state = _Rewriting(terms, coefs)
     for m, term in enumerate(state.terms):
         if term.degree != 1 or not term.factors[0].is_line:
             continue
@@ -57,6 +64,10 @@ def _lines_from_zero(state: _Rewriting, grid: KnotGrid) -> None:
         if origin and grid.schema.columns[j].kind == "number" and abs(origin) <= _FAR * span:
             state.terms[m] = Term((Linear(j),))
             state.move(m, 0, -origin)
+    if all(map(operator.is_, state.terms, terms, strict=True)):
+        return terms, coefs, covariance
+    covariance = state.change @ covariance @ state.change.T
+    return tuple(state.terms), state.coefs, covariance
 
 
 def _centred_products(state: _Rewriting, grid: KnotGrid, forced: set[frozenset[int]]) -> None:
@@ -93,16 +104,12 @@ def _without(term: Term, position: int) -> tuple[Factor, ...]:
     return term.factors[:position] + term.factors[position + 1 :]
 
 
-def _ramps(state: _Rewriting, grid: KnotGrid, forced: set[Factor], sample: Floats) -> None:
+def _ramps(state: _Rewriting, pairs: list[tuple[int, int, int, Ramp]], sizes: Floats) -> None:
     """Write two giant hinges that make a step as a ramp, and what is left of the outer one.
 
-    A giant varies more than the whole equation.
+    A giant varies more than the whole equation. `sizes` are the terms' deviations over that one's.
     """
-    coefs, pairs = state.coefs[:, 0], list(_neighbours(state.terms, forced))
-    if not any(coefs[inner] * coefs[outer] < 0 for inner, outer, *_ in pairs):
-        return
-    values = evaluate_terms(state.terms, grid.rules, sample)
-    sizes = values.std(axis=0) / max((values @ coefs).std(), 1e-300)
+    coefs = state.coefs[:, 0]
     for inner, outer, position, ramp in pairs:
         first, second = coefs[[inner, outer]] * sizes[[inner, outer]]
         if first * second < 0 and min(abs(first), abs(second)) > 1:
