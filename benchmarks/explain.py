@@ -10,6 +10,9 @@ import mars
 OF_ROWS = {
     "contributions": lambda model, X, y: model.contributions(X),
     "gradients": lambda model, X, y: model.gradients(X),
+    "contrast": lambda model, X, y: model.contrast(X, X[:1]),
+    "drift": lambda model, X, y: model.drift(X),
+    "rating_table": lambda model, X, y: model.rating_table(X),
     "is_outside": lambda model, X, y: model.is_outside(X),
     "sobol_indices": lambda model, X, y: model.sobol_indices(X),
     "plot_effect": lambda model, X, y: model.plot_effect(0, X, y, ax=Figure().add_subplot()),
@@ -18,6 +21,8 @@ OF_ROWS = {
 }
 OF_MODEL = {
     "importances": lambda model: model.importances(),
+    "coefficients": lambda model: model.coefficients(),
+    "knot_intervals": lambda model: model.knot_intervals(),
     "anova": lambda model: model.anova(),
     "segments": lambda model: model.segments(),
     "sobol_indices": lambda model: model.sobol_indices(),

@@ -84,6 +84,23 @@ def test_entries_add_up_under_the_identity_link():
     assert_allclose(looked_up(table, X, "relativity").sum(axis=0), model.predict(X), atol=1e-8)
 
 
+def test_the_base_is_the_mean_of_a_time_and_the_odds_at_the_first_threshold():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"dose": rng.integers(30, 33, 900)})
+    times = MARSRegressor(family="lognormal").fit(X, rng.lognormal(X.dose - 30.0))
+    assert_allclose(looked_up(times.rating_table(X), X, "relativity").prod(0), times.predict(X))
+    grades = MARSClassifier(ordered=True).fit(X, np.digitize(rng.logistic(X.dose), [30, 32]))
+    odds = looked_up(grades.rating_table(X), X, "relativity").prod(axis=0)
+    assert_allclose(1 / (1 + odds), grades.predict_proba(X)[:, 0])
+
+
+def test_a_page_holds_more_tables_and_survives_a_constant_model(portfolio):
+    _, X, exposure, _ = portfolio
+    model = pickle.loads(pickle.dumps(MARSRegressor().fit(X[:50], np.ones(50))))
+    page = model.to_html(X[:50], exposure[:50], tables={"<Rates>": model.rating_table(X)})
+    assert "<h2>&lt;Rates&gt;</h2>" in page and "(base)" in page and "<h2>Effects" not in page
+
+
 def test_a_table_that_cannot_be_made_is_refused(portfolio):
     model, X, _, bad = portfolio
     with pytest.raises(ValueError, match="needs a model of odds"):

@@ -130,6 +130,16 @@ def test_the_weights_of_a_score_have_errors_and_survive_saving():
     assert_allclose(loaded.knot_intervals()["low"], model.knot_intervals()["low"])
 
 
+def test_a_long_model_has_the_errors_of_its_band_and_still_bounds_its_knots():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 100, (3000, 1))
+    y = np.abs(x[:, 0] % 4 - 2) + rng.normal(0, 0.05, 3000)
+    model = pickle.loads(pickle.dumps(MARSRegressor().fit(x, y)))
+    assert model.n_terms_ > 40
+    assert_allclose(model.covariance_[1:, 1:], model.model_.covariance[0, 1:, 1:], 1e-3, 1e-6)
+    assert np.nanmedian(np.subtract(*map(model.knot_intervals().get, ["high", "low"]))) < 0.1
+
+
 def test_each_class_lists_only_its_own_terms():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(900, 3))

@@ -233,7 +233,7 @@ def test_bags_make_one_better_model_and_report_stability():
 
     ratios = []
     for seed in range(12):
-        X, y, new, _ = draw(seed, 250, 6, wavy, noise=0.2)
+        X, y, new, _ = draw(seed, 150, 6, wavy, noise=0.2)
         bagged = fit(X, y, n_bags=10)
         ratios.append(rmse(bagged, new, wavy(new)) / rmse(fit(X, y), new, wavy(new)))
         stability = np.nan_to_num(bagged.feature_stability_)

@@ -287,12 +287,14 @@ def knot_intervals(fit: SplineFit, level: float) -> Report:
     every = {knot for term in fit.equation.terms for f in term.factors for knot in f.knots}
     knots = sorted((j, x) for j, x in every if x < summary.high[j])  # the rest steer a forecast
     bounds = np.full((len(knots), 3), np.nan)
+    errors = {(j, x): rest for j, x, *rest in joint.knot_errors.tolist()}
     for row, (j, x) in zip(bounds, knots, strict=True):
         row[0] = x
-        if (j, x) in joint.knots and joint.covariance[(k := joint.knots.index((j, x))), k]:
-            best, error = x + joint.misses[k, 0], _JAGGED * np.sqrt(joint.covariance[k, k])
-            row[1:] = min(best - reach * error, x), max(best + reach * error, x)
-            row[1:] = row[1:].clip(summary.low[j], summary.high[j])
+        if (j, x) in errors:
+            step, error = errors[j, x]
+            half = reach * _JAGGED * error
+            ends = x + min(step - half, 0), x + max(step + half, 0)
+            row[1:] = np.clip(ends, summary.low[j], summary.high[j])
     names = np.array([model.schema.names[j] for j, _ in knots], object)
     report = Report(feature=names, **dict(zip(("knot", "low", "high"), bounds.T, strict=True)))
     if np.isnan(bounds).any():

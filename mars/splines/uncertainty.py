@@ -20,6 +20,7 @@ from mars.splines.shapes import Shapes
 from mars.splines.summary import ColumnSummary
 from mars.stats.design import TINY
 from mars.stats.linalg import Cholesky
+from mars.stats.sandwich import with_narrow_selection, with_selection
 from mars.terms import CONSTANT, Term, compile_terms
 
 _BLOCK_ROWS = 1024
@@ -43,10 +44,34 @@ class Uncertainty:
     misses: Floats
     # By column: the variance of a line's slope, per standard deviation. 0 without a search.
     line_variances: Floats
+    knot_errors: Floats  # a row for each knot that was free: column, value, step, standard error
 
     def __post_init__(self) -> None:
         # Exactly symmetric, so that the triangle which is saved gives the same intervals.
         object.__setattr__(self, "covariance", np.add(self.covariance, self.covariance.T) / 2)
+
+    def after_selection(
+        self, coefs: Floats, searched: Bools, factor: float, by_band: bool
+    ) -> Uncertainty:
+        """Allow for the search, which gave each `searched` term `factor` degrees of freedom.
+
+        `by_band` holds the knots still, and widens the rest as `Model.covariance` is widened.
+        """
+        covariance = with_narrow_selection(self.covariance, coefs, (factor - 1) * searched)
+        count = len(self.knots)
+        errors = np.sqrt(covariance.diagonal()[:count])
+        table = np.column_stack([np.reshape(self.knots, (-1, 2)), self.misses[:count, 0], errors])
+        if not by_band:
+            return replace(self, covariance=covariance, knot_errors=table[errors > 0])
+        count += len({j for j, _ in self.knots})  # their columns' roundness
+        cross, rest = self.covariance[:count, count:], self.covariance[count:, count:]
+        if count:
+            rest = rest - cross.T @ Cholesky(self.covariance[:count, :count]).solve(cross)
+        searched = np.append(np.ones(len(rest) - len(searched), bool), searched)
+        (rest,) = with_selection(rest[None], searched, factor)
+        return Uncertainty(
+            (), rest, np.zeros((len(rest), 1)), self.line_variances, table[errors > 0]
+        )
 
     def without(self, is_forgotten: Bools) -> Uncertainty:
         """Give the forgotten columns the least variance of all, which says nothing of them."""
@@ -93,7 +118,11 @@ def uncertainty_of(
     covariance = moves @ own @ moves.T
     covariance[count:, count:] += model.covariance[0]
     return Uncertainty(
-        tuple(knots), covariance, moves @ misses, line_inflations / max(gram[0, 0], TINY)
+        tuple(knots),
+        covariance,
+        moves @ misses,
+        line_inflations / max(gram[0, 0], TINY),
+        np.empty((0, 4)),
     )
 
 

@@ -243,6 +243,7 @@ _UNCERTAINTY = record(
     covariance=through(SYMMETRIC, lambda matrix: matrix[None], itemgetter(0)),
     misses=ARRAY,
     line_variances=ARRAY,
+    knot_errors=ARRAY,
 )
 
 

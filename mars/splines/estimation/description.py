@@ -31,12 +31,14 @@ from mars.stats.bayes import BayesianFit
 from mars.stats.dependence import Dependence, tame_range
 from mars.stats.design import TINY
 from mars.stats.errors import Errors
-from mars.stats.sandwich import with_narrow_selection, with_selection
+from mars.stats.sandwich import with_selection
 from mars.terms import CONSTANT, Term, used_columns
 
 # The rest of a term's charge keeps chance out, and says nothing of the error of one that got in.
 _MOST_TERM_DOF = 4.0
 _WEIGHT_DOF = 2.0  # for each weight, and the ones that narrowly failed
+# More terms trace curves, for which a band's errors serve, and whose knots would double a file.
+_MOST_WITH_FREE_KNOTS = 40
 _QUANTILES_KEPT = 101
 
 
@@ -189,21 +191,17 @@ def _uncertainty(
     if best.pooled:
         covariance = covariance + best.pooled.between_levels((CONSTANT, *equation.terms[: own - 1]))
     inflation = covariance.diagonal() / np.maximum(plain.diagonal(), TINY)
-    if settings.n_bags > 1:  # their knots are averaged over, not estimated
-        knots, covariance, factor = [], with_selection(covariance[None], searched, factor)[0], 1
-    else:
-        fixed = free_knots(given.forced)
-        knots = [
-            k for k in free_knots(equation.terms) if k not in fixed and k[0] not in given.knots
-        ]
+    fixed = free_knots(given.forced)
+    knots = [k for k in free_knots(equation.terms) if k not in fixed and k[0] not in given.knots]
+    knots *= settings.n_bags == 1  # those of bags are averaged over, not estimated
     model = replace(model, covariance=_completed(covariance[None], len(equation.coefs), dropped))
     is_searched = (settings.max_terms or inf) > best.selection.backward.forced
     lines = np.full(len(model.schema.given.columns), working.level * is_searched)
     lines *= working.charges.effects[: len(lines)] if working.charges.dependences else 1
     found = uncertainty_of(model, best.rows, working.grid.summary, knots, inflation, lines)
-    excess = np.pad((factor - 1) * searched, (0, len(best.effects)))
-    widened = with_narrow_selection(found.covariance, equation.coefs[:, 0], excess)
-    return replace(found, covariance=widened)
+    by_band = settings.n_bags > 1 or own > _MOST_WITH_FREE_KNOTS
+    searched = np.pad(searched, (0, len(best.effects)))
+    return found.after_selection(equation.coefs[:, 0], searched, factor, by_band)
 
 
 def _search_of(best: FamilyFit, terms: int) -> tuple[Bools, float]:
