@@ -5,7 +5,7 @@ from math import ceil, floor, inf, log10
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.tree import DecisionTreeRegressor
+lazy from sklearn.tree import DecisionTreeRegressor
 
 from mars.arrays import Floats, Ints
 from mars.tables import Column

@@ -91,7 +91,7 @@ n_terms_ : int
     The number of coefficients, with the intercept, each distinct value of a category's effect,
     and each weight of a score.
 covariance_ : ndarray of shape (terms + 1, terms + 1) or (outputs, terms + 1, terms + 1)
-    The posterior covariance of the intercept and the coefficients.
+    The posterior covariance of the intercept and the coefficients, as in `coefficients()`.
 rss_ : float
     The residual sum of squares, or the deviance if the family is not Gaussian.
 gcv_ : float

@@ -150,9 +150,7 @@ def shorten(path: Backward) -> Backward:
         return loss + 2 * working.noise(loss, size) * (path.edf[size - 1] + _JOIN_CREDIT)
 
     kept, pruned = path.basis.first(size), list(path.basis.terms[size:])
-    # In a short model a knot may be the finding itself, so it is worth every step.
-    least_gain = _LEAST_GAIN * (size > _MOST_TERMS)
-    if found := move_knots(working, kept.terms, least_gain):
+    if found := move_knots(working, kept.terms):
         kept, pruned = found.basis, with_knots(pruned, found.places)
     may_drop = working.settings.pruning != "cv" and size <= _MOST_TERMS
     failures, options = 0, _shorter(kept, forced)
@@ -163,8 +161,6 @@ def shorten(path: Backward) -> Backward:
             options = _shorter(kept, forced)
         else:
             failures += 1
-    if len(kept.terms) < size and (found := move_knots(working, kept.terms, least_gain)):
-        kept, pruned = found.basis, with_knots(pruned, found.places)
     # Robust weights belong to the present knots, and misjudge a fit with others.
     may_join = may_drop and not working.family.weighs_by_residual
     for column in dict.fromkeys(column for column, _ in _knots(kept.terms)) if may_join else ():
@@ -173,6 +169,9 @@ def shorten(path: Backward) -> Backward:
             if not found or score(found.basis, -_JOIN_CREDIT) > score(kept):
                 break
             kept, pruned = found.basis, with_knots(pruned, found.places)
+    # In a short model a knot may be the finding itself, so it is worth every step.
+    if size <= _MOST_TERMS and (found := move_knots(working, kept.terms, 0)):
+        kept, pruned = found.basis, with_knots(pruned, found.places)
     if kept.terms == path.basis.terms[:size] or not likelihood_agrees(path, kept):
         return path
     basis = working.factorise([*kept.terms, *pruned]) if pruned else kept
