@@ -110,10 +110,10 @@ def test_a_dropped_column_is_not_known_to_have_no_effect():
     model = MARSRegressor(max_final_terms=4).fit(X, risk(X) + rng.normal(size=len(X)))
     found = model.contrast(pd.concat([patient(other=1.0), patient()]), patient())
     assert found["estimate"].tolist() == [0, 0] and found["high"][1] == 0
-    assert found["high"][0] == pytest.approx(1.96 * np.sqrt(5 / len(X)), rel=0.3)
+    assert found["high"][0] == pytest.approx(1.96 * np.sqrt(20 / len(X)), rel=0.1)
     assert "differ in 'other', which" in repr(found)
     loaded = pickle.loads(pickle.dumps(model))  # which has forgotten the column
-    assert loaded.contrast(patient(other=1.0), patient())["high"] > found["high"][0]
+    assert loaded.contrast(patient(other=1.0), patient())["high"] == found["high"][0]
 
 
 def test_the_weights_of_a_score_have_errors_and_survive_saving():

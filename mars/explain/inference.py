@@ -26,7 +26,8 @@ from mars.tables.table import listed
 
 # Times a line's variance. A search drops bends of about two standard errors, and whole columns of
 # three or more, so the interval of an effect that is not in the equation must hold those.
-_FLAT, _UNUSED = 2.0, 2.5
+_FLAT = 2.0
+_UNUSED = 10.0  # 2.5, for a change of two standard deviations, as between two even halves
 _JAGGED = 1.1  # times a knot's standard error: the loss has a corner at every row, and local dips
 
 
@@ -251,24 +252,27 @@ def _of_lines(
     Where the equation is flat, the search has not shown that nothing happens, only that it is too
     slight to see. `variances` are those of slopes per standard deviation.
     """
-    total, used, spreads = np.zeros(len(matrix)), _used_columns(model), summary.rough_variances()
+    used, spreads = _used_columns(model), summary.rough_variances()
+    total, unused = np.zeros((2, len(matrix)))
     for j, column in enumerate(model.schema.given.columns):
-        here, there = matrix[:, j], reference[:, j]
-        if not variances[j] or np.array_equal(here, there, equal_nan=True):
+        here, there, counts = matrix[:, j], reference[:, j], summary.level_counts[j]
+        gaps, one_is_missing = (
+            np.nan_to_num(np.abs(here - there)),
+            np.isnan(here) != np.isnan(there),
+        )
+        if j not in used:  # a saved fit knows nothing of it, and few such columns can matter
+            unused = np.maximum(unused, _UNUSED * variances[j] * ((gaps > 0) | one_is_missing))
             continue
-        gaps, counts = np.nan_to_num(np.abs(here - there)), summary.level_counts[j]
-        gaps = np.minimum(gaps % periods[j], -gaps % periods[j]) if periods[j] else gaps
-        rows = max(summary.missing[j], 1)
-        if not summary.has(j):  # a saved fit has forgotten it, so take two even halves
-            distance, rows = 4.0 * (gaps > 0), summary.rows / 4
-        elif counts is not None and column.kind == "category":
+        if counts is not None and column.kind == "category":
             rarity = summary.rows / np.append(counts, 1).clip(1)
             distance = (gaps > 0) * sum(rarity[np.nan_to_num(x).astype(int)] for x in (here, there))
         else:
+            gaps = np.minimum(gaps % periods[j], -gaps % periods[j]) if periods[j] else gaps
             distance = gaps**2 / (spreads[j] or np.inf)
-        distance += (np.isnan(here) != np.isnan(there)) * summary.rows / rows
-        total += distance * variances[j] * (1 if j in used else _UNUSED)
-    return total[:, None]
+        total += variances[j] * (
+            distance + one_is_missing * summary.rows / max(summary.missing[j], 1)
+        )
+    return (total + unused)[:, None]
 
 
 def _used_columns(model: Model) -> list[int]:

@@ -73,11 +73,6 @@ class Uncertainty:
             (), rest, np.zeros((len(rest), 1)), self.line_variances, table[errors > 0]
         )
 
-    def without(self, is_forgotten: Bools) -> Uncertainty:
-        """Give the forgotten columns the least variance of all, which says nothing of them."""
-        own = self.line_variances
-        return replace(self, line_variances=np.where(is_forgotten[: len(own)], own.min(), own))
-
     def with_coefs(self, change: Floats) -> Uncertainty:
         """Return that of new coefficients, which are `change` times the old."""
         whole = block_diag(np.eye(len(self.misses) - change.shape[1]), change)

@@ -100,5 +100,4 @@ def _without(
         forward_path=paths[0],
         backward_path=paths[1],
         path_scores=scores,
-        uncertainty=fit.uncertainty and fit.uncertainty.without(blank),
     )

@@ -196,8 +196,11 @@ def _uncertainty(
     knots *= settings.n_bags == 1  # those of bags are averaged over, not estimated
     model = replace(model, covariance=_completed(covariance[None], len(equation.coefs), dropped))
     is_searched = (settings.max_terms or inf) > best.selection.backward.forced
-    lines = np.full(len(model.schema.given.columns), working.level * is_searched)
-    lines *= working.charges.effects[: len(lines)] if working.charges.dependences else 1
+    # A saved fit must say nothing of an unused column, so that one takes the most that any could.
+    lines = np.full(len(model.schema.given.columns), cast(Errors, model.errors).effect, float)
+    used = model.schema.sources(used_columns(equation.terms))
+    lines[used] = working.charges.effects[used] if working.charges.dependences else 1.0
+    lines *= working.level * is_searched
     found = uncertainty_of(model, best.rows, working.grid.summary, knots, inflation, lines)
     by_band = settings.n_bags > 1 or own > _MOST_WITH_FREE_KNOTS
     searched = np.pad(searched, (0, len(best.effects)))
