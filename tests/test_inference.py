@@ -217,3 +217,14 @@ def test_terms_that_would_cancel_are_rewritten_without_changing_a_prediction(sha
     namespace = {}
     exec(pickle.loads(pickle.dumps(model)).to_python(), namespace)
     assert_allclose(namespace["predict"](2 * X), model.predict(2 * X), atol=1e-9)
+
+
+def test_a_contrast_along_a_line_allows_for_a_bend_that_was_not_fitted():
+    rng = np.random.default_rng(0)
+    x, noise = rng.uniform(-1, 1, (500, 1)), rng.normal(size=500)
+    models = (
+        MARSRegressor(linear_features=[0]).fit(x, 3 * x[:, 0] + c * x[:, 0] ** 2 + noise)
+        for c in (0, 1)
+    )
+    straight, bent = (each.contrast([[1.0]], [[0.0]]) for each in models)
+    assert straight["low"] < 3 < straight["high"] < 3.5 and bent["low"] < 4 < bent["high"]

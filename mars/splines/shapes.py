@@ -14,7 +14,7 @@ from mars.factors import Knot
 from mars.spline_equation import SplineEquation
 from mars.splines.summary import ColumnSummary
 from mars.tables import Schema
-from mars.terms import Term, used_columns
+from mars.terms import SmoothHinge, Term, used_columns
 
 
 class Weights(NamedTuple):
@@ -64,9 +64,9 @@ def free_knots(terms: Sequence[Term]) -> list[Knot]:
 class Shapes:
     """The derivatives of a one-output equation by its shape parameters.
 
-    These are the `knots`, then how round the corners are in each of their columns, and then the
-    free weights. A roundness of 1 is Friedman's cubic: it stands for the error of tracing a curve
-    by straight segments.
+    These are the `knots`, how round the corners are in each of their columns, a bend in each
+    line that has no knot, and the free weights. A roundness of 1 is Friedman's cubic: it stands
+    for the error of tracing a curve by straight segments.
     """
 
     def __init__(
@@ -78,20 +78,27 @@ class Shapes:
     ) -> None:
         weights, self._rules = free_weights(schema, equation), equation.rules
         corners = [(j, "round") for j in dict.fromkeys(j for j, _ in knots)]
-        keys = [*knots, *corners, *(each.column for each in weights)]
+        bends = {(j, "bend"): m for m, j in _plain_lines(equation, summary)}
+        keys = [*knots, *corners, *bends, *(each.column for each in weights)]
         places: dict[Hashable, int] = {key: k for k, key in enumerate(keys)}
         programs: dict[bytes, int] = {}  # which are quicker to compare than terms
         entries = [
             (programs.setdefault(term.program, len(programs)), places[key], m, sign)
             for m, key, term, sign in _derivatives(equation, summary, places)
         ]
+        for bend, m in bends.items():
+            low, high = float(summary.low[bend[0]]), float(summary.high[bend[0]])
+            parabola = Term((SmoothHinge(bend[0], (low + high) / 2, 1, low, high),))
+            entries.append(
+                (programs.setdefault(parabola.program, len(programs)), places[bend], m, 1)
+            )
         *numbers, sign = np.reshape(entries, (-1, 4)).T
-        addend, key, m = np.array(numbers, np.intp)
+        addend, key, owner = np.array(numbers, np.intp)
         sums = np.zeros((len(programs), len(keys)))
-        np.add.at(sums, (addend, key), sign * equation.coefs[m, 0])
+        np.add.at(sums, (addend, key), sign * equation.coefs[owner, 0])
         owners = np.zeros((len(keys), len(equation.coefs)), bool)
-        owners[key, m] = True
-        own, counts = len(knots) + len(corners), [len(each.values) for each in weights]
+        owners[key, owner] = True
+        own, counts = len(keys) - len(weights), [len(each.values) for each in weights]
         self._program, self._weights = b"".join(programs), weights
         self._slopes = sums[:, own:]  # of the equation, along each column that has weights
         self.sums = np.zeros((len(sums) + sum(counts), own + sum(counts)))
@@ -100,10 +107,11 @@ class Shapes:
             np.eye(sum(counts)),
         )
         self.owners = owners.repeat([1] * own + counts, axis=0)  # the terms behind each shape
-        self.is_roundness = np.repeat([False, True, False], [len(knots), len(corners), sum(counts)])
+        sizes = len(knots), len(corners), len(bends), sum(counts)
+        self.kinds = np.repeat(["knot", "roundness", "bend", "weight"], sizes)
         # A knot is known at least to lie within its column's range.
         prior = [12 / (summary.high[j] - summary.low[j]) ** 2 for j, _ in knots]
-        self.precisions = np.array(prior + [0.0] * (len(corners) + sum(counts)))
+        self.precisions = np.array(prior + [0.0] * sum(sizes[1:]))
 
     def addends(self, matrix: Floats) -> Floats:
         """Return the columns that `sums` turns into the derivatives."""
@@ -119,6 +127,20 @@ class Shapes:
 
     def jacobian(self, matrix: Floats) -> Floats:
         return self.addends(matrix) @ self.sums
+
+
+def _plain_lines(equation: SplineEquation, summary: ColumnSummary) -> Iterator[tuple[int, int]]:
+    """Yield the number and the column of each lone line whose column has no knot anywhere."""
+    bent = {j for term in equation.terms for factor in term.factors for j, _ in factor.knots}
+    for m, term in enumerate(equation.terms, 1):
+        j = term.columns[0]
+        if (
+            term.degree == 1
+            and term.factors[0].is_line
+            and j not in bent
+            and summary.low[j] < summary.high[j]
+        ):
+            yield m, j
 
 
 def _derivatives(

@@ -40,7 +40,7 @@ class Uncertainty:
     knots: tuple[Knot, ...]
     covariance: Floats
     # Errors of form, a column each, which a contrast bears but the coefficients as written do not.
-    # First comes the Gauss-Newton step to the knots' best places, then each column's rounding.
+    # First comes the Gauss-Newton step to the knots' best places, then roundings and bends.
     misses: Floats
     # By column: the variance of a line's slope, per standard deviation. 0 without a search.
     line_variances: Floats
@@ -67,7 +67,9 @@ class Uncertainty:
         cross, rest = self.covariance[:count, count:], self.covariance[count:, count:]
         if count:
             rest = rest - cross.T @ Cholesky(self.covariance[:count, :count]).solve(cross)
-        searched = np.append(np.ones(len(rest) - len(searched), bool), searched)
+        searched = np.append(np.ones(len(rest) - len(searched), bool), searched) & (
+            rest.diagonal() > 0
+        )
         (rest,) = with_selection(rest[None], searched, factor)
         return Uncertainty(
             (), rest, np.zeros((len(rest), 1)), self.line_variances, table[errors > 0]
@@ -104,6 +106,7 @@ def uncertainty_of(
     following = Cholesky(gram[:size, :size]).solve(gram[:size, size:])
     left = gram[size:, size:] - gram[size:, :size] @ following
     is_seen = left.diagonal() > _IN_SPAN * gram.diagonal()[size:]
+    is_seen &= (shapes.kinds != "bend") | line_inflations.any()  # without a search, lines are given
     scales = np.sqrt(shapes.owners[:, :size] @ inflation / shapes.owners.sum(axis=1).clip(1))
     own, misses = _of_shapes(
         shapes, is_seen, left, scores[size:] - scores[:size] @ following, scales
@@ -125,16 +128,23 @@ def _of_shapes(
     shapes: Shapes, is_seen: Bools, information: Floats, scores: Floats, scales: Floats
 ) -> tuple[Floats, Floats]:
     """Return the covariance of the shapes, and their misses. What the rows cannot see stays put."""
-    free, inverse = np.flatnonzero(is_seen & ~shapes.is_roundness), np.zeros(information.shape)
+    free, inverse = (
+        np.flatnonzero(is_seen & np.isin(shapes.kinds, ["knot", "weight"])),
+        np.zeros(information.shape),
+    )
     if len(free):
         block = np.ix_(free, free)
         inverse[block] = Cholesky((information + np.diag(shapes.precisions))[block]).inverse()
+    is_form = is_seen & np.isin(shapes.kinds, ["roundness", "bend"])
+    moves = (np.eye(len(scores)) - inverse @ information)[:, is_form]
+    gains, sizes = scores @ moves, np.vecdot(moves, information @ moves, axis=0).clip(TINY)
     # The corners of a column are either sharp or round, at even odds before the rows are seen.
-    corners = is_seen & shapes.is_roundness
-    rounding = (np.eye(len(scores)) - inverse @ information)[:, corners]
-    gains = scores @ rounding - np.vecdot(rounding, information @ rounding, axis=0) / 2
-    chances = expit(gains / np.maximum(scales[corners] ** 2, TINY))
-    misses = np.column_stack([inverse @ scores, _HIDDEN * rounding * np.sqrt(chances)])
+    inflations = np.maximum(scales[is_form] ** 2, TINY)
+    rounding = _HIDDEN * np.sqrt(expit((gains - sizes / 2) / inflations))
+    # A bend that was too slight for the search counts by what its square has beyond chance.
+    bend = np.sqrt(np.maximum(gains**2 - sizes * inflations, 0)) / sizes
+    amounts = np.where(shapes.kinds[is_form] == "bend", bend, rounding)
+    misses = np.column_stack([inverse @ scores, moves * amounts])
     return inverse * scales * scales[:, None], misses
 
 
