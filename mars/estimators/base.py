@@ -359,7 +359,7 @@ class EquationEstimator(BaseEstimator):
         points : bool
             Draw up to 500 single rows in a plot. By default the page shows only groups of rows.
         tables : dict, optional
-            More `Report`s to show, by heading, such as a rating table or monthly totals.
+            More reports to show, by heading, such as a rating table or monthly totals.
         """
         sample = Sample.of(self._fitted(), X, y, sample_weight, offset, censored)
         shown = self._tables(level) | dict(tables or {})
