@@ -20,7 +20,6 @@ from mars.explain.drift import formula_drift
 from mars.explain.report import Report, by_output, stacked
 from mars.explain.slopes import formula_gradients
 from mars.export.readable import Training
-from mars.expressions.node import leaf_indices
 from mars.model import FitResult, Model, check_level
 from mars.plot import calibration, curves, errors
 from mars.plot.axes import MOST_POINTS
@@ -603,8 +602,10 @@ class EquationEstimator(BaseEstimator):
         return inference.formula_linearised(self._result, self._chose_columns)
 
     def _column_lines(self) -> list[str]:
-        used = leaf_indices("column", *self.model_.equation.expressions())
-        return column_lines(self._result, plain_notes(self._result, used)) * self._chose_columns
+        if not self._chose_columns:
+            return []
+        used = inference.columns_read(self.model_)
+        return column_lines(self._result, plain_notes(self._result, used))
 
     def _link_gradients(self, matrix: Floats) -> Floats:
         return formula_gradients(self.model_, matrix)

@@ -8,10 +8,10 @@ import numpy as np
 
 from mars.arrays import Floats
 from mars.explain.decomposition import Decomposition
+from mars.explain.inference import columns_read
 from mars.explain.marginals import breaks_of, stratified_marginal
 from mars.explain.report import Report, stacked
 from mars.explain.slopes import main_effect
-from mars.expressions.node import leaf_indices
 from mars.model import Model
 from mars.splines.result import SplineFit
 from mars.splines.summary import ColumnSummary, even_ranks
@@ -63,7 +63,7 @@ def formula_drift(model: Model, summary: ColumnSummary | None, matrix: Floats) -
             "drift needs to know the training columns, which a member of a front and a file from "
             "0.1.0 do not keep. Fit the model again."
         )
-    used = sorted(leaf_indices("column", *model.equation.expressions()))
+    used = columns_read(model)
     background, rng = np.zeros((_BACKGROUND, matrix.shape[1])), np.random.default_rng(0)
     for j in used:
         background[:, j] = rng.permutation(np.resize(summary.strata[j], _BACKGROUND))

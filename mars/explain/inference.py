@@ -199,7 +199,7 @@ def contrast(errors: Linearised, matrix: Floats, reference: Floats, level: float
 
 
 def _column_notes(model: Model, matrix: Floats, reference: Floats) -> Iterator[str]:
-    used, idle = _used_columns(model), []
+    used, idle = columns_read(model), []
     for j, column in enumerate(model.schema.given.columns):
         both = matrix[:, j], reference[:, j]
         if j not in used and not np.array_equal(*both, equal_nan=True):
@@ -252,7 +252,7 @@ def _of_lines(
     Where the equation is flat, the search has not shown that nothing happens, only that it is too
     slight to see. `variances` are those of slopes per standard deviation.
     """
-    used, spreads = _used_columns(model), summary.rough_variances()
+    used, spreads = columns_read(model), summary.rough_variances()
     total, unused = np.zeros((2, len(matrix)))
     for j, column in enumerate(model.schema.given.columns):
         here, there, counts = matrix[:, j], reference[:, j], summary.level_counts[j]
@@ -275,7 +275,8 @@ def _of_lines(
     return (total + unused)[:, None]
 
 
-def _used_columns(model: Model) -> list[int]:
+def columns_read(model: Model) -> list[int]:
+    """Return the columns of X that the equation reads."""
     return model.schema.sources(leaf_indices("column", *model.equation.expressions()))
 
 
